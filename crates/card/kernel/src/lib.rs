@@ -1,0 +1,1 @@
+//! The kernel drivers that the software card plays.

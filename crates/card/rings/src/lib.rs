@@ -1,0 +1,1 @@
+//! The software card's own reading of the rings, doorbells and records of each card.

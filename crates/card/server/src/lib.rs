@@ -1,0 +1,1 @@
+//! The software card's process: its socket, clients and event loop.

@@ -1,0 +1,1 @@
+//! The software card's queue pairs, memory protection and message delivery.

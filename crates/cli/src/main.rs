@@ -1,0 +1,3 @@
+//! The `ferrule` tool.
+
+fn main() {}

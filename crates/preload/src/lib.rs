@@ -1,0 +1,1 @@
+//! The library that forwards a program's device accesses to the software card.

@@ -1,0 +1,1 @@
+//! Messages between the preload library, the tool and the software card.
