@@ -1,1 +1,22 @@
-//! Messages between the preload library, the tool and the software card.
+//! What the preload library and the software card say to each other.
+//!
+//! Each process has one `SOCK_SEQPACKET` connection to the card. It sends a [`Request`] and waits
+//! for the [`Reply`]. Requests carry the program's raw pointers: the card follows them itself,
+//! through the descriptor that came with [`Operation::Hello`].
+
+mod file;
+mod message;
+pub mod packet;
+
+pub use file::FileKind;
+pub use message::{MAX_STORE, Operation, PageKind, Reply, Request};
+
+/// The variable that names the fabric's folder to the programs of a run.
+pub const FOLDER_VARIABLE: &str = "FERRULE_FOLDER";
+/// The variable that holds the number of the run to which a program belongs.
+pub const RUN_VARIABLE: &str = "FERRULE_RUN";
+
+/// The socket that programs connect to, inside the fabric's folder.
+pub const DEVICE_SOCKET: &str = "device";
+/// The folder, inside the fabric's, whose `sys` and `dev` stand in for parts of the real ones.
+pub const TREE: &str = "root";

@@ -1,0 +1,215 @@
+//! Calls on descriptors. The real function goes first, and only the outcome that it has on one of
+//! the card's pipes leads to a closer look, so other descriptors cost nothing extra.
+
+use std::ffi::{c_int, c_ulong, c_void};
+
+use ferrule_protocol::{FileKind, Operation, PageKind};
+use libc::{MAP_FAILED, off_t};
+use rustix::io::Errno;
+
+use super::{errno, set_errno, to_c};
+use crate::device::File;
+use crate::{pages, trap};
+
+/// The type byte of the RDMA subsystem's ioctl numbers.
+const RDMA_IOCTL_MAGIC: c_ulong = 0x1b;
+/// No event is shorter.
+const SHORTEST_EVENT: usize = 8;
+
+unsafe fn real_read(descriptor: c_int, buffer: *mut c_void, length: usize) -> isize {
+    // SAFETY: the caller's arguments.
+    unsafe { real!(read: fn(c_int, *mut c_void, usize) -> isize)(descriptor, buffer, length) }
+}
+
+/// Takes the byte that says an event is waiting, or 0 bytes if the card has gone. Blocking,
+/// `O_NONBLOCK`, `SA_RESTART` and cancellation all behave as they would on the real file.
+fn await_event(descriptor: c_int) -> isize {
+    let mut token = 0_u8;
+    // SAFETY: one byte, into a local.
+    unsafe { real_read(descriptor, (&raw mut token).cast(), 1) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn write(descriptor: c_int, buffer: *const c_void, length: usize) -> isize {
+    // SAFETY: the caller's arguments.
+    let result = unsafe {
+        real!(write: fn(c_int, *const c_void, usize) -> isize)(descriptor, buffer, length)
+    };
+    let refused = result < 0 && errno() == libc::EBADF;
+    let Some(file) = refused.then(|| File::recognise(descriptor)).flatten() else { return result };
+    loop {
+        // SAFETY: the caller's arguments.
+        match unsafe { file.forward(Operation::Write, buffer as u64, length as u64) } {
+            // The connection manager's events are fetched by a command.
+            Err(Errno::AGAIN) if file.kind == FileKind::ConnectionManager => {
+                if await_event(descriptor) < 0 {
+                    return -1;
+                }
+            }
+            outcome => return to_c(outcome),
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn read(descriptor: c_int, buffer: *mut c_void, length: usize) -> isize {
+    // SAFETY: the caller's arguments.
+    let mut result = unsafe { real_read(descriptor, buffer, length) };
+    let token_or_end = matches!(result, 0 | 1) && length >= SHORTEST_EVENT;
+    let Some(file) = token_or_end.then(|| File::recognise(descriptor)).flatten() else {
+        return result;
+    };
+    while result > 0 {
+        // SAFETY: the caller's arguments.
+        match unsafe { file.forward(Operation::Read, buffer as u64, length as u64) } {
+            // Another thread took the event, or the card is dying and the pipe is about to end.
+            Err(Errno::AGAIN | Errno::IO) => result = await_event(descriptor),
+            outcome => return to_c(outcome),
+        }
+    }
+    // SAFETY: the caller's arguments.
+    if result == 0 { to_c(unsafe { file.read_last_event(buffer.cast(), length) }) } else { result }
+}
+
+/// What `read` becomes under `_FORTIFY_SOURCE`.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __read_chk(
+    descriptor: c_int,
+    buffer: *mut c_void,
+    length: usize,
+    room: usize,
+) -> isize {
+    // SAFETY: the caller's arguments. The real function reports the overflow.
+    unsafe {
+        if length <= room {
+            return read(descriptor, buffer, length);
+        }
+        real!(__read_chk: fn(c_int, *mut c_void, usize, usize) -> isize)(
+            descriptor, buffer, length, room,
+        )
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ioctl(descriptor: c_int, request: c_ulong, argument: c_ulong) -> c_int {
+    let is_rdma = (request >> 8) & 0xff == RDMA_IOCTL_MAGIC;
+    // SAFETY: the caller's arguments.
+    unsafe {
+        match is_rdma.then(|| File::recognise(descriptor)).flatten() {
+            Some(file) => to_c(file.forward(Operation::Ioctl, request, argument)),
+            None => {
+                real!(ioctl: fn(c_int, c_ulong, c_ulong) -> c_int)(descriptor, request, argument)
+            }
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mmap(
+    hint: *mut c_void,
+    length: usize,
+    protection: c_int,
+    flags: c_int,
+    descriptor: c_int,
+    offset: off_t,
+) -> *mut c_void {
+    // SAFETY: the caller's arguments, or anonymous memory where the caller asked for a mapping.
+    let map = |protection, flags, descriptor, offset| unsafe {
+        real!(mmap: fn(*mut c_void, usize, c_int, c_int, c_int, off_t) -> *mut c_void)(
+            hint, length, protection, flags, descriptor, offset,
+        )
+    };
+    let result = map(protection, flags, descriptor, offset);
+    if result != MAP_FAILED && flags & libc::MAP_FIXED != 0 {
+        pages::forget(result.addr(), length);
+    }
+    let Some(file) = (result == MAP_FAILED).then(|| File::recognise(descriptor)).flatten() else {
+        return result;
+    };
+    let flags = flags & libc::MAP_FIXED | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+    let stand_in = |protection| map(protection, flags, -1, 0);
+    map_device_page(file, offset.cast_unsigned(), length, protection, stand_in).unwrap_or_else(
+        |errno| {
+            set_errno(errno.raw_os_error());
+            MAP_FAILED
+        },
+    )
+}
+
+/// Maps anonymous memory, by `stand_in`, on which the accesses that matter to the card fault.
+fn map_device_page(
+    file: File,
+    offset: u64,
+    length: usize,
+    protection: c_int,
+    stand_in: impl Fn(c_int) -> *mut c_void,
+) -> Result<*mut c_void, Errno> {
+    let kind = file.map(offset, length as u64, protection.cast_unsigned().into())?;
+    let page = match kind {
+        PageKind::Clock => stand_in(libc::PROT_NONE),
+        PageKind::Doorbell | PageKind::BlueFlame => stand_in(libc::PROT_READ),
+    };
+    if page != MAP_FAILED {
+        trap::install();
+        pages::register(page.addr(), file.inode, offset, kind).inspect_err(|_| {
+            // SAFETY: the page was mapped just above, and nobody has seen it.
+            unsafe { munmap(page, length) };
+        })?;
+    }
+    Ok(page)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mmap64(
+    hint: *mut c_void,
+    length: usize,
+    protection: c_int,
+    flags: c_int,
+    descriptor: c_int,
+    offset: off_t,
+) -> *mut c_void {
+    // SAFETY: the caller's arguments; the two functions are one on a 64-bit system.
+    unsafe { mmap(hint, length, protection, flags, descriptor, offset) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn munmap(start: *mut c_void, length: usize) -> c_int {
+    pages::forget(start.addr(), length);
+    // SAFETY: the caller's arguments.
+    unsafe { real!(munmap: fn(*mut c_void, usize) -> c_int)(start, length) }
+}
+
+/// libibverbs insists that what it opened is a character device with the number that sysfs gave.
+fn disguise(status: &mut libc::stat) {
+    if let Some((major, minor)) =
+        FileKind::of_mode(status.st_mode).and_then(FileKind::device_number)
+    {
+        status.st_mode = libc::S_IFCHR | 0o666;
+        status.st_rdev = libc::makedev(major, minor);
+    }
+}
+
+macro_rules! fstat_variants {
+    ($($name:ident $(@ $version:literal)? ($($argument:ident: $type:ty),*);)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($argument: $type,)* status: *mut libc::stat) -> c_int {
+            // SAFETY: the caller's arguments; on success the structure has been filled.
+            unsafe {
+                let real = real!($name $(@ $version)?: fn($($type,)* *mut libc::stat) -> c_int);
+                let result = real($($argument,)* status);
+                if result == 0 {
+                    disguise(&mut *status);
+                }
+                result
+            }
+        }
+    )*};
+}
+
+// Programs built against a C library older than 2.33 call the last two.
+fstat_variants! {
+    fstat(descriptor: c_int);
+    fstat64(descriptor: c_int);
+    __fxstat @ "GLIBC_2.2.5" (layout: c_int, descriptor: c_int);
+    __fxstat64 @ "GLIBC_2.2.5" (layout: c_int, descriptor: c_int);
+}

@@ -1,0 +1,136 @@
+//! The device pages that this process has mapped, and what an access to one sends to the card.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use ferrule_protocol::{MAX_STORE, Operation, PageKind, Request};
+use rustix::io::Errno;
+
+use crate::connection;
+use crate::interpose::signals::with_signals_blocked;
+
+pub const PAGE_SIZE: usize = 4096;
+/// Three pages for each of more contexts than a card has.
+const MAX_PAGES: usize = 4096;
+
+/// BlueFlame takes whole blocks of this size.
+const BLOCK: usize = 64;
+/// A copied descriptor gives its own size in the low bits of this byte, in units of 16.
+const SIZE_BYTE: usize = 7;
+const SIZE_MASK: u8 = 0x3f;
+const SIZE_UNIT: usize = 16;
+
+/// Zero where a slot is free. Read without a lock, because every `munmap` and fault looks here.
+static ADDRESSES: [AtomicUsize; MAX_PAGES] = [const { AtomicUsize::new(0) }; MAX_PAGES];
+static PAGES: [Mutex<Option<Box<Page>>>; MAX_PAGES] = [const { Mutex::new(None) }; MAX_PAGES];
+/// Slots from here on have never been used.
+static HIGH_WATER: AtomicUsize = AtomicUsize::new(0);
+
+/// A mapping of one of the card's files.
+pub struct Page {
+    file: u64,
+    file_offset: u64,
+    kind: PageKind,
+    /// Adjacent stores that have not been sent yet: `collected` bytes for offset `start`.
+    pending: [u8; MAX_STORE],
+    start: usize,
+    collected: usize,
+}
+
+/// The place of a mapped page in the table.
+#[derive(Clone, Copy)]
+pub struct Slot(usize);
+
+fn used_addresses() -> &'static [AtomicUsize] {
+    &ADDRESSES[..HIGH_WATER.load(Ordering::Acquire)]
+}
+
+pub fn register(address: usize, file: u64, file_offset: u64, kind: PageKind) -> Result<(), Errno> {
+    let claim = |slot: &AtomicUsize| {
+        slot.compare_exchange(0, address, Ordering::AcqRel, Ordering::Relaxed).is_ok()
+    };
+    let index = ADDRESSES.iter().position(claim).ok_or(Errno::NOMEM)?;
+    let page = Page { file, file_offset, kind, pending: [0; MAX_STORE], start: 0, collected: 0 };
+    let page = Box::new(page);
+    with_signals_blocked(|| Slot(index).lock().replace(page));
+    HIGH_WATER.fetch_max(index + 1, Ordering::AcqRel);
+    Ok(())
+}
+
+/// Forgets the pages in a range that is being unmapped.
+pub fn forget(start: usize, length: usize) {
+    for slot in used_addresses() {
+        let address = slot.load(Ordering::Acquire);
+        if address != 0 && address.wrapping_sub(start) < length {
+            slot.store(0, Ordering::Release);
+        }
+    }
+}
+
+/// The device page that holds `address`, if there is one.
+pub fn find(address: usize) -> Option<Slot> {
+    let base = address - address % PAGE_SIZE;
+    let holds = |slot: &AtomicUsize| base != 0 && slot.load(Ordering::Acquire) == base;
+    used_addresses().iter().position(holds).map(Slot)
+}
+
+/// Runs in a forked child. A slot that another thread had locked stays locked, so it is retired.
+pub extern "C" fn disown() {
+    for (address, page) in used_addresses().iter().zip(&PAGES) {
+        if page.try_lock().is_err() {
+            address.store(usize::MAX, Ordering::Release);
+        }
+    }
+}
+
+/// These are for the fault handler, which runs with signals blocked.
+impl Slot {
+    fn lock(self) -> MutexGuard<'static, Option<Box<Page>>> {
+        PAGES[self.0].lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Returns whether the store is part of a BlueFlame copy that has more to come.
+    pub fn store(self, offset: usize, bytes: &[u8]) -> bool {
+        self.lock().as_mut().is_some_and(|page| page.store(offset, bytes))
+    }
+
+    /// A card that has gone reads as all ones, as on PCI.
+    pub fn load(self, offset: usize, width: usize) -> u64 {
+        let page = self.lock();
+        let value = page.as_ref().and_then(|page| page.send(Operation::Load, offset, width, &[]));
+        value.unwrap_or(u64::MAX)
+    }
+}
+
+impl Page {
+    fn store(&mut self, offset: usize, bytes: &[u8]) -> bool {
+        if offset != self.start + self.collected || self.collected + bytes.len() > MAX_STORE {
+            self.flush();
+            self.start = offset;
+        }
+        self.pending[self.collected..][..bytes.len()].copy_from_slice(bytes);
+        self.collected += bytes.len();
+        if self.kind != PageKind::BlueFlame || self.copy_is_complete() {
+            self.flush();
+        }
+        self.collected != 0
+    }
+
+    fn copy_is_complete(&self) -> bool {
+        let size = usize::from(self.pending[SIZE_BYTE] & SIZE_MASK) * SIZE_UNIT;
+        self.collected >= size.next_multiple_of(BLOCK).clamp(BLOCK, MAX_STORE)
+    }
+
+    fn flush(&mut self) {
+        if self.collected != 0 {
+            self.send(Operation::Store, self.start, 0, &self.pending[..self.collected]);
+            self.collected = 0;
+        }
+    }
+
+    fn send(&self, operation: Operation, offset: usize, width: usize, data: &[u8]) -> Option<u64> {
+        let arguments = [self.file_offset, offset as u64, width as u64];
+        let request = Request { operation, file: self.file, arguments };
+        Some(connection::current()?.exchange(&request, data, &[]).ok()?.reply.value)
+    }
+}

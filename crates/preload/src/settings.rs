@@ -1,0 +1,43 @@
+//! What `ferrule run` left in the environment.
+
+use std::ffi::CStr;
+use std::os::unix::ffi::OsStringExt;
+use std::sync::OnceLock;
+
+use ferrule_protocol::{FOLDER_VARIABLE, RUN_VARIABLE};
+
+/// Room for the fabric's folder and the deepest path of sysfs.
+pub const PATH_SPACE: usize = 512;
+
+pub struct Settings {
+    folder: Vec<u8>,
+    pub run: u64,
+}
+
+/// The run's settings, or `None` outside a run. The first call keeps them for good.
+pub fn get() -> Option<&'static Settings> {
+    static SETTINGS: OnceLock<Option<Settings>> = OnceLock::new();
+    let read = || {
+        let folder = std::env::var_os(FOLDER_VARIABLE)?.into_vec();
+        let run = std::env::var(RUN_VARIABLE).ok()?.parse().ok()?;
+        Some(Settings { folder, run })
+    };
+    SETTINGS.get_or_init(read).as_ref()
+}
+
+impl Settings {
+    /// Builds the path of `entry` in the fabric's folder, followed by `rest`, if it fits.
+    pub fn path<'a>(
+        &self,
+        entry: &str,
+        rest: &[u8],
+        space: &'a mut [u8; PATH_SPACE],
+    ) -> Option<&'a CStr> {
+        let mut length = 0;
+        for part in [&self.folder[..], b"/", entry.as_bytes(), rest, b"\0"] {
+            space.get_mut(length..length + part.len())?.copy_from_slice(part);
+            length += part.len();
+        }
+        CStr::from_bytes_until_nul(space).ok()
+    }
+}

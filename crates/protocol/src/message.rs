@@ -1,0 +1,78 @@
+//! The two messages of a process's connection.
+
+use rustix::io::Errno;
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
+
+/// The most bytes that follow a [`Operation::Store`]: half a BlueFlame register.
+pub const MAX_STORE: usize = 256;
+
+/// What a [`Request`] asks for. Each variant lists its `arguments`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(u64)]
+pub enum Operation {
+    /// The run's number. Comes first, with descriptors for `/proc/self/mem` and `/proc/self`.
+    Hello = 1,
+    /// The [`FileKind`](crate::FileKind) of a device node. The reply brings the file.
+    Open,
+    /// Address and length.
+    Write,
+    /// Address and length.
+    Read,
+    /// The request number and its argument.
+    Ioctl,
+    /// Offset, length and protection. The reply's value is a [`PageKind`].
+    Map,
+    /// The offset at which the page was mapped, and the offset in it. The bytes follow.
+    Store,
+    /// The offset at which the page was mapped, the offset in it, and the width.
+    Load,
+}
+
+/// A system call on one of the card's files, or an access to one of its pages.
+#[derive(Clone, Copy, Debug, TryFromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Request {
+    pub operation: Operation,
+    /// The inode number of the file's pipe.
+    pub file: u64,
+    pub arguments: [u64; 3],
+}
+
+/// The outcome of a [`Request`].
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Reply {
+    pub value: u64,
+    /// Zero on success.
+    pub errno: i32,
+    /// With a descriptor that a command created: how many bytes its number takes in the response.
+    pub number_width: u32,
+    /// The address in the program where that number goes.
+    pub number_at: u64,
+}
+
+impl Reply {
+    pub fn success(value: u64) -> Self {
+        Self { value, ..Self::default() }
+    }
+
+    pub fn failure(errno: Errno) -> Self {
+        Self { errno: errno.raw_os_error(), ..Self::default() }
+    }
+
+    pub fn result(&self) -> Result<u64, Errno> {
+        if self.errno == 0 { Ok(self.value) } else { Err(Errno::from_raw_os_error(self.errno)) }
+    }
+}
+
+/// How accesses to a device page reach the card.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
+#[repr(u64)]
+pub enum PageKind {
+    /// Each store is sent at once.
+    Doorbell,
+    /// The stores that copy one descriptor are sent together.
+    BlueFlame,
+    /// The card answers each load.
+    Clock,
+}
