@@ -1,0 +1,95 @@
+//! Decodes one mlx4 send WQE.
+
+use crate::segments::{
+    self, DATAGRAM_LENGTH, FENCE, IP_CHECKSUM, OPCODE_MASK, Reader, SIGNALED, SIZE_MASK, SOLICITED,
+    TRANSPORT_CHECKSUM, UNIT,
+};
+use crate::words::{array, be16, be32, low16, low24, put32};
+use crate::{Datagram, Format, Malformed, Opcode, Payload, Route, SendRequest, Service};
+
+pub(crate) const OWNER: u32 = 1 << 31;
+/// A BlueFlame post leaves its WQE's index in the first word and its QP's number in the second.
+const BLUE_FLAME_INDEX: u32 = 0xffff << 8;
+const BLUE_FLAME_QPN: u32 = 0xff_ffff << 8;
+
+/// A read's WQE may take 512 bytes.
+const MOST_READ_ENTRIES: usize = 30;
+const VECTOR_HAS_VLAN: u32 = 1 << 29;
+const VLAN: usize = 40;
+const MAC: usize = 42;
+
+pub(crate) fn units(wqe: &[u8]) -> u32 {
+    be32(wqe, 4) & SIZE_MASK
+}
+
+pub(crate) fn blue_flame_index(wqe: &[u8]) -> u16 {
+    low16(be32(wqe, 0) >> 8)
+}
+
+/// Gives the request, and the bytes that the card acts on. `slot` holds at least one unit.
+pub(crate) fn decode(
+    slot: &[u8],
+    service: Service,
+    ethernet: bool,
+) -> Result<(SendRequest, Vec<u8>), Malformed> {
+    let [opcode_word, size_word, flags, immediate] = [0, 4, 8, 12].map(|offset| be32(slot, offset));
+    let mut reader = Reader::new(Format::Mlx4, slot, units(slot))?;
+    let bits = opcode_word & !(OWNER | BLUE_FLAME_INDEX | OPCODE_MASK);
+    if bits != 0 {
+        return Err(Malformed::ReservedBits { offset: 0, bits });
+    }
+    let opcode = segments::opcode(Format::Mlx4, service, opcode_word & OPCODE_MASK)?;
+    let raw = service == Service::RawPacket;
+    if raw && opcode == Opcode::Send && flags & SOLICITED == 0 {
+        return Err(Malformed::RawWithIcrc);
+    }
+
+    let control = reader.segment("control", UNIT)?;
+    put32(control, 0, opcode_word & !BLUE_FLAME_INDEX);
+    put32(control, 4, size_word & !BLUE_FLAME_QPN);
+    let datagram = match service {
+        Service::Ud => Some(datagram(reader.segment("datagram", DATAGRAM_LENGTH)?, ethernet)),
+        _ => None,
+    };
+    let operation = reader.operation(opcode, immediate)?;
+    let payload = reader.payload(opcode)?;
+    if let (Opcode::Read, Payload::Gather(entries)) = (opcode, &payload)
+        && entries.len() > MOST_READ_ENTRIES
+    {
+        return Err(Malformed::ReadTooWide { entries: entries.len(), limit: MOST_READ_ENTRIES });
+    }
+
+    let request = SendRequest {
+        operation,
+        payload,
+        signaled: flags & SIGNALED != 0,
+        solicited: flags & SOLICITED != 0 && !raw,
+        fence: size_word & FENCE != 0,
+        ip_checksum: flags & IP_CHECKSUM != 0,
+        transport_checksum: flags & TRANSPORT_CHECKSUM != 0,
+        datagram,
+        remote_srq: (service == Service::Xrc).then_some(flags >> 8),
+        loopback_mac: raw.then(|| [8, 9, 12, 13, 14, 15].map(|offset| slot[offset])),
+    };
+    Ok((request, reader.into_bytes()))
+}
+
+fn datagram(segment: &mut [u8], ethernet: bool) -> Datagram {
+    let mut vector = segments::address_vector(segment);
+    if ethernet {
+        // Ethernet has 8 priorities, in the top 3 of the 4 bits.
+        vector.service_level >>= 1;
+        vector.mac = Some(array(segment, MAC));
+        vector.vlan = (be32(segment, 0) & VECTOR_HAS_VLAN != 0).then(|| be16(segment, VLAN));
+    } else {
+        segment[MAC..].fill(0);
+    }
+    if vector.vlan.is_none() {
+        segment[VLAN..MAC].fill(0);
+    }
+    Datagram {
+        route: Route::Vector(vector),
+        qpn: low24(be32(segment, 32)),
+        qkey: be32(segment, 36),
+    }
+}

@@ -1,0 +1,35 @@
+//! Decodes an InfiniHost receive WQE, as the link that leads to it describes it.
+
+use super::Link;
+use crate::doorbell::Heading;
+use crate::segments::{self, UNIT};
+use crate::{Format, Malformed, ReceiveDoorbell, ReceiveGeometry, ReceiveRequest};
+
+pub(crate) fn link_from(doorbell: &ReceiveDoorbell) -> Link {
+    Link::announcing(doorbell.offset, Heading { opcode: 0, units: doorbell.units, fence: false })
+}
+
+/// Gives the request in the `slot` at `offset`, and the bytes that the card acts on.
+pub(crate) fn decode(
+    geometry: &ReceiveGeometry,
+    link: Link,
+    offset: u32,
+    slot: &[u8],
+) -> Result<(ReceiveRequest, Vec<u8>), Malformed> {
+    link.check(offset, geometry.format == Format::Tavor)?;
+    if geometry.shared {
+        return segments::receive(slot, UNIT);
+    }
+    let size = link.heading().units as usize * UNIT;
+    if size == 0 {
+        return Err(Malformed::ZeroSize);
+    }
+    let wqe = slot.get(..size).ok_or(Malformed::Oversize { size, stride: slot.len() })?;
+    // Tavor leaves stale entries behind the size. Arbel's lists end with a key, inside a preset size.
+    let decoded =
+        segments::receive(if geometry.format == Format::Tavor { wqe } else { slot }, UNIT)?;
+    if decoded.1.len() > size {
+        return Err(Malformed::ScatterPastSize { size });
+    }
+    Ok(decoded)
+}
