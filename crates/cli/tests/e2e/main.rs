@@ -1,0 +1,7 @@
+//! End-to-end tests: C programs and packaged tools under `ferrule run`, on the stock provider and
+//! on ours. They form one binary, with a module for each topic, so that they link once.
+
+#[macro_use]
+pub mod support;
+
+mod harness;
