@@ -1,0 +1,56 @@
+//! The guard on our instruction counts, which hold still where times do not.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::probe::{Probe, Programs};
+use crate::rows::Row;
+
+const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/instructions.json");
+/// Room for another compiler release, or another `memcpy`.
+const TOLERANCE: f64 = 0.05;
+const SLACK_INSTRUCTIONS: f64 = 2.0;
+
+type Counts = BTreeMap<String, f64>;
+
+fn recorded() -> Result<Counts> {
+    let text = fs::read_to_string(FILE).with_context(|| format!("cannot read {FILE}"))?;
+    serde_json::from_str(&text).with_context(|| format!("cannot parse {FILE}"))
+}
+
+fn count(programs: &Programs, row: &Row) -> Result<f64> {
+    let [_, ours] = &row.subjects;
+    let count = Probe::start(programs, ours).and_then(|mut probe| probe.instructions());
+    Ok((count.with_context(|| row.id.clone())? * 10.0).round() / 10.0)
+}
+
+pub fn record(programs: &Programs, rows: &[Row]) -> Result<()> {
+    let mut counts = recorded()?;
+    for row in rows {
+        counts.insert(row.id.clone(), count(programs, row)?);
+    }
+    fs::write(FILE, serde_json::to_string_pretty(&counts)? + "\n")
+        .with_context(|| format!("cannot write {FILE}"))
+}
+
+pub fn check(programs: &Programs, rows: &[Row]) -> Result<()> {
+    let counts = recorded()?;
+    let mut over = Vec::new();
+    for row in rows {
+        let id = row.id.as_str();
+        let budget = counts.get(id).with_context(|| format!("{id} has no count: use --record"))?;
+        let count = count(programs, row)?;
+        println!("{id:16} {count:6.1} instructions, {budget:6.1} recorded");
+        if count > budget * (1.0 + TOLERANCE) + SLACK_INSTRUCTIONS {
+            over.push(id);
+        }
+    }
+    ensure!(
+        over.is_empty(),
+        "more instructions than recorded in {}; if that is meant, run `cargo bench -- --record`",
+        over.join(", ")
+    );
+    Ok(())
+}

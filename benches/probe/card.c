@@ -1,0 +1,272 @@
+/* Workloads that measure the software card itself, doorbells included. */
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "rig.h"
+#include "workload.h"
+
+enum {
+	MESSAGE_BYTES = 64,
+	WRITE_BYTES = 1 << 20,
+	DEPTH = 16,
+	TIMES_PER_SAMPLE = 51,
+	MESSAGE_AREA = BUFFER_BYTES / 2,
+	/* A prime, so that stepping by it visits every QP, and far from creation order. */
+	QP_STEP = 7919,
+	DROPS_PER_LIST = 99,
+};
+
+static struct ibv_qp *qp, **qps;
+static struct ibv_mr **regions;
+static int peer_socket;
+
+static struct qp_shape shape_of(enum ibv_qp_type type, unsigned sends, unsigned receives)
+{
+	return (struct qp_shape){ .type = type,
+				  .cap = { sends, receives, 1, 1, 0 },
+				  .send_cq = create_cq(sends),
+				  .recv_cq = create_cq(receives) };
+}
+
+static double median_ns(void (*operation)(void))
+{
+	double times[TIMES_PER_SAMPLE];
+
+	for (unsigned i = 0; i < TIMES_PER_SAMPLE; i++) {
+		double start = now_ns();
+
+		operation();
+		times[i] = now_ns() - start;
+	}
+	return median(times, TIMES_PER_SAMPLE);
+}
+
+static void transfer(struct ibv_qp *from, enum ibv_wr_opcode opcode, struct ibv_sge source)
+{
+	struct ibv_send_wr wr = request(opcode, &source);
+
+	post_send(from, &wr);
+	await_successes(from->send_cq, 1);
+}
+
+static void send_message(void)
+{
+	transfer(qp, IBV_WR_SEND, local_bytes(0, MESSAGE_BYTES));
+}
+
+static void receive_message(void)
+{
+	await_successes(qp->recv_cq, 1);
+	post_receive(qp, local_bytes(MESSAGE_AREA, MESSAGE_BYTES));
+}
+
+static uint32_t exchange(uint32_t word)
+{
+	REQUIRE(write(peer_socket, &word, sizeof(word)) == sizeof(word));
+	REQUIRE(read(peer_socket, &word, sizeof(word)) == sizeof(word));
+	return word;
+}
+
+/* Sleeps between samples, which leaves the CPUs to the other probe. */
+static _Noreturn void echo_messages(void)
+{
+	char wake;
+
+	while (read(peer_socket, &wake, 1) == 1) {
+		for (unsigned i = 0; i < TIMES_PER_SAMPLE; i++) {
+			receive_message();
+			send_message();
+		}
+	}
+	exit(EXIT_SUCCESS);
+}
+
+static void round_trip(void)
+{
+	send_message();
+	receive_message();
+}
+
+static double time_one_way(void)
+{
+	REQUIRE(write(peer_socket, "", 1) == 1);
+	return median_ns(round_trip) / 2 / 1e3;
+}
+
+/* Forks; each of the two processes gets its own context and one end of an RC connection. */
+static bool connect_to_new_process(void)
+{
+	struct qp_shape shape;
+	int sockets[2];
+	bool is_peer;
+	pid_t child;
+
+	REQUIRE(!socketpair(AF_UNIX, SOCK_STREAM, 0, sockets));
+	REQUIRE((child = fork()) >= 0);
+	is_peer = !child;
+	peer_socket = sockets[is_peer];
+	close(sockets[!is_peer]);
+
+	open_rig(false);
+	shape = shape_of(IBV_QPT_RC, DEPTH, DEPTH);
+	qp = create_qp(&shape);
+	connect_qp(qp, exchange(qp->qp_num));
+	post_receive(qp, local_bytes(MESSAGE_AREA, MESSAGE_BYTES));
+	exchange(0);
+	return is_peer;
+}
+
+struct meter latency_us(void)
+{
+	if (connect_to_new_process())
+		echo_messages();
+	return (struct meter){ .sample = time_one_way };
+}
+
+static void write_block(void)
+{
+	transfer(qp, IBV_WR_RDMA_WRITE, local_bytes(0, WRITE_BYTES));
+}
+
+static double time_writes(void)
+{
+	return WRITE_BYTES / median_ns(write_block);
+}
+
+struct meter bandwidth_gb_s(void)
+{
+	struct qp_shape shape;
+
+	open_rig(false);
+	shape = shape_of(IBV_QPT_RC, DEPTH, DEPTH);
+	qp = create_qp(&shape);
+	connect_pair(qp, create_qp(&shape));
+	return (struct meter){ .sample = time_writes };
+}
+
+/* Each QP has a region, which holds a slot for each of its receives. */
+static struct ibv_sge slot(unsigned qp_index, unsigned number)
+{
+	const struct ibv_mr *region = regions[qp_index];
+	uintptr_t offset = number % options.receives * MESSAGE_BYTES;
+
+	return (struct ibv_sge){ (uintptr_t)region->addr + offset, MESSAGE_BYTES, region->lkey };
+}
+
+static void post_to_slot(unsigned qp_index, unsigned number)
+{
+	struct ibv_sge sge = slot(qp_index, number);
+	struct ibv_recv_wr wr = { .wr_id = number, .sg_list = &sge, .num_sge = 1 }, *refused;
+
+	REQUIRE(!ibv_post_recv(qps[qp_index], &wr, &refused));
+}
+
+static void pass_message(void)
+{
+	static unsigned sender;
+	struct ibv_wc wc;
+
+	sender = (sender + QP_STEP) % options.qps;
+	transfer(qps[sender], IBV_WR_SEND, slot(sender, 0));
+	wc = next_completion(qps[sender ^ 1]->recv_cq);
+	REQUIRE(wc.status == IBV_WC_SUCCESS);
+	post_to_slot(sender ^ 1, wc.wr_id);
+}
+
+static double time_messages(void)
+{
+	return median_ns(pass_message) / 1e3;
+}
+
+struct meter message_us(void)
+{
+	size_t region_bytes = options.receives * MESSAGE_BYTES;
+	char *memory = calloc(options.qps, region_bytes);
+	struct qp_shape shape;
+
+	qps = calloc(options.qps, sizeof(*qps));
+	regions = calloc(options.qps, sizeof(*regions));
+	REQUIRE(memory && qps && regions && options.qps % 2 == 0);
+	open_rig(false);
+	shape = shape_of(IBV_QPT_RC, 1, options.receives);
+	for (unsigned i = 0; i < options.qps; i++) {
+		qps[i] = create_qp(&shape);
+		regions[i] = ibv_reg_mr(rig.pd, memory + i * region_bytes, region_bytes, ALL_RIGHTS);
+		REQUIRE(regions[i]);
+	}
+	for (unsigned i = 0; i < options.qps; i++) {
+		connect_qp(qps[i], qps[i ^ 1]->qp_num);
+		for (unsigned number = 0; number < options.receives; number++)
+			post_to_slot(i, number);
+	}
+	for (unsigned i = 0; i < options.qps; i++)
+		pass_message();
+	return (struct meter){ .sample = time_messages };
+}
+
+/* No two failures are alike, so a card that remembered each would grow. */
+static uint32_t next_wrong_key(void)
+{
+	static uint32_t key = QKEY;
+
+	return ++key;
+}
+
+static void drop_datagrams(struct ibv_ah *ah)
+{
+	struct ibv_sge source = local_bytes(0, MESSAGE_BYTES);
+	struct ibv_send_wr wrs[DROPS_PER_LIST];
+
+	for (unsigned i = 0; i < DROPS_PER_LIST; i++) {
+		wrs[i] = request(IBV_WR_SEND, &source);
+		wrs[i].wr.ud.ah = ah;
+		wrs[i].wr.ud.remote_qpn = qp->qp_num;
+		wrs[i].wr_id = wrs[i].wr.ud.remote_qkey = next_wrong_key();
+		wrs[i].next = i + 1 < DROPS_PER_LIST ? &wrs[i + 1] : NULL;
+	}
+	post_send(qp, wrs);
+	await_successes(qp->send_cq, DROPS_PER_LIST);
+}
+
+static void fail_write_on_new_qp(const struct qp_shape *shape)
+{
+	struct ibv_sge source = local_bytes(0, MESSAGE_BYTES);
+	struct ibv_send_wr wr = request(IBV_WR_RDMA_WRITE, &source);
+	struct ibv_qp *doomed = create_qp(shape);
+
+	connect_qp(doomed, doomed->qp_num);
+	source.lkey = next_wrong_key();
+	post_send(doomed, &wr);
+	REQUIRE(next_completion(doomed->send_cq).status == IBV_WC_LOC_PROT_ERR);
+	REQUIRE(!ibv_destroy_qp(doomed));
+}
+
+/* The probe's only socket is its connection to the card. */
+static double resident_in_card(void)
+{
+	struct ucred card;
+	socklen_t size = sizeof(card);
+
+	for (int fd = STDERR_FILENO + 1; getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &card, &size); fd++)
+		REQUIRE(fd < sysconf(_SC_OPEN_MAX));
+	return process_kib(card.pid, "VmRSS");
+}
+
+struct meter card_memory_kib(void)
+{
+	struct qp_shape datagrams, connection;
+	struct ibv_ah *ah;
+
+	open_rig(false);
+	datagrams = shape_of(IBV_QPT_UD, DROPS_PER_LIST, DEPTH);
+	connection = shape_of(IBV_QPT_RC, DEPTH, DEPTH);
+	qp = create_qp(&datagrams);
+	connect_qp(qp, 0);
+	ah = create_ah();
+	for (unsigned failed = 0; failed < options.failures; failed += DROPS_PER_LIST + 1) {
+		drop_datagrams(ah);
+		fail_write_on_new_qp(&connection);
+	}
+	return (struct meter){ .sample = resident_in_card };
+}

@@ -1,0 +1,174 @@
+#include "replay.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <x86intrin.h>
+
+#include "rig.h"
+#include "undo.h"
+#include "unplug.h"
+
+enum {
+	BATCHES_PER_SAMPLE = 64,
+	EVICTION_BYTES = 4 << 20, /* well beyond a core's own caches */
+	CACHE_LINE = 64,
+	TRAP_FLAG = 0x100,
+};
+
+static struct replay replay;
+static struct undo_log first_log, second_log;
+static cpu_set_t allowed_cpus;
+static pthread_barrier_t sample_begins;
+static volatile sig_atomic_t steps;
+
+static void nothing(void)
+{
+}
+
+static void both_batches(void)
+{
+	replay.batch();
+	replay.second_batch();
+}
+
+/* Every probe picks the same CPUs, so that both providers meet the same neighbours. */
+static void pin_to_allowed_cpu(int rank)
+{
+	cpu_set_t chosen;
+
+	REQUIRE(CPU_COUNT(&allowed_cpus) > rank);
+	CPU_ZERO(&chosen);
+	for (int cpu = 0; !CPU_COUNT(&chosen); cpu++)
+		if (CPU_ISSET(cpu, &allowed_cpus) && !rank--)
+			CPU_SET(cpu, &chosen);
+	REQUIRE(!sched_setaffinity(0, sizeof(chosen), &chosen));
+}
+
+static void evict_caches(void)
+{
+	static volatile char *filler;
+
+	if (!filler)
+		REQUIRE(filler = calloc(1, EVICTION_BYTES));
+	for (size_t i = 0; i < EVICTION_BYTES; i += CACHE_LINE)
+		filler[i]++;
+}
+
+/* Spins, because waking a thread takes longer than a batch. */
+static void meet_other_thread(void)
+{
+	static _Alignas(CACHE_LINE) atomic_uint arrivals;
+	unsigned arrival;
+
+	if (!replay.second_batch)
+		return;
+	arrival = arrivals++;
+	while (arrivals / 2 == arrival / 2)
+		_mm_pause();
+}
+
+/* The fences keep the undoing stores out of the time, and the batch's own stores in it. */
+static double time_batch(const struct undo_log *log, void (*batch)(void))
+{
+	double start, end;
+
+	if (options.cold)
+		evict_caches();
+	meet_other_thread();
+	now_ns(); /* the clock itself may have gone cold */
+	_mm_mfence();
+	start = now_ns();
+	batch();
+	_mm_mfence();
+	meet_other_thread();
+	end = now_ns();
+	undo(log);
+	return end - start;
+}
+
+/* The mean of the middle half: blind to interrupts, and finer than the clock's tick. */
+static double typical_time(const struct undo_log *log, void (*batch)(void))
+{
+	double times[BATCHES_PER_SAMPLE], sum = 0;
+
+	for (unsigned i = 0; i < BATCHES_PER_SAMPLE; i++)
+		times[i] = time_batch(log, batch);
+	median(times, BATCHES_PER_SAMPLE);
+	for (unsigned i = BATCHES_PER_SAMPLE / 4; i < BATCHES_PER_SAMPLE * 3 / 4; i++)
+		sum += times[i];
+	return sum / (BATCHES_PER_SAMPLE / 2);
+}
+
+static double time_per_request(const struct undo_log *log, void (*batch)(void))
+{
+	double overhead;
+
+	if (replay.second_batch)
+		pthread_barrier_wait(&sample_begins);
+	overhead = typical_time(log, nothing);
+	return (typical_time(log, batch) - overhead) / replay.requests;
+}
+
+static double sample(void)
+{
+	return time_per_request(&first_log, replay.batch);
+}
+
+static void *second_thread(void *unused)
+{
+	pin_to_allowed_cpu(1);
+	for (;;)
+		time_per_request(&second_log, replay.second_batch);
+	return unused;
+}
+
+static void count_step(int signal)
+{
+	(void)signal;
+	steps++;
+}
+
+/* With the trap flag set, the CPU raises SIGTRAP after every instruction. */
+static __attribute__((noipa)) int steps_in(void (*batch)(void))
+{
+	steps = 0;
+	__writeeflags(__readeflags() | TRAP_FLAG);
+	batch();
+	__writeeflags(__readeflags() & ~TRAP_FLAG);
+	undo(&first_log);
+	return steps;
+}
+
+static double instructions(void)
+{
+	REQUIRE(signal(SIGTRAP, count_step) != SIG_ERR);
+	return (double)(steps_in(replay.batch) - steps_in(nothing)) / replay.requests;
+}
+
+static void start_second_thread(void)
+{
+	pthread_t thread;
+
+	/* Threads on separate QPs each undo their own work, so no cache line changes hands. */
+	if (replay.second_batch == replay.batch)
+		first_log = record_undo_log(both_batches);
+	else
+		second_log = record_undo_log(replay.second_batch);
+	REQUIRE(!pthread_barrier_init(&sample_begins, NULL, 2));
+	REQUIRE(!pthread_create(&thread, NULL, second_thread, NULL));
+}
+
+struct meter start_replay(struct replay wanted)
+{
+	replay = wanted;
+	REQUIRE(!sched_getaffinity(0, sizeof(allowed_cpus), &allowed_cpus));
+	unplug_device_pages();
+	first_log = record_undo_log(replay.batch);
+	if (replay.second_batch)
+		start_second_thread();
+	pin_to_allowed_cpu(0);
+	return (struct meter){ sample, instructions };
+}

@@ -1,0 +1,234 @@
+#include "rig.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum { PAGE_BYTES = 4096, READ_DEPTH = 4, ACK_TIMEOUT = 18, RETRIES = 7, RNR_TIMER = 1 };
+static const double PATIENCE_NS = 20e9;
+
+struct rig rig;
+
+void fail(const char *file, int line, const char *condition)
+{
+	fprintf(stderr, "%s:%d: failed: %s (errno: %s)\n", file, line, condition, strerror(errno));
+	exit(EXIT_FAILURE);
+}
+
+double now_ns(void)
+{
+	static time_t epoch; /* a double cannot hold months of uptime to the nanosecond */
+	struct timespec time;
+
+	clock_gettime(CLOCK_MONOTONIC, &time);
+	if (!epoch)
+		epoch = time.tv_sec;
+	return (time.tv_sec - epoch) * 1e9 + time.tv_nsec;
+}
+
+static int ascending(const void *left, const void *right)
+{
+	double a = *(const double *)left, b = *(const double *)right;
+
+	return (a > b) - (a < b);
+}
+
+/* Leaves the values sorted. */
+double median(double *values, unsigned count)
+{
+	qsort(values, count, sizeof(*values), ascending);
+	return values[count / 2];
+}
+
+static struct ibv_pd *create_parent_domain(void)
+{
+	struct ibv_parent_domain_init_attr attr = {
+		.pd = rig.pd,
+		.td = ibv_alloc_td(rig.context, &(struct ibv_td_init_attr){ 0 }),
+	};
+
+	REQUIRE(attr.td);
+	return ibv_alloc_parent_domain(rig.context, &attr);
+}
+
+void open_rig(bool thread_domain)
+{
+	struct ibv_device **devices = ibv_get_device_list(NULL);
+	void *buffer = aligned_alloc(PAGE_BYTES, BUFFER_BYTES);
+	struct ibv_port_attr port;
+
+	REQUIRE(devices && devices[0] && buffer);
+	memset(buffer, 1, BUFFER_BYTES);
+	REQUIRE(rig.context = ibv_open_device(devices[0]));
+	REQUIRE(rig.pd = ibv_alloc_pd(rig.context));
+	REQUIRE(rig.queue_pd = thread_domain ? create_parent_domain() : rig.pd);
+	REQUIRE(rig.mr = ibv_reg_mr(rig.pd, buffer, BUFFER_BYTES, ALL_RIGHTS));
+	REQUIRE(!ibv_query_port(rig.context, PORT, &port));
+	rig.lid = port.lid;
+	ibv_free_device_list(devices);
+}
+
+struct ibv_sge local_bytes(uint32_t offset, uint32_t length)
+{
+	return (struct ibv_sge){ (uintptr_t)rig.mr->addr + offset, length, rig.mr->lkey };
+}
+
+struct ibv_cq_ex *create_extended_cq(unsigned entries)
+{
+	struct ibv_cq_init_attr_ex attr = { .cqe = entries, .wc_flags = IBV_WC_EX_WITH_BYTE_LEN };
+	struct ibv_cq_ex *cq;
+
+	if (rig.queue_pd != rig.pd) {
+		attr.comp_mask = IBV_CQ_INIT_ATTR_MASK_PD;
+		attr.parent_domain = rig.queue_pd;
+	}
+	REQUIRE(cq = ibv_create_cq_ex(rig.context, &attr));
+	return cq;
+}
+
+struct ibv_cq *create_cq(unsigned entries)
+{
+	struct ibv_cq *cq;
+
+	/* Only the extended call can place a CQ in a thread domain. */
+	if (rig.queue_pd != rig.pd)
+		return ibv_cq_ex_to_cq(create_extended_cq(entries));
+	REQUIRE(cq = ibv_create_cq(rig.context, entries, NULL, NULL, 0));
+	return cq;
+}
+
+struct ibv_qp *create_qp(const struct qp_shape *shape)
+{
+	struct ibv_qp_init_attr_ex attr = {
+		.qp_type = shape->type,
+		.cap = shape->cap,
+		.send_cq = shape->send_cq,
+		.recv_cq = shape->recv_cq,
+		.srq = shape->srq,
+		.comp_mask = IBV_QP_INIT_ATTR_PD,
+		.pd = rig.queue_pd,
+		.send_ops_flags = shape->wr_api_ops,
+	};
+	struct ibv_qp *qp;
+
+	if (shape->wr_api_ops)
+		attr.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+	REQUIRE(qp = ibv_create_qp_ex(rig.context, &attr));
+	return qp;
+}
+
+struct ibv_ah *create_ah(void)
+{
+	struct ibv_ah_attr attr = { .dlid = rig.lid, .port_num = PORT };
+	struct ibv_ah *ah;
+
+	REQUIRE(ah = ibv_create_ah(rig.pd, &attr));
+	return ah;
+}
+
+void connect_qp(struct ibv_qp *qp, uint32_t peer)
+{
+	static const struct {
+		enum ibv_qp_state state;
+		int rc_mask, ud_mask;
+	} steps[] = {
+		{ IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
+		  IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY },
+		{ IBV_QPS_RTR,
+		  IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+			  IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+		  0 },
+		{ IBV_QPS_RTS,
+		  IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+			  IBV_QP_MAX_QP_RD_ATOMIC,
+		  IBV_QP_SQ_PSN },
+	};
+	struct ibv_qp_attr attr = {
+		.port_num = PORT,
+		.qkey = QKEY,
+		.qp_access_flags = ALL_RIGHTS,
+		.ah_attr = { .dlid = rig.lid, .port_num = PORT },
+		.path_mtu = IBV_MTU_2048,
+		.dest_qp_num = peer,
+		.max_rd_atomic = READ_DEPTH,
+		.max_dest_rd_atomic = READ_DEPTH,
+		.min_rnr_timer = RNR_TIMER,
+		.timeout = ACK_TIMEOUT,
+		.retry_cnt = RETRIES,
+		.rnr_retry = RETRIES,
+	};
+
+	for (size_t i = 0; i < sizeof(steps) / sizeof(*steps); i++) {
+		int mask = qp->qp_type == IBV_QPT_UD ? steps[i].ud_mask : steps[i].rc_mask;
+
+		attr.qp_state = steps[i].state;
+		REQUIRE(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | mask));
+	}
+}
+
+void connect_pair(struct ibv_qp *a, struct ibv_qp *b)
+{
+	connect_qp(a, b->qp_num);
+	connect_qp(b, a->qp_num);
+}
+
+struct ibv_send_wr request(enum ibv_wr_opcode opcode, struct ibv_sge *sge)
+{
+	return (struct ibv_send_wr){
+		.opcode = opcode,
+		.send_flags = IBV_SEND_SIGNALED,
+		.sg_list = sge,
+		.num_sge = 1,
+		.wr.rdma = { (uintptr_t)rig.mr->addr + BUFFER_BYTES / 2, rig.mr->rkey },
+	};
+}
+
+void post_send(struct ibv_qp *qp, struct ibv_send_wr *wr)
+{
+	struct ibv_send_wr *refused;
+
+	REQUIRE(!ibv_post_send(qp, wr, &refused));
+}
+
+void post_receive(struct ibv_qp *qp, struct ibv_sge sge)
+{
+	struct ibv_recv_wr wr = { .sg_list = &sge, .num_sge = 1 }, *refused;
+
+	REQUIRE(!ibv_post_recv(qp, &wr, &refused));
+}
+
+struct ibv_wc next_completion(struct ibv_cq *cq)
+{
+	double deadline = now_ns() + PATIENCE_NS;
+	struct ibv_wc wc;
+	int polled;
+
+	while (!(polled = ibv_poll_cq(cq, 1, &wc)))
+		REQUIRE(now_ns() < deadline);
+	REQUIRE(polled == 1);
+	return wc;
+}
+
+void await_successes(struct ibv_cq *cq, unsigned count)
+{
+	while (count--)
+		REQUIRE(next_completion(cq).status == IBV_WC_SUCCESS);
+}
+
+double process_kib(int pid, const char *field)
+{
+	char text[256];
+	double kib = 0;
+	FILE *status;
+
+	snprintf(text, sizeof(text), "/proc/%d/status", pid);
+	REQUIRE(status = fopen(text, "r"));
+	while (fgets(text, sizeof(text), status))
+		if (!strncmp(text, field, strlen(field)))
+			sscanf(text, "%*s %lf", &kib);
+	fclose(status);
+	REQUIRE(kib > 0);
+	return kib;
+}

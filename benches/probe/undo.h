@@ -1,0 +1,20 @@
+/*
+ * Rewinds a provider without knowing its structures. A batch of calls is run once to see which
+ * words of the process it changes; putting those back empties a queue, or refills a CQ.
+ */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+struct undo_log {
+	struct undo_word {
+		uint64_t *address;
+		uint64_t value;
+	} *words;
+	size_t count;
+};
+
+/* Runs the batch and undoes it. The process must have one thread. */
+struct undo_log record_undo_log(void (*batch)(void));
+void undo(const struct undo_log *log);
