@@ -7,7 +7,7 @@ use crate::{Completion, CqCommand, CqDoorbell, Fault, Format, Malformed, Memory,
 
 pub(crate) const CQE_LENGTH: usize = 32;
 pub(crate) const OWNER_BYTE: usize = CQE_LENGTH - 1;
-const OWNER_BIT: u8 = 0x80;
+pub(crate) const OWNER_BIT: u8 = 0x80;
 /// How many entries one read or write covers, when many are due.
 const BATCH: u32 = 1024;
 

@@ -56,11 +56,11 @@ pub(crate) enum Announcement {
 
 /// What InfiniHost learns about a send WQE before reading it, from a doorbell or a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub struct Heading {
-    pub opcode: u32,
+pub(crate) struct Heading {
+    pub(crate) opcode: u32,
     /// The WQE's size, in units of 16 bytes.
-    pub units: u32,
-    pub fence: bool,
+    pub(crate) units: u32,
+    pub(crate) fence: bool,
 }
 
 /// Only Tavor has these.

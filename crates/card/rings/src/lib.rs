@@ -10,6 +10,8 @@
 //!
 //! Nothing here is shared with the provider, and nothing read from a program is trusted.
 
+pub mod dump;
+
 mod completion;
 mod completion_ring;
 mod doorbell;

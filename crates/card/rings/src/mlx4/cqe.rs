@@ -12,16 +12,16 @@ const SOURCE_LID: usize = 14;
 const STATUS: usize = 16;
 const BYTE_COUNT: usize = 20;
 const WQE_COUNTER: usize = 24;
-const SYNDROME: usize = 27;
+pub(crate) const SYNDROME: usize = 27;
 /// Bits 47 to 16 of a timestamp take the place of the service level and the LID.
 const TIMESTAMP_HIGH: usize = 12;
 const TIMESTAMP_LOW: usize = 29;
 
-const HAS_VLAN: u32 = 1 << 29;
-const HAS_GRH: u32 = 1 << 31;
-const STATUS_TRANSPORT_OK: u32 = 1 << 2;
-const STATUS_IPV4: u32 = 1 << 22;
-const STATUS_IP_OK: u32 = 1 << 28;
+pub(crate) const HAS_VLAN: u32 = 1 << 29;
+pub(crate) const HAS_GRH: u32 = 1 << 31;
+pub(crate) const STATUS_TRANSPORT_OK: u32 = 1 << 2;
+pub(crate) const STATUS_IPV4: u32 = 1 << 22;
+pub(crate) const STATUS_IP_OK: u32 = 1 << 28;
 
 pub(crate) const IS_SEND: u8 = 0x40;
 pub(crate) const RECEIVED_WRITE_WITH_IMMEDIATE: u8 = 0x00;

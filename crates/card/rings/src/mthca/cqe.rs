@@ -14,7 +14,7 @@ const WQE_OFFSET: usize = 24;
 pub(crate) const OPCODE: usize = 28;
 pub(crate) const DIRECTION: usize = 29;
 /// An error CQE has these two in place of the immediate data.
-const SYNDROME: usize = 16;
+pub(crate) const SYNDROME: usize = 16;
 const DOORBELL_COUNT: usize = 18;
 
 const HAS_GRH: u16 = 0x80;

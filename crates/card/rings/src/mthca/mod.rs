@@ -12,7 +12,7 @@ use crate::segments::{FENCE, OPCODE_MASK, SIZE_MASK};
 use crate::words::{be32, when};
 
 /// Set in a link whose WQE a doorbell accounts for.
-const DBD: u32 = 1 << 7;
+pub(crate) const DBD: u32 = 1 << 7;
 const LINK_LENGTH: usize = 8;
 
 /// The first two words of a WQE, which describe the *next* one.
