@@ -1,0 +1,243 @@
+//! Why no responder takes a packet in. A reliable QP tries again; on the others it is dropped.
+
+use std::fmt;
+use std::hash::Hash;
+use std::mem::discriminant;
+
+use ferrule_rings::Service;
+
+use super::{Downfall, Party};
+use crate::qp::Departure;
+use crate::{Gid, QpId, QpState, SrqId};
+
+/// What a packet is switched by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Address {
+    Lid(u16),
+    Gid(Gid),
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Lid(lid) => write!(f, "LID {lid}"),
+            Self::Gid(gid) => write!(f, "GID {gid}"),
+        }
+    }
+}
+
+pub(crate) struct Loss {
+    /// The QP that turned the packet away, if it got that far.
+    pub at: Option<Party>,
+    pub reason: LossReason,
+}
+
+pub(crate) enum LossReason {
+    OwnPortDown {
+        port: u8,
+    },
+    PeerPortDown {
+        address: Address,
+    },
+    NoSuchPort {
+        address: Address,
+    },
+    NoRouteHeader,
+    WrongGid {
+        lid: u16,
+        gid: Gid,
+    },
+    NoSuchQp {
+        qp: QpId,
+        address: Address,
+        departure: Option<Departure>,
+    },
+    OtherPort {
+        arrived: u8,
+        listening: u8,
+    },
+    Dying,
+    NotReady {
+        state: QpState,
+    },
+    InError {
+        downfall: Downfall,
+    },
+    OtherService {
+        sent: Service,
+        expected: Service,
+    },
+    NotXrcTarget,
+    Partition {
+        sent: u16,
+        expected: u16,
+    },
+    QKey {
+        sent: u32,
+        expected: u32,
+    },
+    ConnectedElsewhere {
+        dest_qpn: u32,
+        requester: u32,
+    },
+    AnswersElsewhere {
+        address: Address,
+        requester: Address,
+    },
+    Psn {
+        sent: u32,
+        expected: u32,
+    },
+    /// A reliable responder answers this one, with the time to wait.
+    NoReceive {
+        srq: Option<SrqId>,
+        min_rnr_timer: u8,
+    },
+    EmptyGroup {
+        group: Gid,
+    },
+    NoFlow {
+        mac: [u8; 6],
+    },
+}
+
+impl From<LossReason> for Loss {
+    fn from(reason: LossReason) -> Self {
+        Self { at: None, reason }
+    }
+}
+
+impl Loss {
+    /// Equal for losses that break the same rule.
+    pub fn rule(&self) -> impl Hash + use<> {
+        discriminant(&self.reason)
+    }
+}
+
+impl fmt::Display for Loss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(party) = self.at {
+            write!(f, "{party} ")?;
+        }
+        self.reason.fmt(f)
+    }
+}
+
+/// The reasons that a QP gives go on from its name.
+impl fmt::Display for LossReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::OwnPortDown { port } => {
+                write!(f, "the sender's port {port} is down\nwait for IBV_EVENT_PORT_ACTIVE")
+            }
+            Self::PeerPortDown { address } => {
+                write!(f, "the port with {address} is down\nwait until it is up again")
+            }
+            Self::NoSuchPort { address: address @ Address::Lid(_) } => {
+                write!(
+                    f,
+                    "no port has {address}\nset ah_attr.dlid to the lid that ibv_query_port gives the peer"
+                )
+            }
+            Self::NoSuchPort { address } => {
+                write!(
+                    f,
+                    "no port has {address}\nset ah_attr.grh.dgid to what ibv_query_gid gives the peer"
+                )
+            }
+            Self::NoRouteHeader => write!(
+                f,
+                "its address has no GRH, which RoCE and multicast need\nset ah_attr.is_global and ah_attr.grh.dgid"
+            ),
+            Self::WrongGid { lid, gid } => write!(
+                f,
+                "the port with LID {lid} does not have GID {gid}\n\
+                 set ah_attr.grh.dgid to what ibv_query_gid gives the peer, or clear is_global"
+            ),
+            Self::NoSuchQp { qp, address, departure: None } => {
+                write!(
+                    f,
+                    "there is no {qp} at {address}\nset the destination QP number to the peer's qp_num"
+                )
+            }
+            Self::NoSuchQp { qp, departure: Some(Departure { pid, exited: false }), .. } => {
+                write!(
+                    f,
+                    "{qp} was destroyed by pid {pid}\nkeep a QP until its peer has finished sending"
+                )
+            }
+            Self::NoSuchQp { qp, departure: Some(Departure { pid, exited: true }), .. } => {
+                write!(
+                    f,
+                    "{qp} went away when pid {pid} exited\nkeep the peer running until all is sent"
+                )
+            }
+            Self::OtherPort { arrived, listening } => write!(
+                f,
+                "is on port {listening}, but the message went to port {arrived}\naddress the port that the QP is on"
+            ),
+            Self::Dying => write!(
+                f,
+                "went away when its process exited\nkeep the peer running until all is sent"
+            ),
+            Self::NotReady { state } => write!(
+                f,
+                "is in state {state}, and receives nothing before RTR\nlet the peer say that it is ready before sending"
+            ),
+            Self::InError { downfall } => {
+                write!(
+                    f,
+                    "is in state ERR, since {downfall}\nit receives nothing until it is reset and connected again"
+                )
+            }
+            Self::OtherService { sent, expected } => {
+                write!(
+                    f,
+                    "is of type {expected}, and the sender of type {sent}\nsend to a QP of the same type"
+                )
+            }
+            Self::NotXrcTarget => {
+                write!(f, "is an XRC send QP\nconnect to the peer's IBV_QPT_XRC_RECV QP")
+            }
+            Self::Partition { sent, expected } => write!(
+                f,
+                "has P_Key {expected:#06x}, which does not admit the sender's {sent:#06x}\n\
+                 give both a pkey_index of the same partition"
+            ),
+            Self::QKey { sent, expected } => write!(
+                f,
+                "has Q_Key {expected:#x}, but the message carries Q_Key {sent:#x}\n\
+                 set remote_qkey to the qkey of the receiving QP"
+            ),
+            Self::ConnectedElsewhere { dest_qpn, requester } => write!(
+                f,
+                "is connected to QP {dest_qpn:#x}, so its answers do not reach QP {requester:#x}\n\
+                 set dest_qp_num on each side to the other's qp_num"
+            ),
+            Self::AnswersElsewhere { address, requester } => write!(
+                f,
+                "sends its answers to {address}, but the requester is at {requester}\ncorrect ah_attr on that QP"
+            ),
+            Self::Psn { sent, expected } => write!(
+                f,
+                "expects PSN {expected:#x}, but the message has PSN {sent:#x}\n\
+                 set sq_psn on each side to the other's rq_psn"
+            ),
+            Self::NoReceive { srq: None, .. } => {
+                write!(f, "has no receive posted\npost receives before the peer can send")
+            }
+            Self::NoReceive { srq: Some(srq), .. } => {
+                write!(f, "has no receive left in {srq}\npost receives before the peer can send")
+            }
+            Self::EmptyGroup { group } => write!(
+                f,
+                "no QP is attached to the multicast group {group}\nlet receivers call ibv_attach_mcast before sending"
+            ),
+            Self::NoFlow { mac } => write!(
+                f,
+                "no steering rule matches the frame, which is for {}\ngive the receiving QP one with ibv_create_flow",
+                mac.map(|byte| format!("{byte:02x}")).join(":")
+            ),
+        }
+    }
+}

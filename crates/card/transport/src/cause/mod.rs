@@ -1,0 +1,83 @@
+//! Every reason for which a request can fail or be dropped. Each type displays as lines that give
+//! the rule with its numbers and then what to change, and decides the status of the completions.
+
+mod local;
+mod loss;
+mod refusal;
+
+use std::fmt;
+
+use ferrule_rings::Syndrome;
+
+pub(crate) use local::LocalFault;
+pub(crate) use loss::{Address, Loss, LossReason};
+pub(crate) use refusal::Refusal;
+
+use crate::receive::Consumed;
+use crate::{CqId, QpId};
+
+/// Why one attempt at a request did not succeed.
+pub(crate) enum Setback {
+    /// It never left the requester.
+    Local(LocalFault),
+    /// No responder took it in.
+    Lost(Loss),
+    /// The responder took it in, and would not carry it out.
+    Refused(Box<Rejection>),
+}
+
+impl From<LocalFault> for Setback {
+    fn from(fault: LocalFault) -> Self {
+        Self::Local(fault)
+    }
+}
+
+impl From<Loss> for Setback {
+    fn from(loss: Loss) -> Self {
+        Self::Lost(loss)
+    }
+}
+
+pub(crate) struct Rejection {
+    pub responder: Party,
+    pub refusal: Refusal,
+    /// The receive that the message used up, which fails too.
+    pub receive: Option<Consumed>,
+}
+
+/// A QP as the other side hears of it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Party {
+    pub qp: QpId,
+    pub pid: u32,
+}
+
+impl fmt::Display for Party {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of pid {}", self.qp, self.pid)
+    }
+}
+
+/// What first put a QP into an error state.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Downfall {
+    Send(Syndrome),
+    Receive(Syndrome),
+    Refused(Syndrome),
+    BrokenCq(CqId),
+    Modified,
+    Injected,
+}
+
+impl fmt::Display for Downfall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Send(syndrome) => write!(f, "one of its sends failed ({syndrome})"),
+            Self::Receive(syndrome) => write!(f, "one of its receives failed ({syndrome})"),
+            Self::Refused(syndrome) => write!(f, "it refused a request ({syndrome})"),
+            Self::BrokenCq(cq) => write!(f, "its {cq} failed"),
+            Self::Modified => f.write_str("its program moved it there, or disconnected"),
+            Self::Injected => f.write_str("`ferrule fault` failed it"),
+        }
+    }
+}

@@ -1,0 +1,339 @@
+//! What follows from a failure: the explanation to each side, the error completions, the QP's
+//! error state and its flushes.
+//!
+//! The explanation always comes first, because a request's `wr_id` can be read only until the
+//! program has seen its completion.
+
+use std::hash::Hash;
+use std::time::Duration;
+
+use ferrule_rings::{Opcode, Outcome, Posted, SendRequest, Syndrome};
+
+use crate::cause::{Downfall, LocalFault, Loss, LossReason, Rejection, Setback};
+use crate::finding::{Count, Text};
+use crate::qp::{Endpoint, Intake};
+use crate::receive::{Consumed, QueueId};
+use crate::timers::Timer;
+use crate::{Event, Fabric, ProcessId, QpEvent, QpId, QpState, Severity};
+
+/// Receives posted to a QP in error ring no doorbell, so the card looks for them: often at first,
+/// then at a fraction of the time since the failure.
+const FIRST_FLUSH_LOOK: Duration = Duration::from_micros(500);
+const SLOWEST_FLUSH_LOOK: Duration = Duration::from_millis(50);
+const FLUSH_LOOK_BACKOFF: u32 = 4;
+/// The least time between looks at any QP, which keeps the card idle however many have failed.
+const FLUSH_LOOK_SPACING: Duration = Duration::from_micros(50);
+
+/// A request that is being carried out.
+#[derive(Clone, Copy)]
+pub(crate) struct Attempt<'a> {
+    pub from: &'a Endpoint,
+    pub posted: &'a Posted<SendRequest>,
+}
+
+impl Attempt<'_> {
+    fn opcode(&self) -> Option<Opcode> {
+        self.posted.request.as_ref().ok().map(|request| request.operation.opcode())
+    }
+
+    /// Tells apart findings about different opcodes.
+    fn kind(&self, side: &'static str, rule: impl Hash) -> impl Hash {
+        (side, self.opcode().map(|opcode| opcode as u8), rule)
+    }
+}
+
+impl Fabric {
+    pub(crate) fn fail_locally(&mut self, attempt: Attempt<'_>, fault: &LocalFault) {
+        self.fail_send(attempt, fault.syndrome(), fault.rule(), |_| fault.to_string());
+    }
+
+    /// Fails a reliable request that has run out of retries.
+    pub(crate) fn give_up(&mut self, attempt: Attempt<'_>, loss: &Loss, waited: Duration) {
+        let attributes = &attempt.from.attributes;
+        let not_ready = matches!(loss.reason, LossReason::NoReceive { .. });
+        let syndrome = if not_ready { Syndrome::RnrRetryExceeded } else { Syndrome::RetryExceeded };
+        self.tell_turned_away(attempt, loss, syndrome);
+        self.fail_send(attempt, syndrome, loss.rule(), |_| {
+            let limits = if not_ready {
+                format!("rnr_retry {}; 7 retries without end", attributes.rnr_retry)
+            } else {
+                format!("retry_cnt {}, timeout {}", attributes.retry_count, attributes.timeout)
+            };
+            format!("{loss}\nthe send gave up after {waited:.1?} ({limits})")
+        });
+    }
+
+    /// Fails a reliable request at both ends.
+    pub(crate) fn fail_remotely(&mut self, attempt: Attempt<'_>, rejection: Rejection) {
+        let Rejection { responder, refusal, receive } = &rejection;
+        let syndrome = refusal.syndrome();
+        self.tell_send_failed(attempt, syndrome, refusal.rule(), |fabric| {
+            let failed = receive
+                .as_ref()
+                .map(|receive| format!(", as its {} failed", fabric.name_consumed(receive)));
+            format!(
+                "{responder} refused it{}, and is in state ERR\n{refusal}",
+                failed.unwrap_or_default()
+            )
+        });
+        if let Some(receive) = receive {
+            self.fail_receive(attempt, &rejection, receive);
+        } else {
+            self.tell_refused(attempt, &rejection);
+            let event = if syndrome == Syndrome::RemoteAccess {
+                QpEvent::AccessError
+            } else {
+                QpEvent::RequestError
+            };
+            self.events.push(Event::Qp(responder.qp, event));
+            self.doomed.push((responder.qp, Downfall::Refused(syndrome)));
+        }
+        self.retire_failed_send(attempt, syndrome);
+    }
+
+    /// Explains an unreliable message that was not delivered. Its sender gets no error.
+    pub(crate) fn drop_message(&mut self, attempt: Attempt<'_>, setback: Setback) {
+        self.counters.dropped += 1;
+        match &setback {
+            Setback::Local(fault) => self.tell_dropped(attempt, fault.rule(), || fault.to_string()),
+            Setback::Lost(loss) => {
+                self.tell_dropped(attempt, loss.rule(), || loss.to_string());
+                self.tell_turned_away(attempt, loss, "dropped");
+            }
+            Setback::Refused(rejection) => {
+                let Rejection { responder, refusal, receive } = &**rejection;
+                self.tell_dropped(attempt, refusal.rule(), || {
+                    format!("{responder} refused it\n{refusal}")
+                });
+                match receive {
+                    Some(receive) => self.fail_receive(attempt, rejection, receive),
+                    None => self.tell_refused(attempt, rejection),
+                }
+            }
+        }
+    }
+
+    fn fail_send(
+        &mut self,
+        attempt: Attempt<'_>,
+        syndrome: Syndrome,
+        rule: impl Hash,
+        why: impl FnOnce(&Self) -> String,
+    ) {
+        self.tell_send_failed(attempt, syndrome, rule, why);
+        self.retire_failed_send(attempt, syndrome);
+    }
+
+    fn retire_failed_send(&mut self, Attempt { from, posted }: Attempt<'_>, syndrome: Syndrome) {
+        self.doomed.push((from.id, Downfall::Send(syndrome)));
+        self.retire_send(from.id, posted.slot, Outcome::Failed(syndrome));
+    }
+
+    fn fail_receive(
+        &mut self,
+        attempt: Attempt<'_>,
+        Rejection { refusal, .. }: &Rejection,
+        receive: &Consumed,
+    ) {
+        let (inbox, syndrome) = (&receive.inbox, refusal.receive_syndrome());
+        self.fetch_receives(QueueId::Own(inbox.qp), None);
+        self.tell(inbox.owner.process.id, Severity::Error, ("receive", refusal.rule()), |fabric| {
+            let headline = format!("{} failed: {syndrome}", fabric.name_consumed(receive));
+            let aftermath = fabric.aftermath(inbox.qp, QpState::Error);
+            Text::about(
+                inbox.qp,
+                headline,
+                format!("{refusal}\nthe message came from {}\n{aftermath}", attempt.from.party()),
+            )
+        });
+        self.doomed.push((inbox.qp, Downfall::Receive(syndrome)));
+        self.retire_receive(receive, Outcome::Failed(syndrome));
+    }
+
+    fn tell_send_failed(
+        &mut self,
+        attempt: Attempt<'_>,
+        syndrome: Syndrome,
+        rule: impl Hash,
+        why: impl FnOnce(&Self) -> String,
+    ) {
+        let from = attempt.from;
+        if from.owner.is_gone() {
+            return;
+        }
+        self.fetch_receives(QueueId::Own(from.id), None);
+        self.tell(
+            from.process(),
+            Severity::Error,
+            attempt.kind("send", (syndrome, rule)),
+            |fabric| {
+                let headline =
+                    format!("{} failed: {syndrome}", fabric.name_send(from.id, attempt.posted));
+                let aftermath =
+                    fabric.aftermath(from.id, state_after(from, Downfall::Send(syndrome)));
+                Text::about(from.id, headline, format!("{}\n{aftermath}", why(fabric)))
+            },
+        );
+    }
+
+    fn tell_dropped(
+        &mut self,
+        attempt: Attempt<'_>,
+        rule: impl Hash,
+        why: impl FnOnce() -> String,
+    ) {
+        let from = attempt.from;
+        self.tell(from.process(), Severity::Error, attempt.kind("dropped", rule), |fabric| {
+            let name = fabric.name_send(from.id, attempt.posted);
+            Text::about(
+                from.id,
+                format!("{name} was dropped, which {} does not report", from.service),
+                why(),
+            )
+        });
+    }
+
+    /// The process of a QP that a request reached, unless it hears of it as the sender anyway.
+    pub(crate) fn other_side(&self, attempt: Attempt<'_>, qp: QpId) -> Option<ProcessId> {
+        self.qps
+            .get(&qp)
+            .map(|qp| qp.end.process())
+            .filter(|&process| process != attempt.from.process())
+    }
+
+    fn tell_turned_away(
+        &mut self,
+        attempt: Attempt<'_>,
+        loss: &Loss,
+        result: impl std::fmt::Display,
+    ) {
+        let Some(at) = loss.at.filter(|_| !matches!(loss.reason, LossReason::Dying)) else {
+            return;
+        };
+        let Some(process) = self.other_side(attempt, at.qp) else { return };
+        self.tell(process, Severity::Error, attempt.kind("turned away", loss.rule()), |fabric| {
+            Text::about(
+                at.qp,
+                format!("turned away {}: {result}", fabric.name_incoming(attempt)),
+                loss,
+            )
+        });
+    }
+
+    fn tell_refused(
+        &mut self,
+        attempt: Attempt<'_>,
+        Rejection { responder, refusal, .. }: &Rejection,
+    ) {
+        let Some(process) = self.other_side(attempt, responder.qp) else { return };
+        self.fetch_receives(QueueId::Own(responder.qp), None);
+        self.tell(process, Severity::Error, attempt.kind("refused", refusal.rule()), |fabric| {
+            let incoming = fabric.name_incoming(attempt);
+            if attempt.from.is_reliable() {
+                let details =
+                    format!("{refusal}\n{}", fabric.aftermath(responder.qp, QpState::Error));
+                Text::about(
+                    responder.qp,
+                    format!("refused {incoming}: {}", refusal.syndrome()),
+                    details,
+                )
+            } else {
+                Text::about(responder.qp, format!("refused {incoming}: dropped"), refusal)
+            }
+        });
+    }
+
+    pub(crate) fn name_incoming(&self, Attempt { from, posted }: Attempt<'_>) -> String {
+        format!("{} from {}", self.name_send(from.id, posted), from.party())
+    }
+
+    /// Ties the flushes to come to the failure in hand.
+    fn aftermath(&self, id: QpId, state: QpState) -> String {
+        let sends = self.qps.get(&id).map_or(0, |qp| qp.sends.len());
+        let receives =
+            self.receive_queues.get(&QueueId::Own(id)).filter(|_| state == QpState::Error);
+        let flushed =
+            Count((sends + receives.map_or(0, |queue| queue.waiting.len())) as u64, "more request");
+        format!("the QP goes to state {state}, which flushes {flushed} and any that follow")
+    }
+
+    /// Puts the doomed QPs into their error states. Their flushes may overrun a CQ and doom more.
+    pub(crate) fn fail_doomed(&mut self) {
+        while !self.doomed.is_empty() {
+            for (id, downfall) in std::mem::take(&mut self.doomed) {
+                self.enter_error(id, downfall);
+            }
+        }
+    }
+
+    fn enter_error(&mut self, id: QpId, downfall: Downfall) {
+        let Some(qp) = self.qps.get_mut(&id).filter(|qp| qp.end.attributes.state != QpState::Error)
+        else {
+            return;
+        };
+        let state = state_after(&qp.end, downfall);
+        qp.end.attributes.state = state;
+        (qp.retries, qp.downfall) = (None, Some((downfall, self.now)));
+        self.timers.cancel(Timer::Send(id));
+        if matches!(downfall, Downfall::BrokenCq(_) | Downfall::Injected) {
+            self.events.push(Event::Qp(id, QpEvent::Fatal));
+        }
+        if state == QpState::Error
+            && matches!(qp.end.intake, Intake::Queue { queue: QueueId::Shared(_), .. })
+        {
+            self.events.push(Event::Qp(id, QpEvent::LastWqeReached));
+        }
+        if matches!(downfall, Downfall::Injected) {
+            let process = qp.end.process();
+            self.fetch_receives(QueueId::Own(id), None);
+            self.tell(process, Severity::Error, "injected", |fabric| {
+                Text::about(
+                    id,
+                    "failed by `ferrule fault`: IBV_EVENT_QP_FATAL",
+                    fabric.aftermath(id, state),
+                )
+            });
+        }
+        self.flush_sends(id);
+        self.flush_receives(id);
+    }
+
+    pub(crate) fn flush_sends(&mut self, id: QpId) {
+        while let Some(posted) = self.qps.get_mut(&id).and_then(|qp| qp.sends.pop_front()) {
+            self.retire_send(id, posted.slot, Outcome::Failed(Syndrome::Flushed));
+        }
+    }
+
+    /// Flushes the QP's own receive queue, if it is in state ERR, and keeps an eye on it.
+    pub(crate) fn flush_receives(&mut self, id: QpId) {
+        let Some(qp) = self.qps.get(&id).filter(|qp| qp.end.attributes.state == QpState::Error)
+        else {
+            return;
+        };
+        let (Intake::Queue { queue: queue @ QueueId::Own(_), cq }, Some((_, since))) =
+            (&qp.end.intake, qp.downfall)
+        else {
+            return;
+        };
+        let Some(inbox) = self.inbox(&qp.end, *queue, *cq) else { return };
+        self.fetch_receives(inbox.queue, None);
+        while let Some((posted, _)) = self.pop_receive(inbox.queue) {
+            let receive = Consumed { inbox: inbox.clone(), posted, rival: None };
+            self.retire_receive(&receive, Outcome::Failed(Syndrome::Flushed));
+        }
+        let pause = (self.now.duration_since(since) / FLUSH_LOOK_BACKOFF)
+            .clamp(FIRST_FLUSH_LOOK, SLOWEST_FLUSH_LOOK);
+        let crowd =
+            FLUSH_LOOK_SPACING.saturating_mul(u32::try_from(self.timers.len()).unwrap_or(u32::MAX));
+        self.timers.set(Timer::Flush(id), self.now + pause.max(crowd));
+    }
+}
+
+/// A failed send stops only the send queue of an unreliable QP.
+fn state_after(end: &Endpoint, downfall: Downfall) -> QpState {
+    if matches!(downfall, Downfall::Send(_)) && !end.is_reliable() {
+        QpState::SendError
+    } else {
+        QpState::Error
+    }
+}

@@ -1,0 +1,178 @@
+//! What the card tells programs' users. Each kind of finding is told to a process once; its
+//! repeats are counted, and cost no formatting.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::hash::{BuildHasher, Hash};
+
+use rustc_hash::FxBuildHasher;
+
+use crate::process::Process;
+use crate::{Fabric, ProcessId};
+
+/// Beyond this many kinds, a process's findings are only counted.
+const MAX_KINDS: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Severity {
+    /// A request failed, a command was refused or a message was dropped.
+    Error,
+    /// It works here, but it is a bug.
+    Warning,
+    /// How often an earlier finding came again.
+    Summary,
+}
+
+/// Displays as the lines to print, without a final line end.
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub process: ProcessId,
+    pub pid: u32,
+    pub severity: Severity,
+    pub text: Text,
+}
+
+/// The words of a finding.
+#[derive(Clone, Debug)]
+pub struct Text {
+    /// The queue concerned, if there is one.
+    pub subject: Option<String>,
+    pub headline: String,
+    /// Any number of lines.
+    pub details: String,
+}
+
+impl Text {
+    pub(crate) fn about(
+        subject: impl fmt::Display,
+        headline: impl Into<String>,
+        details: impl fmt::Display,
+    ) -> Self {
+        Self {
+            subject: Some(subject.to_string()),
+            headline: headline.into(),
+            details: details.to_string(),
+        }
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ferrule: pid {}", self.pid)?;
+        if let Some(subject) = &self.text.subject {
+            write!(f, ", {subject}")?;
+        }
+        let label = if self.severity == Severity::Warning { "warning: " } else { "" };
+        write!(f, ": {label}{}", self.text.headline)?;
+        self.text.details.lines().try_for_each(|line| write!(f, "\n  {line}"))
+    }
+}
+
+struct Told {
+    kind: u64,
+    headline: String,
+    repeats: u64,
+}
+
+#[derive(Default)]
+struct History {
+    told: Vec<Told>,
+    untold: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Findings {
+    histories: BTreeMap<ProcessId, History>,
+    outbox: Vec<Finding>,
+}
+
+impl Findings {
+    /// Counts a finding, and says whether it is to be told.
+    fn admit(&mut self, process: ProcessId, kind: u64) -> bool {
+        let history = self.histories.entry(process).or_default();
+        if let Some(told) = history.told.iter_mut().find(|told| told.kind == kind) {
+            told.repeats += 1;
+            return false;
+        }
+        let full = history.told.len() == MAX_KINDS;
+        history.untold += u64::from(full);
+        !full
+    }
+
+    fn push(&mut self, process: &Process, severity: Severity, text: Text) {
+        self.outbox.push(Finding { process: process.id, pid: process.pid, severity, text });
+    }
+
+    pub fn count(&self, process: ProcessId) -> u64 {
+        let total = |history: &History| {
+            history.untold + history.told.iter().map(|told| 1 + told.repeats).sum::<u64>()
+        };
+        self.histories.get(&process).map_or(0, total)
+    }
+
+    pub fn sum_up(&mut self, process: &Process) {
+        let History { told, untold } = self.histories.remove(&process.id).unwrap_or_default();
+        let repeated = told.iter().filter(|told| told.repeats > 0);
+        let repeated =
+            repeated.map(|told| format!("{} more like this: {}", told.repeats, told.headline));
+        let untold =
+            (untold > 0).then(|| format!("{untold} findings of further kinds were not shown"));
+        for headline in repeated.chain(untold) {
+            self.push(
+                process,
+                Severity::Summary,
+                Text { subject: None, headline, details: String::new() },
+            );
+        }
+    }
+}
+
+impl Fabric {
+    /// Adds a finding of the driver's. Findings with equal `kind`s are repeats of each other.
+    pub fn report(
+        &mut self,
+        process: ProcessId,
+        severity: Severity,
+        kind: impl Hash,
+        headline: &str,
+        details: &str,
+    ) {
+        self.tell(process, severity, kind, |_| Text {
+            subject: None,
+            headline: headline.to_owned(),
+            details: details.to_owned(),
+        });
+    }
+
+    /// The findings made since the last call, oldest first.
+    pub fn take_findings(&mut self) -> Vec<Finding> {
+        std::mem::take(&mut self.findings.outbox)
+    }
+
+    pub(crate) fn tell(
+        &mut self,
+        process: ProcessId,
+        severity: Severity,
+        kind: impl Hash,
+        write: impl FnOnce(&Self) -> Text,
+    ) {
+        let Ok(process) = self.process(process) else { return };
+        let kind = FxBuildHasher.hash_one(kind);
+        self.counters.findings += 1;
+        if self.findings.admit(process.id, kind) {
+            let text = write(self);
+            let told = Told { kind, headline: text.headline.clone(), repeats: 0 };
+            self.findings.histories.entry(process.id).or_default().told.push(told);
+            self.findings.push(&process, severity, text);
+        }
+    }
+}
+
+/// A number with its noun: `Count(1, "byte")` is "1 byte", and `Count(2, "byte")` "2 bytes".
+pub(crate) struct Count(pub u64, pub &'static str);
+
+impl fmt::Display for Count {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}{}", self.0, self.1, if self.0 == 1 { "" } else { "s" })
+    }
+}

@@ -1,0 +1,152 @@
+//! From a key and an address in a work request to an address in a program.
+
+use ferrule_rings::{Remote, Segment};
+
+use super::{Access, Entry, KeyFault, Keys, Place, RegionSpec, TAG_BITS, Target, Violation};
+use crate::QpId;
+use crate::dma::Span;
+
+/// On whose behalf memory is accessed.
+#[derive(Clone, Copy)]
+pub(crate) struct Accessor {
+    pub qp: QpId,
+    /// The QP's PD, or that of the SRQ that serves it.
+    pub pd: u32,
+}
+
+/// A scatter entry that runs past its region, though the bytes written to it do not.
+pub(crate) struct Overhang {
+    pub index: usize,
+    pub entry: Segment,
+    pub region: RegionSpec,
+    pub excess: u64,
+}
+
+impl RegionSpec {
+    /// Where `length` bytes at `address` are in the program, if these rights cover them.
+    pub(super) fn admit(
+        &self,
+        pd: u32,
+        address: u64,
+        length: u64,
+        needed: Access,
+    ) -> Result<u64, KeyFault> {
+        if self.pd != pd {
+            return Err(KeyFault::OtherDomain { key_pd: self.pd, queue_pd: pd });
+        }
+        if !self.access.contains(needed) {
+            return Err(KeyFault::Rights { needed, granted: self.access });
+        }
+        let offset = address.checked_sub(self.iova);
+        let offset = offset
+            .filter(|offset| offset.checked_add(length).is_some_and(|end| end <= self.length));
+        let offset = offset.ok_or(KeyFault::Bounds { start: self.iova, length: self.length })?;
+        Ok(self.address.wrapping_add(offset))
+    }
+}
+
+impl Keys {
+    pub(super) fn lookup(&self, by: Accessor, key: u32) -> Result<&Entry, KeyFault> {
+        let at_index = |key: u32| {
+            self.entries.get(&(key >> TAG_BITS)).filter(|entry| entry.device == by.qp.device)
+        };
+        let entry = at_index(key);
+        if let Some(entry) = entry.filter(|entry| entry.key == key) {
+            return Ok(entry);
+        }
+        let swapped = key.swap_bytes();
+        Err(if let Some(Entry { key: current, target: Target::Window(_), .. }) = entry {
+            KeyFault::StaleTag { current: *current }
+        } else if at_index(swapped).is_some_and(|entry| entry.key == swapped) {
+            KeyFault::Swapped
+        } else {
+            self.released.get(&key).map_or(KeyFault::Unknown, |&how| KeyFault::Released(how))
+        })
+    }
+
+    pub(super) fn local_region(&self, by: Accessor, lkey: u32) -> Result<&RegionSpec, KeyFault> {
+        match &self.lookup(by, lkey)?.target {
+            Target::Region { spec, .. } => Ok(spec),
+            Target::Window(_) => Err(KeyFault::WindowAsLocalKey),
+        }
+    }
+
+    /// Checks the first `used` bytes of one entry.
+    pub fn local(
+        &self,
+        by: Accessor,
+        place: Place,
+        entry: Segment,
+        used: u64,
+        needed: Access,
+    ) -> Result<Span, Violation> {
+        let Segment { address, lkey: key, .. } = entry;
+        match self
+            .local_region(by, key)
+            .and_then(|region| region.admit(by.pd, address, used, needed))
+        {
+            Ok(address) => Ok(Span { address, length: used }),
+            Err(fault) => Err(Violation { place, key, address, length: used, fault }),
+        }
+    }
+
+    /// Checks the first `length` bytes of a gather or scatter list. Like the real cards, it looks
+    /// no further than the bytes that it moves.
+    pub fn list(
+        &self,
+        by: Accessor,
+        list: &[Segment],
+        length: u64,
+        needed: Access,
+    ) -> Result<Vec<Span>, Violation> {
+        used_parts(list, length)
+            .map(|(index, entry, used)| {
+                self.local(by, Place::Entry { index, length: entry.length }, entry, used, needed)
+            })
+            .collect()
+    }
+
+    /// The entry in which a message of `length` bytes ends, if it overhangs its region.
+    pub fn overhang(&self, list: &[Segment], length: u64) -> Option<Overhang> {
+        let (index, entry, _) = used_parts(list, length).last()?;
+        let (_, &region) = self.region(entry.lkey)?;
+        let end = entry.address.checked_sub(region.iova)?.saturating_add(entry.length.into());
+        (end > region.length).then(|| Overhang {
+            index,
+            entry,
+            region,
+            excess: end - region.length,
+        })
+    }
+
+    /// Checks the target of an RDMA or atomic request. An empty one passes with any key.
+    pub fn remote(
+        &self,
+        by: Accessor,
+        remote: Remote,
+        length: u64,
+        needed: Access,
+    ) -> Result<Span, Violation> {
+        let Remote { address, rkey: key } = remote;
+        if length == 0 {
+            return Ok(Span { address, length });
+        }
+        let granted = self.lookup(by, key).and_then(|entry| match &entry.target {
+            Target::Region { spec, .. } => Ok(spec),
+            Target::Window(window) => window.view(by.qp),
+        });
+        match granted.and_then(|region| region.admit(by.pd, address, length, needed)) {
+            Ok(address) => Ok(Span { address, length }),
+            Err(fault) => Err(Violation { place: Place::Remote, key, address, length, fault }),
+        }
+    }
+}
+
+/// The entries that `length` bytes reach: each with its index, and how much of it they fill.
+fn used_parts(list: &[Segment], mut length: u64) -> impl Iterator<Item = (usize, Segment, u64)> {
+    list.iter().enumerate().filter_map(move |(index, &entry)| {
+        let used = length.min(entry.length.into());
+        length -= used;
+        (used > 0).then_some((index, entry, used))
+    })
+}

@@ -1,0 +1,165 @@
+//! Memory regions and windows, and the checks that stand before every access to them.
+
+mod check;
+mod violation;
+mod window;
+
+use std::fmt;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+pub(crate) use check::{Accessor, Overhang};
+pub(crate) use violation::{KeyFault, Place, Release, Violation};
+pub(crate) use window::WindowFault;
+pub use window::WindowType;
+
+use self::window::Window;
+use crate::process::Process;
+use crate::recent::Recent;
+use crate::{DeviceId, Error, Fabric, ProcessId};
+
+bitflags::bitflags! {
+    /// Rights to memory, with the values of `enum ibv_access_flags`.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Access: u32 {
+        const LOCAL_WRITE = 1;
+        const REMOTE_WRITE = 1 << 1;
+        const REMOTE_READ = 1 << 2;
+        const REMOTE_ATOMIC = 1 << 3;
+        const MW_BIND = 1 << 4;
+    }
+}
+
+impl fmt::Display for Access {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<String> =
+            self.iter_names().map(|(name, _)| format!("IBV_ACCESS_{name}")).collect();
+        if names.is_empty() {
+            f.write_str("no access flags")
+        } else {
+            f.write_str(&names.join(" | "))
+        }
+    }
+}
+
+/// A memory region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RegionSpec {
+    pub pd: u32,
+    /// Where it starts in the program's address space.
+    pub address: u64,
+    /// The address by which work requests name its first byte.
+    pub iova: u64,
+    pub length: u64,
+    pub access: Access,
+}
+
+/// A key's low byte is a tag, which changes each time a window is bound. The rest is an index.
+const TAG_BITS: u32 = 8;
+/// Low indices are the firmware's, so no live key equals the one that ends a scatter list.
+const FIRST_INDEX: u32 = 0x1a;
+const INDICES: u32 = (1 << (u32::BITS - TAG_BITS)) - FIRST_INDEX;
+
+struct Entry {
+    key: u32,
+    device: DeviceId,
+    process: Rc<Process>,
+    target: Target,
+}
+
+enum Target {
+    Region { spec: RegionSpec, windows: u32 },
+    Window(Window),
+}
+
+/// The keys of all cards. Indices go round in turn, so a stale key stays invalid for long.
+#[derive(Default)]
+pub(crate) struct Keys {
+    entries: FxHashMap<u32, Entry>,
+    issued: u32,
+    released: Recent<u32, Release>,
+}
+
+impl Keys {
+    fn issue(
+        &mut self,
+        device: DeviceId,
+        process: Rc<Process>,
+        target: Target,
+    ) -> Result<u32, Error> {
+        for _ in 0..INDICES {
+            let index = FIRST_INDEX + self.issued;
+            self.issued = (self.issued + 1) % INDICES;
+            if let std::collections::hash_map::Entry::Vacant(vacant) = self.entries.entry(index) {
+                return Ok(vacant
+                    .insert(Entry { key: index << TAG_BITS, device, process, target })
+                    .key);
+            }
+        }
+        Err(Error::OutOfKeys)
+    }
+
+    fn release(&mut self, key: u32, how: Release) {
+        if let Some(entry) = self.entries.remove(&(key >> TAG_BITS)) {
+            let exited =
+                entry.process.exited.get().then_some(Release::Exited { pid: entry.process.pid });
+            self.released.insert(entry.key, exited.unwrap_or(how));
+        }
+    }
+
+    fn target_mut(&mut self, key: u32) -> Option<&mut Target> {
+        self.entries.get_mut(&(key >> TAG_BITS)).map(|entry| &mut entry.target)
+    }
+
+    /// A region that is free to change, as no window depends on it.
+    fn idle_region(&mut self, key: u32) -> Result<&mut RegionSpec, Error> {
+        match self.target_mut(key) {
+            Some(Target::Region { spec, windows: 0 }) => Ok(spec),
+            Some(Target::Region { windows, .. }) => Err(Error::WindowsBound(*windows)),
+            _ => Err(Error::Unknown("memory region")),
+        }
+    }
+
+    pub fn region(&self, key: u32) -> Option<(&Process, &RegionSpec)> {
+        let entry = self.entries.get(&(key >> TAG_BITS)).filter(|entry| entry.key == key)?;
+        match &entry.target {
+            Target::Region { spec, .. } => Some((&entry.process, spec)),
+            Target::Window(_) => None,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+}
+
+impl Fabric {
+    /// Returns the region's key, which serves as both lkey and rkey.
+    pub fn register_region(
+        &mut self,
+        process: ProcessId,
+        device: DeviceId,
+        spec: RegionSpec,
+    ) -> Result<u32, Error> {
+        let process = self.process(process)?;
+        self.keys.issue(device, process, Target::Region { spec, windows: 0 })
+    }
+
+    /// The region of this process that has this key.
+    pub fn region(&self, process: ProcessId, key: u32) -> Option<RegionSpec> {
+        self.keys.region(key).filter(|(owner, _)| owner.id == process).map(|(_, spec)| *spec)
+    }
+
+    /// Changes a region, which keeps its key.
+    pub fn reregister_region(&mut self, key: u32, spec: RegionSpec) -> Result<(), Error> {
+        *self.keys.idle_region(key)? = spec;
+        Ok(())
+    }
+
+    pub fn deregister_region(&mut self, key: u32) -> Result<(), Error> {
+        self.keys.idle_region(key)?;
+        self.keys.release(key, Release::Deregistered);
+        Ok(())
+    }
+}
