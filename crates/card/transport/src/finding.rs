@@ -129,19 +129,8 @@ impl Findings {
 
 impl Fabric {
     /// Adds a finding of the driver's. Findings with equal `kind`s are repeats of each other.
-    pub fn report(
-        &mut self,
-        process: ProcessId,
-        severity: Severity,
-        kind: impl Hash,
-        headline: &str,
-        details: &str,
-    ) {
-        self.tell(process, severity, kind, |_| Text {
-            subject: None,
-            headline: headline.to_owned(),
-            details: details.to_owned(),
-        });
+    pub fn report(&mut self, process: ProcessId, severity: Severity, kind: impl Hash, text: Text) {
+        self.tell(process, severity, kind, |_| text);
     }
 
     /// The findings made since the last call, oldest first.

@@ -66,6 +66,8 @@ pub(crate) struct ReceiveQueue {
     taken_since_look: usize,
     /// Raise an event once fewer than this many wait; 0 is not armed.
     limit: u32,
+    /// Whether the event for a malformed SRQ has been raised.
+    broken: bool,
 }
 
 impl ReceiveQueue {
@@ -79,6 +81,7 @@ impl ReceiveQueue {
             searched: 0,
             taken_since_look: 0,
             limit: 0,
+            broken: false,
         }
     }
 
@@ -168,6 +171,11 @@ impl Fabric {
             None => queue.ring.fetch(owner.memory(), &mut fetched),
         };
         queue.taken_since_look = 0;
+        if let Some(srq) = id.srq().filter(|_| outcome.is_err())
+            && !std::mem::replace(&mut queue.broken, true)
+        {
+            self.events.push(Event::SrqError(srq));
+        }
         let (qpn, srqn) = match id {
             QueueId::Own(qp) => (Some(qp.number), None),
             QueueId::Shared(srq) => (None, Some(srq.number)),

@@ -15,7 +15,7 @@ use crate::route::Destination;
 use crate::{CqId, Fabric, ProcessId, QpId, QpState, Severity, SrqId};
 
 /// An object whose events a program must acknowledge before its destruction can return.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum EventSource {
     /// The events of a CQ's completion channel.
     Completions(CqId),
