@@ -1,0 +1,164 @@
+//! A program as the kernel sees it: its memory, its mappings and its descriptors.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+
+use ferrule_rings::{Fault, Memory};
+use rustix::fs::{AtFlags, Mode, OFlags, openat, statat};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::file::Inode;
+use crate::refusal::Refusal;
+
+pub(crate) const PAGE: u64 = 4096;
+
+pub struct Program {
+    pub pid: u32,
+    pub memory: Rc<dyn Memory>,
+    /// The program's own `/proc/self`, which names it in any PID namespace.
+    pub proc_dir: OwnedFd,
+}
+
+/// Room for a response in a program's memory.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Room {
+    pub address: u64,
+    pub len: usize,
+}
+
+impl Room {
+    pub fn split_at(self, len: usize) -> (Room, Room) {
+        let len = len.min(self.len);
+        (
+            Room { len, ..self },
+            Room { address: self.address.wrapping_add(len as u64), len: self.len - len },
+        )
+    }
+}
+
+/// Reads a `T` from `bytes`, cut or extended with zeros to fit.
+pub(crate) fn zero_extend<T: FromBytes + IntoBytes>(bytes: &[u8]) -> T {
+    let mut value = T::new_zeroed();
+    let len = bytes.len().min(size_of::<T>());
+    value.as_mut_bytes()[..len].copy_from_slice(&bytes[..len]);
+    value
+}
+
+struct Mapping {
+    range: Range<u64>,
+    readable: bool,
+    writable: bool,
+}
+
+impl Mapping {
+    /// Reads a line of `maps`.
+    fn parse(line: &str) -> Option<Self> {
+        let (start, rest) = line.split_once('-')?;
+        let (end, rights) = rest.split_once(' ')?;
+        let range = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
+        Some(Self { range, readable: rights.starts_with('r'), writable: rights.get(1..2)? == "w" })
+    }
+}
+
+impl Program {
+    pub(crate) fn read<T: FromBytes + IntoBytes>(&self, address: u64) -> Result<T, Fault> {
+        let mut value = T::new_zeroed();
+        self.memory.read(address, value.as_mut_bytes())?;
+        Ok(value)
+    }
+
+    pub(crate) fn read_bytes(&self, address: u64, len: usize) -> Result<Vec<u8>, Fault> {
+        let mut bytes = vec![0; len];
+        self.memory.read(address, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    pub(crate) fn write(
+        &self,
+        address: u64,
+        value: &(impl IntoBytes + Immutable + ?Sized),
+    ) -> Result<(), Fault> {
+        self.memory.write(address, value.as_bytes())
+    }
+
+    /// Fills `room` with `value`, cut or extended with zeros to fit.
+    pub(crate) fn fill(
+        &self,
+        room: Room,
+        value: &(impl IntoBytes + Immutable + ?Sized),
+    ) -> Result<(), Fault> {
+        let mut bytes = value.as_bytes().to_vec();
+        bytes.resize(room.len, 0);
+        if bytes.is_empty() { Ok(()) } else { self.memory.write(room.address, &bytes) }
+    }
+
+    /// The lines of a file in the program's `/proc` folder.
+    pub(crate) fn proc_lines(
+        &self,
+        path: &str,
+    ) -> Result<impl Iterator<Item = String> + use<>, Refusal> {
+        let file = File::from(openat(
+            &self.proc_dir,
+            path,
+            OFlags::RDONLY | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?);
+        let lines = BufReader::new(file).split(b'\n').map_while(Result::ok);
+        Ok(lines.map(|line| String::from_utf8_lossy(&line).into_owned()))
+    }
+
+    /// The file behind one of the program's descriptors.
+    pub(crate) fn inode(&self, descriptor: i32) -> Option<Inode> {
+        let stat = statat(&self.proc_dir, format!("fd/{descriptor}"), AtFlags::empty()).ok()?;
+        Some((stat.st_dev, stat.st_ino))
+    }
+
+    /// The same, with a descriptor that keeps the file in being but gives no access to it.
+    pub(crate) fn hold(&self, descriptor: i32) -> Option<(Inode, OwnedFd)> {
+        let held = openat(
+            &self.proc_dir,
+            format!("fd/{descriptor}"),
+            OFlags::PATH | OFlags::CLOEXEC,
+            Mode::empty(),
+        );
+        self.inode(descriptor).zip(held.ok())
+    }
+
+    /// Checks `what` as pinning it would, since DMA itself ignores page protection. Tells whether all is writable.
+    pub(crate) fn pin(
+        &self,
+        what: &'static str,
+        start: u64,
+        length: u64,
+        for_writing: bool,
+    ) -> Result<bool, Refusal> {
+        let end = start.checked_add(length).and_then(|end| end.checked_next_multiple_of(PAGE));
+        let end = end.filter(|&end| end > start).ok_or(Refusal::NoPages { what, start, length })?;
+        let refuse =
+            |address, problem| Refusal::Unpinnable { what, start, length, address, problem };
+
+        let (mut next, mut writable) = (start, true);
+        for mapping in self.proc_lines("maps")?.filter_map(|line| Mapping::parse(&line)) {
+            if mapping.range.end <= next {
+                continue;
+            } else if mapping.range.start > next {
+                break;
+            } else if !mapping.readable && !mapping.writable {
+                return Err(refuse(next, "is mapped with PROT_NONE"));
+            } else if for_writing && !mapping.writable {
+                return Err(refuse(
+                    next,
+                    "is read-only, and the access asked for lets the card write",
+                ));
+            }
+            (next, writable) = (mapping.range.end, writable && mapping.writable);
+            if next >= end {
+                return Ok(writable);
+            }
+        }
+        Err(refuse(next, "is not mapped"))
+    }
+}

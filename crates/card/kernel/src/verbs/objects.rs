@@ -1,0 +1,137 @@
+//! The objects of one context, by the handles that the program knows them by.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use ferrule_transport::{FlowId, Gid};
+use slab::Slab;
+
+use super::rss::Spread;
+use crate::abi::uverbs::SrqAttributes;
+use crate::events::Subscription;
+use crate::refusal::Refusal;
+
+/// In an order in which they can be destroyed: each uses only later ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    Flow,
+    Mw,
+    Qp,
+    Table,
+    Wq,
+    Srq,
+    Cq,
+    Mr,
+    Xrcd,
+    Pd,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Kind::Flow => "flow",
+            Kind::Mw => "memory window",
+            Kind::Qp => "QP",
+            Kind::Table => "indirection table",
+            Kind::Wq => "WQ",
+            Kind::Srq => "SRQ",
+            Kind::Cq => "CQ",
+            Kind::Mr => "memory region",
+            Kind::Xrcd => "XRC domain",
+            Kind::Pd => "PD",
+        })
+    }
+}
+
+/// What the kernel keeps about an object besides its number.
+pub enum Detail {
+    None,
+    /// Whether the pages were pinned for writing.
+    Region {
+        writable: bool,
+    },
+    /// The multicast groups of a QP, each with its LID.
+    Groups(BTreeMap<Gid, u16>),
+    Srq(SrqAttributes),
+    CqEntries(u32),
+    Table(Spread),
+    Flow(FlowId),
+}
+
+pub struct Object {
+    pub kind: Kind,
+    /// Its number or key on the card.
+    pub number: u32,
+    pub detail: Detail,
+    pub subscriptions: Vec<Subscription>,
+    /// The handles of the objects that it needs.
+    uses: Vec<u32>,
+    users: usize,
+}
+
+#[derive(Default)]
+pub struct Objects(Slab<Object>);
+
+impl Objects {
+    pub fn add(&mut self, kind: Kind, number: u32, detail: Detail, uses: Vec<u32>) -> u32 {
+        let object =
+            Object { kind, number, detail, subscriptions: Vec::new(), uses: Vec::new(), users: 0 };
+        let handle = u32::try_from(self.0.insert(object)).unwrap_or(u32::MAX);
+        self.set_uses(handle, uses);
+        handle
+    }
+
+    pub fn set_uses(&mut self, handle: u32, uses: Vec<u32>) {
+        for &used in &uses {
+            self.0[used as usize].users += 1;
+        }
+        for used in std::mem::replace(&mut self.0[handle as usize].uses, uses) {
+            self.0[used as usize].users -= 1;
+        }
+    }
+
+    pub fn get(&mut self, kind: Kind, handle: u32) -> Result<&mut Object, Refusal> {
+        let object = self.0.get_mut(handle as usize).filter(|object| object.kind == kind);
+        object.ok_or(Refusal::UnknownHandle { kind, handle })
+    }
+
+    pub fn number(&mut self, kind: Kind, handle: u32) -> Result<u32, Refusal> {
+        Ok(self.get(kind, handle)?.number)
+    }
+
+    pub fn attach_subscription(&mut self, handle: u32, subscription: Subscription) {
+        self.0[handle as usize].subscriptions.push(subscription);
+    }
+
+    pub fn uses_any(&self, handle: u32, kind: Kind) -> bool {
+        self.0[handle as usize].uses.iter().any(|&used| self.0[used as usize].kind == kind)
+    }
+
+    /// An object that no other uses.
+    pub fn unused(&mut self, kind: Kind, handle: u32) -> Result<&Object, Refusal> {
+        if self.get(kind, handle)?.users == 0 {
+            return Ok(&self.0[handle as usize]);
+        }
+        let mut counts = BTreeMap::<Kind, usize>::new();
+        for (_, user) in self.0.iter().filter(|(_, object)| object.uses.contains(&handle)) {
+            *counts.entry(user.kind).or_default() += 1;
+        }
+        let users = counts
+            .iter()
+            .map(|(kind, &count)| format!("{count} {kind}{}", if count == 1 { "" } else { "s" }));
+        Err(Refusal::Busy { kind, users: users.collect::<Vec<_>>().join(" and ") })
+    }
+
+    /// Takes out an object that [`Self::unused`] has given.
+    pub fn remove(&mut self, handle: u32) -> Object {
+        self.set_uses(handle, Vec::new());
+        self.0.remove(handle as usize)
+    }
+
+    /// All of them, users first.
+    pub fn into_teardown_order(mut self) -> Vec<Object> {
+        let mut objects: Vec<_> = self.0.drain().collect();
+        objects.sort_by_key(|object| object.kind);
+        objects
+    }
+}

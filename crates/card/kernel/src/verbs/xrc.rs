@@ -1,0 +1,99 @@
+//! XRC domains and target QPs, which processes share.
+
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+
+use ferrule_transport::{EventSource, ReceiveSide};
+use rustix::fs::OFlags;
+
+use super::objects::Detail;
+use super::qp::Plan;
+use super::{Call, Device, Kind, QpType};
+use crate::abi::uverbs::{CreateQp, CreateQpResponse, OpenQp, OpenXrcd};
+use crate::file::Inode;
+use crate::refusal::Refusal;
+
+pub struct Xrcd {
+    /// The file that names it, held so that no other file can get the same inode.
+    file: Option<(Inode, OwnedFd)>,
+    handles: u32,
+}
+
+impl Device {
+    pub(super) fn close_xrcd(&mut self, number: u32) {
+        let Some(xrcd) = self.xrcds.get_mut(&number) else { return };
+        xrcd.handles -= 1;
+        if xrcd.handles == 0 {
+            self.xrcds.remove(&number);
+            self.xrcd_numbers.give_back(number);
+        }
+    }
+}
+
+impl Call<'_> {
+    pub fn open_xrcd(
+        &mut self,
+        OpenXrcd { fd: descriptor, oflags }: OpenXrcd,
+    ) -> Result<u32, Refusal> {
+        const NO_FILE: i32 = -1;
+        self.device.require_connectx("XRC")?;
+        let oflags = OFlags::from_bits_retain(oflags);
+        let hold = || {
+            self.program
+                .hold(descriptor)
+                .ok_or(Refusal::Descriptor { descriptor, expected: "open" })
+        };
+        let file = (descriptor != NO_FILE).then(hold).transpose()?;
+
+        let names_it =
+            |xrcd: &Xrcd| xrcd.file.as_ref().zip(file.as_ref()).is_some_and(|(a, b)| a.0 == b.0);
+        let number = match self.device.xrcds.iter_mut().find(|(_, xrcd)| names_it(xrcd)) {
+            Some(_) if oflags.contains(OFlags::EXCL) => {
+                return Err(Refusal::Invalid(
+                    "the file has an XRC domain already, and oflags has O_EXCL",
+                ));
+            }
+            Some((&number, xrcd)) => {
+                xrcd.handles += 1;
+                number
+            }
+            None if file.is_some() && !oflags.contains(OFlags::CREATE) => {
+                return Err(Refusal::NoXrcd);
+            }
+            None => {
+                let number = self
+                    .device
+                    .xrcd_numbers
+                    .take()
+                    .ok_or_else(|| self.device.exhausted(Kind::Xrcd))?;
+                self.device.xrcds.insert(number, Xrcd { file, handles: 1 });
+                number
+            }
+        };
+        Ok(self.context.objects.add(Kind::Xrcd, number, Detail::None, Vec::new()))
+    }
+
+    /// A target has no rings, and its request names its domain in place of a PD.
+    pub(super) fn plan_xrc_target(&mut self, request: &CreateQp) -> Result<Plan, Refusal> {
+        Refusal::unless_among("create_flags", request.create_flags, 0)?;
+        let domain = self.context.objects.number(Kind::Xrcd, request.pd)?;
+        let mut plan =
+            Plan::bare(QpType::XrcReceive, ReceiveSide::XrcTarget { domain }, vec![request.pd]);
+        plan.qp.xrcd = Some(domain);
+        Ok(plan)
+    }
+
+    pub fn open_qp(&mut self, request: OpenQp) -> Result<CreateQpResponse, Refusal> {
+        let OpenQp { user_handle, xrcd, qpn, .. } = request;
+        let domain = self.context.objects.number(Kind::Xrcd, xrcd)?;
+        if request.qp_type != QpType::XrcReceive as u8 {
+            return Err(Refusal::Invalid("only an IBV_QPT_XRC_RECV QP can be opened"));
+        }
+        let qp = self.device.qps.get_mut(&qpn).filter(|qp| qp.xrcd == Some(domain));
+        qp.ok_or(Refusal::NotInDomain(qpn))?.handles += 1;
+        let handle =
+            self.context.objects.add(Kind::Qp, qpn, Detail::Groups(BTreeMap::new()), vec![xrcd]);
+        self.subscribe(handle, EventSource::Qp(self.device.qp(qpn)), None, user_handle);
+        Ok(CreateQpResponse { handle, qpn, ..CreateQpResponse::default() })
+    }
+}
