@@ -38,7 +38,7 @@ pub struct Page {
 }
 
 /// The place of a mapped page in the table.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Slot(usize);
 
 fn used_addresses() -> &'static [AtomicUsize] {

@@ -5,6 +5,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::mem::{transmute, zeroed};
+use std::os::fd::BorrowedFd;
 use std::ptr::null_mut;
 use std::sync::{Mutex, PoisonError};
 
@@ -12,7 +13,7 @@ use libc::{SIGSEGV, sigaction, siginfo_t, ucontext_t};
 
 use crate::instruction::{self, Direction, Move, Registers};
 use crate::interpose::signals::{self, with_signals_blocked};
-use crate::pages::{self, PAGE_SIZE};
+use crate::pages::{self, PAGE_SIZE, Slot};
 
 type Handler = unsafe extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
 
@@ -76,17 +77,51 @@ unsafe fn next_move(registers: &Registers) -> Option<Move> {
 #[inline(never)] // Its frame must be gone before a program's handler runs on a small stack.
 unsafe fn forward_access(registers: &mut Registers) -> bool {
     // SAFETY: the thread has just tried to execute this instruction.
-    let Some(access) = (unsafe { next_move(registers) }) else { return false };
-    let Some(page) = pages::find(access.address) else { return false };
+    let access = unsafe { next_move(registers) };
+    let Some((page, access)) =
+        access.and_then(|access| Some((pages::find(access.address)?, access)))
+    else {
+        let complaint = b"ferrule: a device page takes only plain moves of 4 or 8 bytes\n";
+        // SAFETY: standard error is never ours to close.
+        let _ =
+            rustix::io::write(unsafe { BorrowedFd::borrow_raw(libc::STDERR_FILENO) }, complaint);
+        return false;
+    };
     let offset = access.address % PAGE_SIZE;
     match access.direction {
-        Direction::Store(bytes) => {
-            page.store(offset, &bytes[..access.width]);
-            access.retire(registers, 0);
-        }
         Direction::Load(_) => access.retire(registers, page.load(offset, access.width)),
+        Direction::Store(bytes) => {
+            access.retire(registers, 0);
+            if page.store(offset, &bytes[..access.width]) {
+                // SAFETY: the registers are still those of the interrupted thread.
+                unsafe { continue_copy(page, registers) };
+            }
+        }
     }
     true
+}
+
+/// Runs a BlueFlame copy's next moves here, for as long as it has nothing but moves. A fault for
+/// each store would cost more than all the rest of a message.
+unsafe fn continue_copy(page: Slot, registers: &mut Registers) {
+    // SAFETY: the thread is about to execute this instruction.
+    while let Some(access) = unsafe { next_move(registers) } {
+        match (access.direction, pages::find(access.address)) {
+            (Direction::Load(_), None) => {
+                let mut bytes = [0; 8];
+                // SAFETY: the thread is about to load these very bytes.
+                unsafe { bytes.as_mut_ptr().copy_from(access.address as *const u8, access.width) };
+                access.retire(registers, u64::from_le_bytes(bytes));
+            }
+            (Direction::Store(bytes), Some(target)) if target == page => {
+                access.retire(registers, 0);
+                if !page.store(access.address % PAGE_SIZE, &bytes[..access.width]) {
+                    return;
+                }
+            }
+            _ => return,
+        }
+    }
 }
 
 /// Does what the kernel would have done with the program's own action.
