@@ -19,7 +19,7 @@ const DEVICE_FATAL_EVENT: [u64; 2] = [0, 8];
 #[derive(Clone, Copy)]
 pub struct File<'a> {
     descriptor: BorrowedFd<'a>,
-    pub inode: u64,
+    inode: u64,
     pub kind: FileKind,
 }
 

@@ -26,10 +26,7 @@ static PAGES: [Mutex<Option<Box<Page>>>; MAX_PAGES] = [const { Mutex::new(None) 
 /// Slots from here on have never been used.
 static HIGH_WATER: AtomicUsize = AtomicUsize::new(0);
 
-/// A mapping of one of the card's files.
-pub struct Page {
-    file: u64,
-    file_offset: u64,
+struct Page {
     kind: PageKind,
     /// Adjacent stores that have not been sent yet: `collected` bytes for offset `start`.
     pending: [u8; MAX_STORE],
@@ -45,12 +42,12 @@ fn used_addresses() -> &'static [AtomicUsize] {
     &ADDRESSES[..HIGH_WATER.load(Ordering::Acquire)]
 }
 
-pub fn register(address: usize, file: u64, file_offset: u64, kind: PageKind) -> Result<(), Errno> {
+pub fn register(address: usize, kind: PageKind) -> Result<(), Errno> {
     let claim = |slot: &AtomicUsize| {
         slot.compare_exchange(0, address, Ordering::AcqRel, Ordering::Relaxed).is_ok()
     };
     let index = ADDRESSES.iter().position(claim).ok_or(Errno::NOMEM)?;
-    let page = Page { file, file_offset, kind, pending: [0; MAX_STORE], start: 0, collected: 0 };
+    let page = Page { kind, pending: [0; MAX_STORE], start: 0, collected: 0 };
     let page = Box::new(page);
     with_signals_blocked(|| Slot(index).lock().replace(page));
     HIGH_WATER.fetch_max(index + 1, Ordering::AcqRel);
@@ -129,8 +126,8 @@ impl Page {
     }
 
     fn send(&self, operation: Operation, offset: usize, width: usize, data: &[u8]) -> Option<u64> {
-        let arguments = [self.file_offset, offset as u64, width as u64];
-        let request = Request { operation, file: self.file, arguments };
+        let arguments = [self.kind as u64, offset as u64, width as u64];
+        let request = Request { operation, file: 0, arguments };
         Some(connection::current()?.exchange(&request, data, &[]).ok()?.reply.value)
     }
 }

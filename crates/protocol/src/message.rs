@@ -22,9 +22,9 @@ pub enum Operation {
     Ioctl,
     /// Offset, length and protection. The reply's value is a [`PageKind`].
     Map,
-    /// The offset at which the page was mapped, and the offset in it. The bytes follow.
+    /// The [`PageKind`], and the offset in the page. The bytes follow.
     Store,
-    /// The offset at which the page was mapped, the offset in it, and the width.
+    /// The [`PageKind`], the offset in the page, and the width.
     Load,
 }
 
@@ -33,7 +33,7 @@ pub enum Operation {
 #[repr(C)]
 pub struct Request {
     pub operation: Operation,
-    /// The inode number of the file's pipe.
+    /// The inode number of the file's pipe, where the operation is on a file.
     pub file: u64,
     pub arguments: [u64; 3],
 }

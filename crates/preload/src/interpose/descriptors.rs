@@ -151,7 +151,7 @@ fn map_device_page(
     };
     if page != MAP_FAILED {
         trap::install();
-        pages::register(page.addr(), file.inode, offset, kind).inspect_err(|_| {
+        pages::register(page.addr(), kind).inspect_err(|_| {
             // SAFETY: the page was mapped just above, and nobody has seen it.
             unsafe { munmap(page, length) };
         })?;

@@ -1,0 +1,198 @@
+//! The card's life: taking its folder, serving until its last user has gone, and leaving.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use ferrule_kernel::{Commands, Config, FileId, Kernel};
+use ferrule_protocol::{DEVICE_SOCKET, TREE};
+use rustix::event::epoll::EventFlags;
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+
+use crate::control::{Notice, Setup, append_line};
+use crate::files::Files;
+use crate::folder::{Claim, Folder};
+use crate::poller::{Poller, Ready, Source};
+use crate::programs::Programs;
+use crate::tools::Tool;
+use crate::tree::Tree;
+
+const BACKLOG: i32 = 4096;
+
+pub(crate) struct Server {
+    /// First, so that the folder has gone by the time that anybody sees the card hang up.
+    _claim: Claim,
+    pub kernel: Kernel,
+    pub setup: Setup,
+    pub build: String,
+    pub tree: Tree,
+    pub poller: Poller,
+    pub files: Files,
+    pub programs: Programs,
+    pub tools: HashMap<u64, Tool>,
+    /// Tools that are done with, whose connections close at the end of the turn.
+    pub leaving: Vec<Tool>,
+    program_listener: OwnedFd,
+    tool_listener: OwnedFd,
+    /// Given up for a moment to turn a client away when descriptors have run out.
+    spare_descriptor: Option<OwnedFd>,
+    pub connections: u64,
+}
+
+/// Plays the card of the fabric in `folder` until it has no user, or returns at once if another
+/// card does. `furnish` adds to the folder before anybody is served. `first_user` is a tool's
+/// connection, which also hears why the card could not start.
+pub fn serve(
+    folder: &Folder,
+    config: Config,
+    build: &str,
+    mut first_user: UnixStream,
+    furnish: impl FnOnce() -> io::Result<()>,
+) -> io::Result<()> {
+    match Server::start(folder, config, build, furnish) {
+        Ok(Some(mut server)) => {
+            first_user.set_nonblocking(true)?;
+            server.connections += 1;
+            server.admit_tool(first_user.into());
+            server.run()
+        }
+        Ok(None) => Ok(()),
+        Err(error) => {
+            let mut farewell = format!("{build}\n").into_bytes();
+            append_line(&mut farewell, &Notice::Failed(format!("cannot start the card: {error}")));
+            first_user.write_all(&farewell)
+        }
+    }
+}
+
+fn listen(path: &Path, kind: SocketType) -> io::Result<OwnedFd> {
+    let socket = net::socket_with(AddressFamily::UNIX, kind, SocketFlags::NONBLOCK, None)?;
+    net::bind(&socket, &SocketAddrUnix::new(path)?)?;
+    net::listen(&socket, BACKLOG)?;
+    Ok(socket)
+}
+
+impl Server {
+    fn start(
+        folder: &Folder,
+        config: Config,
+        build: &str,
+        furnish: impl FnOnce() -> io::Result<()>,
+    ) -> Result<Option<Self>, Box<dyn std::error::Error>> {
+        let commands = match config.commands {
+            Commands::Ioctl => "ioctl".to_owned(),
+            Commands::Write => "write".to_owned(),
+        };
+        let setup =
+            Setup { card: config.card.to_string(), commands, cqe_size: config.checked_cqe_size()? };
+        let Some(claim) = folder.claim()? else { return Ok(None) };
+
+        let in_folder = |error| folder.error(error);
+        let tool_listener =
+            listen(&folder.control_socket(), SocketType::STREAM).map_err(in_folder)?;
+        let program_listener =
+            listen(&folder.path().join(DEVICE_SOCKET), SocketType::SEQPACKET).map_err(in_folder)?;
+        let kernel = Kernel::new(config)?;
+        let mut tree = Tree::create(folder.path().join(TREE)).map_err(in_folder)?;
+        tree.update(kernel.sysfs()).and_then(|()| furnish()).map_err(in_folder)?;
+
+        let poller = Poller::new()?;
+        poller.watch(&tool_listener, Source::ToolListener, EventFlags::IN)?;
+        poller.watch(&program_listener, Source::ProgramListener, EventFlags::IN)?;
+        Ok(Some(Self {
+            _claim: claim,
+            kernel,
+            setup,
+            build: build.to_owned(),
+            tree,
+            poller,
+            files: Files::default(),
+            programs: Programs::default(),
+            tools: HashMap::new(),
+            leaving: Vec::new(),
+            spare_descriptor: Some(tool_listener.try_clone()?),
+            program_listener,
+            tool_listener,
+            connections: 0,
+        }))
+    }
+
+    fn run(mut self) -> io::Result<()> {
+        let mut ready = Ready::new();
+        loop {
+            self.flush_tools();
+            if self.tools.is_empty() && self.programs.is_empty() {
+                return Ok(());
+            }
+            self.leaving.clear();
+            self.poller.wait(&mut ready, self.kernel.deadline())?;
+            self.kernel.tick();
+            // A program that closes a file and then sends a request expects that order.
+            ready.hung_up().for_each(|source| self.on_hang_up(source));
+            self.publish();
+            ready.active().for_each(|source| self.on_activity(source));
+        }
+    }
+
+    fn on_hang_up(&mut self, source: Source) {
+        match source {
+            Source::Program(number) => self.dismiss_program(number),
+            Source::Tool(number) => self.dismiss_tool(number),
+            Source::File(number) if self.files.remove(FileId(number)) => {
+                self.kernel.close(FileId(number))
+            }
+            Source::File(_) | Source::ProgramListener | Source::ToolListener => {}
+        }
+    }
+
+    fn on_activity(&mut self, source: Source) {
+        match source {
+            Source::Program(number) => self.serve_program(number),
+            Source::Tool(number) => self.serve_tool(number),
+            Source::ProgramListener | Source::ToolListener => self.accept(source),
+            Source::File(_) => {}
+        }
+    }
+
+    fn accept(&mut self, source: Source) {
+        let for_tools = source == Source::ToolListener;
+        let listener = if for_tools { &self.tool_listener } else { &self.program_listener };
+        let socket = match net::accept_with(listener, SocketFlags::NONBLOCK) {
+            Ok(socket) => socket,
+            Err(Errno::MFILE | Errno::NFILE) => {
+                self.spare_descriptor = None;
+                drop(net::accept(listener));
+                self.spare_descriptor = listener.try_clone().ok();
+                return;
+            }
+            Err(_) => return,
+        };
+        let Some(pid) = crate::peer_of_same_user(&socket) else { return };
+        self.connections += 1;
+        if for_tools { self.admit_tool(socket) } else { self.admit_program(socket, pid) }
+    }
+
+    /// Passes on what the kernel has to say: events to files, findings and the trace to runs.
+    pub fn publish(&mut self) {
+        for file in self.kernel.take_stirred() {
+            self.files.set_readable(file, self.kernel.readable(file));
+        }
+        for finding in self.kernel.fabric_mut().take_findings() {
+            if let Some(run) =
+                self.programs.run_of(finding.process).and_then(|run| self.tools.get_mut(&run))
+            {
+                run.tell(&finding);
+            }
+        }
+        for line in self.kernel.fabric_mut().take_trace() {
+            if let Some(run) =
+                self.programs.run_of(line.process).and_then(|run| self.tools.get_mut(&run))
+            {
+                run.trace(&line.json);
+            }
+        }
+    }
+}

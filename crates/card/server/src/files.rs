@@ -1,0 +1,93 @@
+//! The pipes behind the files that programs hold; `ferrule_protocol::FileKind` says why pipes.
+
+use std::collections::HashMap;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use ferrule_kernel::{FileId, Kernel, NewFile};
+use ferrule_protocol::FileKind;
+use ferrule_transport::ProcessId;
+use rustix::event::epoll::EventFlags;
+use rustix::fs::{Mode, OFlags};
+use rustix::io::{self, Errno, ioctl_fionread};
+use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
+
+use crate::poller::{Poller, Source};
+
+/// The least that a pipe can have. Larger ones would use up the user's allowance.
+const PIPE_SIZE: usize = 4096;
+
+struct Pipe {
+    writer: OwnedFd,
+    inode: u64,
+    owner: ProcessId,
+}
+
+#[derive(Default)]
+pub(crate) struct Files {
+    pipes: HashMap<FileId, Pipe>,
+    by_inode: HashMap<u64, FileId>,
+}
+
+fn mark_of(kind: ferrule_kernel::FileKind) -> FileKind {
+    match kind {
+        ferrule_kernel::FileKind::Uverbs => FileKind::Verbs,
+        ferrule_kernel::FileKind::RdmaCm => FileKind::ConnectionManager,
+        ferrule_kernel::FileKind::AsyncEvents => FileKind::AsyncEvents,
+        ferrule_kernel::FileKind::CompletionChannel => FileKind::CompletionEvents,
+    }
+}
+
+impl Files {
+    /// Makes the program's descriptor for a file that the kernel has opened.
+    pub fn create(
+        &mut self,
+        file: NewFile,
+        owner: ProcessId,
+        kernel: &mut Kernel,
+        poller: &Poller,
+    ) -> io::Result<OwnedFd> {
+        let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
+        fcntl_setpipe_size(&writer, PIPE_SIZE)?;
+        rustix::fs::fcntl_setfl(&writer, OFlags::NONBLOCK)?;
+        rustix::fs::fchmod(&writer, mark_of(file.kind).mode())?;
+        let status = rustix::fs::fstat(&writer)?;
+        poller.watch(&writer, Source::File(file.id.0), EventFlags::empty())?;
+        kernel.name_file(file.id, (status.st_dev, status.st_ino));
+        self.by_inode.insert(status.st_ino, file.id);
+        self.pipes.insert(file.id, Pipe { writer, inode: status.st_ino, owner });
+        Ok(reader)
+    }
+
+    /// The file that a request names. One that is not here belonged to a process that has ended.
+    pub fn find(&self, inode: u64) -> io::Result<FileId> {
+        self.by_inode.get(&inode).copied().ok_or(Errno::ACCESS)
+    }
+
+    /// Returns whether the file was open.
+    pub fn remove(&mut self, file: FileId) -> bool {
+        self.pipes.remove(&file).and_then(|pipe| self.by_inode.remove(&pipe.inode)).is_some()
+    }
+
+    pub fn remove_all_of(&mut self, process: ProcessId) {
+        for (_, pipe) in self.pipes.extract_if(|_, pipe| pipe.owner == process) {
+            self.by_inode.remove(&pipe.inode);
+        }
+    }
+
+    /// Makes a file poll as readable, waking edge-triggered pollers too, or as not readable.
+    pub fn set_readable(&self, file: FileId, readable: bool) {
+        let Some(Pipe { writer, .. }) = self.pipes.get(&file) else { return };
+        // A full pipe is readable already, and one without readers is about to be closed.
+        let _ = if readable { io::write(writer, &[0]).map(drop) } else { drain(writer) };
+    }
+}
+
+/// Keeping a read end for this would hide the program's last close.
+fn drain(writer: &OwnedFd) -> io::Result<()> {
+    if ioctl_fionread(writer)? > 0 {
+        let path = format!("/proc/self/fd/{}", writer.as_raw_fd());
+        let reader = rustix::fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty())?;
+        io::read(reader, &mut [0; PIPE_SIZE])?;
+    }
+    Ok(())
+}

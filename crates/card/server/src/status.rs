@@ -1,0 +1,97 @@
+//! What `ferrule status` prints.
+
+use ferrule_transport::{PortStatus, ProcessStatus, QpStatus, Status};
+use serde::Serialize;
+
+use crate::control::Setup;
+use crate::event_loop::Server;
+
+#[derive(Serialize)]
+struct Report<'a> {
+    /// The card's own process.
+    pid: u32,
+    #[serde(flatten)]
+    setup: &'a Setup,
+    #[serde(flatten)]
+    status: Status,
+}
+
+impl Server {
+    pub fn status(&self, json: bool) -> String {
+        let status = self.kernel.fabric().status();
+        let report = Report { pid: std::process::id(), setup: &self.setup, status };
+        if json { format!("{}\n", serde_json::json!(report)) } else { report.tables() }
+    }
+}
+
+impl Report<'_> {
+    fn tables(&self) -> String {
+        let Self { pid, setup: Setup { card, commands, cqe_size }, status } = self;
+        let Status { ports, processes, qps, cqs, srqs, keys, counters } = status;
+        let heading = format!(
+            "card {card} (pid {pid}), commands by {commands}, {cqe_size}-byte CQEs\n\
+             QPs {}, CQs {cqs}, SRQs {srqs}, memory keys {keys}\n",
+            qps.len()
+        );
+        let counters = serde_json::json!(counters);
+        let counters = counters.as_object().into_iter().flatten();
+        let counters = counters.map(|(name, count)| [name.replace('_', " "), count.to_string()]);
+        let qp_columns = [
+            "QP", "PID", "TYPE", "STATE", "PORT", "PEER", "SENT", "RECEIVED", "WAITING", "FAILURE",
+        ];
+        let sections = [
+            heading,
+            table(["DEVICE", "PORT", "LINK", "LID", "STATE"], ports.iter().map(port_row)),
+            table(
+                ["PID", "QPS", "FINDINGS"],
+                processes.iter().map(|process| process_row(process, qps)),
+            ),
+            table(qp_columns, qps.iter().map(qp_row)),
+            table(["COUNTER", "TOTAL"], counters),
+        ];
+        sections.join("\n")
+    }
+}
+
+fn port_row(port: &PortStatus) -> [String; 5] {
+    let state = if port.up { "up" } else { "down" };
+    let link = format!("{:?}", port.link_layer);
+    [port.device.clone(), port.port.to_string(), link, port.lid.to_string(), state.to_owned()]
+}
+
+fn process_row(process: &ProcessStatus, qps: &[QpStatus]) -> [String; 3] {
+    let owned = qps.iter().filter(|qp| qp.pid == process.pid).count();
+    [process.pid.to_string(), owned.to_string(), process.findings.to_string()]
+}
+
+fn qp_row(qp: &QpStatus) -> [String; 10] {
+    let peer = match (qp.peer_qpn, qp.peer_pid) {
+        (Some(qpn), Some(pid)) => format!("{qpn:#x} (pid {pid})"),
+        (Some(qpn), None) => format!("{qpn:#x} (unreachable)"),
+        (None, _) => "-".to_owned(),
+    };
+    [
+        format!("{:#x}", qp.qpn),
+        qp.pid.to_string(),
+        format!("{:?}", qp.service).to_uppercase(),
+        qp.state.to_string(),
+        qp.port.to_string(),
+        peer,
+        qp.traffic.messages_sent.to_string(),
+        qp.traffic.messages_received.to_string(),
+        qp.sends_waiting.to_string(),
+        qp.failure.clone().unwrap_or_else(|| "-".to_owned()),
+    ]
+}
+
+fn table<const N: usize>(titles: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = [titles.map(str::to_owned)].into_iter().chain(rows).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells: Vec<_> =
+            row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        format!("{}\n", cells.join("  ").trim_end())
+    };
+    rows.iter().map(line).collect()
+}

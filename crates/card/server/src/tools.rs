@@ -1,0 +1,205 @@
+//! The connections of `ferrule` commands, and their orders.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::{mem, process};
+
+use ferrule_transport::{Finding, Severity};
+use rustix::event::epoll::EventFlags;
+
+use crate::control::{Injection, Notice, Order, Wishes, append_line};
+use crate::event_loop::Server;
+use crate::poller::Source;
+
+const LONGEST_ORDER: usize = 256;
+/// With this much unsent, a run's programs wait for it, and so do its own orders.
+const CONGESTED: usize = 1 << 20;
+/// A run's number is the card's pid above this many bits of its connection's number.
+const RUN_BITS: u32 = 40;
+
+pub(crate) struct Tool {
+    socket: UnixStream,
+    interest: EventFlags,
+    inbox: Vec<u8>,
+    outbox: VecDeque<u8>,
+    pub wishes: Wishes,
+    /// Lines that will go out as one notice.
+    trace: String,
+    findings: u64,
+    /// The programs that wait for the outbox to drain.
+    held_back: Vec<u64>,
+    finished: bool,
+}
+
+/// The connection that started a run, if that was on this card.
+pub(crate) fn tool_of_run(run: u64) -> Option<u64> {
+    (run >> RUN_BITS == u64::from(process::id())).then_some(run % (1 << RUN_BITS))
+}
+
+impl Tool {
+    pub fn send(&mut self, notice: &Notice) {
+        if !self.finished {
+            let mut line = Vec::new();
+            append_line(&mut line, notice);
+            self.outbox.extend(line);
+        }
+    }
+
+    pub fn tell(&mut self, finding: &Finding) {
+        self.findings += u64::from(finding.severity != Severity::Summary);
+        self.send(&Notice::Finding(format!("{finding}\n")));
+    }
+
+    pub fn trace(&mut self, line: &str) {
+        self.trace.extend([line, "\n"]);
+    }
+
+    fn send_trace(&mut self) {
+        if !self.trace.is_empty() {
+            let lines = mem::take(&mut self.trace);
+            self.send(&Notice::Trace(lines));
+        }
+    }
+
+    fn is_congested(&self) -> bool {
+        self.outbox.len() > CONGESTED
+    }
+
+    /// Whether a program of this run must wait, so that the card neither blocks nor loses output.
+    pub fn holds_back(&mut self, program: u64) -> bool {
+        if self.is_congested() {
+            self.held_back.push(program);
+        }
+        self.is_congested()
+    }
+
+    fn read_orders(&mut self) -> io::Result<Vec<Order>> {
+        let mut chunk = [0; LONGEST_ORDER];
+        match self.socket.read(&mut chunk) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
+            length => self.inbox.extend(&chunk[..length?]),
+        }
+        let mut orders = Vec::new();
+        while let Some(end) = self.inbox.iter().position(|&byte| byte == b'\n') {
+            orders.push(serde_json::from_slice(self.inbox.drain(..=end).as_slice())?);
+        }
+        if self.inbox.len() > LONGEST_ORDER {
+            Err(ErrorKind::InvalidData.into())
+        } else {
+            Ok(orders)
+        }
+    }
+
+    /// Sends what the socket takes. Returns whether the connection is still of use.
+    fn flush(&mut self) -> bool {
+        self.send_trace();
+        while !self.outbox.is_empty() {
+            match self.socket.write(self.outbox.as_slices().0) {
+                Ok(length) => drop(self.outbox.drain(..length)),
+                Err(error) => return error.kind() == ErrorKind::WouldBlock,
+            }
+        }
+        !self.finished
+    }
+
+    fn wanted_interest(&self) -> EventFlags {
+        let mut interest = EventFlags::empty();
+        interest.set(EventFlags::IN, !self.is_congested());
+        interest.set(EventFlags::OUT, !self.outbox.is_empty());
+        interest
+    }
+}
+
+impl Server {
+    pub fn admit_tool(&mut self, socket: OwnedFd) {
+        let interest = EventFlags::IN;
+        if self.poller.watch(&socket, Source::Tool(self.connections), interest).is_err() {
+            return;
+        }
+        let mut tool = Tool {
+            socket: socket.into(),
+            interest,
+            inbox: Vec::new(),
+            outbox: format!("{}\n", self.build).into_bytes().into(),
+            wishes: Wishes::default(),
+            trace: String::new(),
+            findings: 0,
+            held_back: Vec::new(),
+            finished: false,
+        };
+        tool.send(&Notice::Ready(self.setup.clone()));
+        self.tools.insert(self.connections, tool);
+    }
+
+    pub fn dismiss_tool(&mut self, number: u64) {
+        if let Some(tool) = self.tools.remove(&number) {
+            tool.held_back.iter().for_each(|&program| self.set_program_paused(program, false));
+            self.leaving.push(tool);
+        }
+    }
+
+    pub fn flush_tools(&mut self) {
+        let (mut done, mut released) = (Vec::new(), Vec::new());
+        for (&number, tool) in &mut self.tools {
+            if !tool.flush() {
+                done.push(number);
+            }
+            if !tool.is_congested() {
+                released.append(&mut tool.held_back);
+            }
+            if tool.interest != tool.wanted_interest() {
+                tool.interest = tool.wanted_interest();
+                self.poller.change(&tool.socket, Source::Tool(number), tool.interest);
+            }
+        }
+        released.into_iter().for_each(|program| self.set_program_paused(program, false));
+        done.into_iter().for_each(|number| self.dismiss_tool(number));
+    }
+
+    pub fn serve_tool(&mut self, number: u64) {
+        let Some(tool) = self.tools.get_mut(&number).filter(|tool| !tool.is_congested()) else {
+            return;
+        };
+        match tool.read_orders() {
+            Ok(orders) => orders.into_iter().for_each(|order| self.obey(number, order)),
+            Err(_) => self.dismiss_tool(number),
+        }
+    }
+
+    fn obey(&mut self, number: u64, order: Order) {
+        let notice = match order {
+            Order::StartRun(wishes) => {
+                let Some(tool) = self.tools.get_mut(&number) else { return };
+                tool.wishes = wishes;
+                Notice::RunStarted(u64::from(process::id()) << RUN_BITS | number)
+            }
+            Order::FinishRun => {
+                let Some(tool) = self.tools.get_mut(&number) else { return };
+                tool.send_trace();
+                Notice::Finished { findings: tool.findings }
+            }
+            Order::Status { json } => Notice::Status(self.status(json)),
+            Order::Inject(injection) => {
+                self.inject(injection).map_or_else(Notice::Failed, |()| Notice::Done)
+            }
+        };
+        if let Some(tool) = self.tools.get_mut(&number) {
+            tool.send(&notice);
+            tool.finished |= matches!(notice, Notice::Finished { .. });
+        }
+    }
+
+    fn inject(&mut self, injection: Injection) -> Result<(), String> {
+        match injection {
+            Injection::Port { number, up } => self.kernel.set_port(number, up),
+            Injection::FailQp { number } => self.kernel.fail_qp(number),
+        }
+        .map_err(|error| error.to_string())?;
+        let updated = self.tree.update(self.kernel.sysfs());
+        self.publish();
+        updated.map_err(|error| format!("cannot update the card's sysfs tree: {error}"))
+    }
+}

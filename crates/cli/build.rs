@@ -1,0 +1,85 @@
+//! Builds the provider and the preload library for embedding, and names this build of the card.
+//!
+//! `cargo install` delivers no shared objects, and nothing may link the provider, so both come
+//! from a nested release build.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs, io};
+
+/// What decides the behaviour of a card and of the libraries that it hands out, from the root.
+const SOURCES: &[&str] = &[
+    "Cargo.lock",
+    "Cargo.toml",
+    "build.rs",
+    "providers.toml",
+    "src",
+    "crates/card",
+    "crates/preload",
+    "crates/protocol",
+];
+
+/// Settings of the outer build that would make the nested one lint, or rebuild needlessly.
+const NOT_INHERITED: &[&str] = &["RUSTC_WORKSPACE_WRAPPER", "CLIPPY_ARGS"];
+
+fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_else(|error| panic!("{name}: {error}"))
+}
+
+fn main() -> io::Result<()> {
+    let root = Path::new(&variable("CARGO_MANIFEST_DIR")).join("../..").canonicalize()?;
+    let mut hasher = DefaultHasher::new();
+    for source in SOURCES.iter().map(|source| root.join(source)).filter(|path| path.exists()) {
+        println!("cargo::rerun-if-changed={}", source.display());
+        hash_contents(&source, &mut hasher)?;
+    }
+    println!("cargo::rustc-env=FERRULE_BUILD={:016x}", hasher.finish());
+
+    let out = PathBuf::from(variable("OUT_DIR"));
+    for (package, library) in
+        [("ferrule", "libferrule.so"), ("ferrule-preload", "libferrule_preload.so")]
+    {
+        fs::copy(build(&root, &out, package)?.join(library), out.join(library))?;
+    }
+    link_alias(&out)
+}
+
+/// Links an empty library that has the stock provider's soname and symbol version, and needs ours.
+fn link_alias(out: &Path) -> io::Result<()> {
+    fs::write(out.join("alias.map"), "MLX4_1.0 { };\n")?;
+    let mut cc = Command::new(env::var_os("RUSTC_LINKER").unwrap_or("cc".into()));
+    cc.current_dir(out).args(["-shared", "-nostdlib", "-s", "-o", "libmlx4.so.1"]);
+    cc.args(["-Wl,-soname,libmlx4.so.1,--version-script=alias.map,-rpath,$ORIGIN,--no-as-needed"]);
+    run(cc.args(["-L.", "-lferrule", "-x", "c", "/dev/null"]))
+}
+
+fn run(command: &mut Command) -> io::Result<()> {
+    let status = command.stdout(io::stderr()).status()?;
+    if status.success() { Ok(()) } else { Err(io::Error::other(format!("{command:?}: {status}"))) }
+}
+
+/// Returns the folder that holds the package's library.
+fn build(root: &Path, out: &Path, package: &str) -> io::Result<PathBuf> {
+    // OUT_DIR is TARGET/PROFILE/build/PACKAGE/out. All profiles share one nested build.
+    let target_dir = out.ancestors().nth(4).unwrap_or(out).join("embedded");
+    let target = variable("TARGET");
+    let mut cargo = Command::new(variable("CARGO"));
+    cargo.current_dir(root).args(["build", "--release", "--lib", "--package", package]);
+    cargo.args(["--target", &target, "--target-dir"]).arg(&target_dir);
+    for name in NOT_INHERITED {
+        cargo.env_remove(name);
+    }
+    run(&mut cargo)?;
+    Ok(target_dir.join(target).join("release"))
+}
+
+fn hash_contents(path: &Path, hasher: &mut impl Hasher) -> io::Result<()> {
+    if !path.is_dir() {
+        return fs::read(path).map(|contents| contents.hash(hasher));
+    }
+    let entries = fs::read_dir(path)?.map(|entry| Ok(entry?.path()));
+    let mut paths = entries.collect::<io::Result<Vec<_>>>()?;
+    paths.sort();
+    paths.iter().try_for_each(|path| hash_contents(path, hasher))
+}

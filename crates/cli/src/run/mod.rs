@@ -1,0 +1,152 @@
+//! `ferrule run`: a command, with the software card as its RDMA device.
+
+mod relay;
+
+use std::ffi::OsString;
+use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode, ExitStatus};
+use std::{env, thread};
+
+use anyhow::{anyhow, ensure};
+use ferrule_protocol::{FOLDER_VARIABLE, RUN_VARIABLE};
+use ferrule_server::Folder;
+use ferrule_server::control::{Control, ControlError, Notice, Order, Wishes};
+use rustix::io::FdFlags;
+
+use self::relay::Relay;
+use crate::fabric::{BUILD, FABRIC_VARIABLE, FabricArg};
+use crate::libraries::Provider;
+use crate::{card, libraries, os};
+
+/// These three are as in `env` and `timeout`.
+pub const OWN_FAILURE: u8 = 125;
+const CANNOT_EXECUTE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+const STRICT_FAILURE: u8 = 3;
+
+/// Keeps the lease clear of the low numbers that shells and programs assign with `dup2`.
+const LOWEST_LEASE_DESCRIPTOR: i32 = 200;
+
+/// Run a command with the software card as its RDMA device
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    card: card::Options,
+
+    /// The provider that drives the card
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Provider::Ferrule)]
+    provider: Provider,
+
+    #[command(flatten)]
+    fabric: FabricArg,
+
+    /// Write each command, doorbell, WQE and completion to FILE, as JSON Lines
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+
+    /// Exit with status 3 if the command succeeds but the card had a finding
+    #[arg(long)]
+    strict: bool,
+
+    /// Print no findings
+    #[arg(long, short)]
+    quiet: bool,
+
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+pub fn main(args: &Args) -> anyhow::Result<ExitCode> {
+    ensure!(
+        cfg!(target_arch = "x86_64"),
+        "the software card runs only on x86_64, and this machine is {}",
+        env::consts::ARCH
+    );
+    let folder = Folder::of(&args.fabric.name)?;
+    let mut control = card::join(&args.fabric.name, &folder, &args.card)?;
+    let relay = Relay::new(folder.clone(), args.trace.as_deref(), args.quiet)?;
+    let wishes = Wishes { trace: args.trace.is_some(), checks: args.strict || !args.quiet };
+    let Notice::RunStarted(run) = control.ask(&Order::StartRun(wishes))? else {
+        return Err(ControlError::Garbled.into());
+    };
+    let sender = control.sender()?;
+
+    let lease = lease(&folder)?;
+    let ward = os::Ward::spawn(command(args, &folder, run));
+    drop(lease);
+    let relay = thread::spawn(move || relay.follow(control));
+    let status = match ward {
+        Ok(ward) => ward.wait()?,
+        Err(error) => refusal(args, &error),
+    };
+
+    // If the card has died, the relay says so.
+    let _ = sender.send(&Order::FinishRun);
+    let findings = relay.join().map_err(|_| anyhow!("the relay of findings failed"))?;
+    conclude(args, status, findings)
+}
+
+/// A connection for the command's processes to inherit. It keeps the card running for those that
+/// outlive the command, even before they have opened the device.
+fn lease(folder: &Folder) -> anyhow::Result<OwnedFd> {
+    let socket = OwnedFd::from(Control::connect(folder, BUILD)?.0);
+    let lease = rustix::io::fcntl_dupfd_cloexec(&socket, LOWEST_LEASE_DESCRIPTOR).unwrap_or(socket);
+    rustix::io::fcntl_setfd(&lease, FdFlags::empty())?;
+    Ok(lease)
+}
+
+fn command(args: &Args, folder: &Folder, run: u64) -> Command {
+    let mut command = Command::new(&args.command[0]);
+    command.args(&args.command[1..]);
+    libraries::leave_enclosing_run(&mut command);
+    command.env(FABRIC_VARIABLE, args.fabric.name.to_string());
+    command.env(FOLDER_VARIABLE, folder.path()).env(RUN_VARIABLE, run.to_string());
+
+    let libraries = card::library_folder(folder);
+    libraries::select_preload(&mut command, &libraries);
+    libraries::select_provider(&mut command, args.provider, &libraries);
+    // The fault handler reads a doorbell's value from registers, which valgrind otherwise lets lag.
+    libraries::prepend(&mut command, "VALGRIND_OPTS", " ", "--px-default=allregs-at-mem-access");
+    // AddressSanitizer refuses to start behind a preloaded library, though ours leaves malloc alone.
+    libraries::prepend(&mut command, "ASAN_OPTIONS", ":", "verify_asan_link_order=0");
+    command
+}
+
+/// Says why the command did not start, and gives the status that a shell would.
+fn refusal(args: &Args, error: &io::Error) -> ExitStatus {
+    eprintln!("ferrule: cannot run {}: {error}", args.command[0].display());
+    let code = if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_EXECUTE };
+    ExitStatus::from_raw(i32::from(code) << 8)
+}
+
+/// The command's own failure comes first, then ours, then what `--strict` makes of the findings.
+fn conclude(
+    args: &Args,
+    status: ExitStatus,
+    findings: anyhow::Result<u64>,
+) -> anyhow::Result<ExitCode> {
+    if status.success() {
+        let findings = findings?;
+        if !args.strict || findings == 0 {
+            return Ok(ExitCode::SUCCESS);
+        }
+        if !args.quiet {
+            let plural = if findings == 1 { "" } else { "s" };
+            eprintln!("ferrule: --strict: the card had {findings} finding{plural}");
+        }
+        return Ok(ExitCode::from(STRICT_FAILURE));
+    }
+    if let Err(error) = findings {
+        eprintln!("ferrule: {error:#}");
+    }
+    if let Some(signal) = status.signal() {
+        os::die_by(signal);
+    }
+    // The first process of a container is immune to its own signals.
+    let code = status.code().or(status.signal().map(|signal| 128 + signal));
+    Ok(ExitCode::from(code.and_then(|code| u8::try_from(code).ok()).unwrap_or(OWN_FAILURE)))
+}
