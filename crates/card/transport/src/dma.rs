@@ -142,3 +142,30 @@ impl Dma {
 fn at_most(length: u64, limit: usize) -> usize {
     usize::try_from(length).map_or(limit, |length| length.min(limit))
 }
+
+#[cfg(test)]
+mod tests {
+    use ferrule_rings::PlainMemory;
+
+    use super::*;
+
+    #[test]
+    fn a_message_longer_than_the_buffer_crosses_spans_that_do_not_line_up() {
+        const LENGTH: usize = 2 * CHUNK + 77;
+        let message: Vec<u8> = (0..251).cycle().take(LENGTH).collect();
+        let (from, to) =
+            (PlainMemory::new(0, message.clone()), PlainMemory::new(0, vec![0; LENGTH + 1]));
+        let (length, cut) = (LENGTH as u64, CHUNK as u64 + 5);
+        let gather = vec![Span { address: 0, length: 3 }, Span { address: 3, length: length - 3 }];
+        let mut scatter = vec![Span { address: 0, length: cut }];
+        scatter.extend(Span { address: cut + 1, length: length - cut }.with_ordered_end());
+
+        let copied = Dma::default()
+            .copy(Source::Memory(Cursor::new(&from, gather), length), Cursor::new(&to, scatter));
+        assert!(copied.is_ok());
+        let mut arrived = vec![0; LENGTH + 1];
+        to.read(0, &mut arrived).unwrap();
+        assert_eq!(arrived.remove(CHUNK + 5), 0, "the byte between the spans");
+        assert_eq!(arrived, message);
+    }
+}

@@ -97,3 +97,49 @@ impl Fabric {
         self.flows.rules.remove(&id);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::DeviceId;
+
+    const PORT: PortId = PortId { device: DeviceId(0), number: 1 };
+
+    /// The positions of the rules that get a frame whose destination MAC starts with `first_byte`.
+    fn steered(rules: &[(FlowKind, bool)], first_byte: u8) -> Vec<u32> {
+        let mut flows = Flows::default();
+        for (number, (kind, dont_trap)) in (0..).zip(rules.iter().cloned()) {
+            let qp = QpId { device: PORT.device, number };
+            flows
+                .rules
+                .insert(FlowId(number.into()), FlowSpec { qp, port: PORT.number, kind, dont_trap });
+        }
+        let mut frame = [0; 14];
+        frame[0] = first_byte;
+        flows.steer(PORT, &Headers::parse(&frame)).iter().map(|qp| qp.number).collect()
+    }
+
+    fn to_mac(first_byte: u64, priority: u16) -> FlowKind {
+        let matches = vec![FieldMatch {
+            field: Field::DestinationMac,
+            value: first_byte << 40,
+            mask: 0xff << 40,
+        }];
+        FlowKind::Normal { matches, priority }
+    }
+
+    #[test]
+    fn the_first_rule_takes_a_frame_and_others_only_copy_it() {
+        let rules = [
+            (to_mac(2, 7), false),
+            (to_mac(2, 5), false),
+            (to_mac(2, 1), true),
+            (FlowKind::Sniffer, false),
+            (FlowKind::AllDefault, false),
+            (FlowKind::MulticastDefault, false),
+        ];
+        assert_eq!(steered(&rules, 2), [1, 2, 3]);
+        assert_eq!(steered(&rules, 4), [3, 4]);
+        assert_eq!(steered(&rules, 1), [3, 4, 5]);
+    }
+}

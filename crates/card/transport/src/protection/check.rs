@@ -150,3 +150,34 @@ fn used_parts(list: &[Segment], mut length: u64) -> impl Iterator<Item = (usize,
         (used > 0).then_some((index, entry, used))
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    /// Numbers near both ends of the range, where sums wrap.
+    fn edge() -> impl Strategy<Value = u64> {
+        (-8..8i64).prop_map(i64::cast_unsigned)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 4096, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_region_admits_exactly_its_own_bytes(iova in edge(), size in 0..8u64, address in edge(), length in edge()) {
+            const START: u64 = 0x1000;
+            let region = RegionSpec { pd: 1, address: START, iova, length: size, access: Access::empty() };
+            let inside = address >= iova && u128::from(address) + u128::from(length) <= u128::from(iova) + u128::from(size);
+            match region.admit(1, address, length, Access::empty()) {
+                Ok(found) => prop_assert!(inside && found == START + (address - iova)),
+                Err(fault) => {
+                    let explanation = Violation { place: Place::Remote, key: 1, address, length, fault }.to_string();
+                    prop_assert!(!inside && explanation.contains(" too "));
+                }
+            }
+        }
+    }
+}
