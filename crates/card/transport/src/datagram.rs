@@ -152,7 +152,7 @@ impl Fabric {
         for to in members {
             let admitted = self.admit(from, &to).map_err(Setback::Lost);
             if let Err(setback) = admitted.and_then(|()| self.deliver_datagram(from, to, packet)) {
-                self.drop_message(attempt, setback);
+                self.drop_copy(attempt, setback);
             }
         }
         Ok(())

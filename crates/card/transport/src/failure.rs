@@ -113,6 +113,15 @@ impl Fabric {
         }
     }
 
+    /// The same for one receiver's copy of a message that goes to many. A sender need not be ready
+    /// for its own copy.
+    pub(crate) fn drop_copy(&mut self, attempt: Attempt<'_>, setback: Setback) {
+        if !matches!(&setback, Setback::Lost(Loss { at: Some(at), .. }) if at.qp == attempt.from.id)
+        {
+            self.drop_message(attempt, setback);
+        }
+    }
+
     fn fail_send(
         &mut self,
         attempt: Attempt<'_>,
@@ -252,9 +261,11 @@ impl Fabric {
         let sends = self.qps.get(&id).map_or(0, |qp| qp.sends.len());
         let receives =
             self.receive_queues.get(&QueueId::Own(id)).filter(|_| state == QpState::Error);
-        let flushed =
-            Count((sends + receives.map_or(0, |queue| queue.waiting.len())) as u64, "more request");
-        format!("the QP goes to state {state}, which flushes {flushed} and any that follow")
+        let flushed = match sends + receives.map_or(0, |queue| queue.waiting.len()) {
+            0 => "any later request".to_owned(),
+            count => format!("{} and any later one", Count(count as u64, "more request")),
+        };
+        format!("the QP goes to state {state}, which flushes {flushed}")
     }
 
     /// Puts the doomed QPs into their error states. Their flushes may overrun a CQ and doom more.

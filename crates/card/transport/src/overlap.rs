@@ -20,6 +20,8 @@ pub(crate) struct Rival {
     /// The bytes in common.
     pub address: u64,
     pub length: u64,
+    /// How many receives did so, this first one included.
+    pub count: u32,
 }
 
 struct Claim {
@@ -44,14 +46,17 @@ impl Claims {
     fn claim(&mut self, space: AddressSpace, start: u64, end: u64, queue: QueueId, slot: Slot) {
         match self.0.range_mut((space, start + 1)..=(space, u64::MAX)).next() {
             Some((&(_, earlier_end), earlier)) if earlier.start < end => {
-                if earlier.rival.is_none() && !earlier.is_of(queue, slot) {
+                if !earlier.is_of(queue, slot) {
                     let address = start.max(earlier.start);
-                    earlier.rival = Some(Box::new(Rival {
+                    let first = Rival {
                         queue,
                         slot,
                         address,
                         length: end.min(earlier_end) - address,
-                    }));
+                        count: 0,
+                    };
+                    let rival = earlier.rival.get_or_insert_with(|| Box::new(first));
+                    rival.count = rival.count.saturating_add(1);
                 }
             }
             _ => {

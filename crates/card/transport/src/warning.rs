@@ -187,9 +187,11 @@ impl Fabric {
             });
         }
         if let Some(rival) = receive.rival.filter(|_| payload > 0) {
-            self.tell(process.id, Severity::Warning, "overlap", |fabric| {
-                fabric.explain_overlap(receive, &rival)
-            });
+            for _ in 0..rival.count {
+                self.tell(process.id, Severity::Warning, "overlap", |fabric| {
+                    fabric.explain_overlap(receive, &rival)
+                });
+            }
         }
     }
 

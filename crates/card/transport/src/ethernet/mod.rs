@@ -55,7 +55,7 @@ impl Fabric {
                 self.endpoint(id).filter(|to| self.hears(from, to, LinkLayer::Ethernet))
                 && let Err(setback) = self.deliver_frame(from, to, &frame, &headers)
             {
-                self.drop_message(attempt, setback);
+                self.drop_copy(attempt, setback);
             }
         }
         Ok(())
