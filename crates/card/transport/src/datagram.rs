@@ -79,6 +79,13 @@ impl Fabric {
             }
             _ => {
                 let to = self.route(from, Destination { lid, gid, qpn: datagram.qpn })?.clone();
+                if let Some((sent, port)) = packet.vector.mac.zip(self.port_spec(to.port()))
+                    && sent != port.mac
+                {
+                    return Err(Setback::Lost(
+                        LossReason::WrongMac { sent, expected: port.mac }.into(),
+                    ));
+                }
                 self.deliver_datagram(from, to, &packet)
             }
         }

@@ -47,6 +47,10 @@ pub(crate) enum LossReason {
         lid: u16,
         gid: Gid,
     },
+    WrongMac {
+        sent: [u8; 6],
+        expected: [u8; 6],
+    },
     NoSuchQp {
         qp: QpId,
         address: Address,
@@ -154,6 +158,13 @@ impl fmt::Display for LossReason {
                 "the port with LID {lid} does not have GID {gid}\n\
                  set ah_attr.grh.dgid to what ibv_query_gid gives the peer, or clear is_global"
             ),
+            Self::WrongMac { sent, expected } => write!(
+                f,
+                "its address handle holds MAC {}, but the port with its GID has {}\n\
+                 the provider resolved the GID wrongly, or something overwrote the handle",
+                colons(sent),
+                colons(expected)
+            ),
             Self::NoSuchQp { qp, address, departure: None } => {
                 write!(
                     f,
@@ -236,8 +247,12 @@ impl fmt::Display for LossReason {
             Self::NoFlow { mac } => write!(
                 f,
                 "no steering rule matches the frame, which is for {}\ngive the receiving QP one with ibv_create_flow",
-                mac.map(|byte| format!("{byte:02x}")).join(":")
+                colons(mac)
             ),
         }
     }
+}
+
+fn colons(mac: &[u8; 6]) -> String {
+    mac.map(|byte| format!("{byte:02x}")).join(":")
 }
