@@ -10,6 +10,7 @@ use std::{env, fs, io, mem};
 
 use rustix::fs::Mode;
 use rustix::process::{self, Pid, Resource, Rlimit, Signal};
+use rustix::thread::CpuSet;
 
 /// The signals that people and supervisors send to end or prod a program.
 const PASSED_ON: [c_int; 8] = [
@@ -108,7 +109,7 @@ pub fn die_by(signal: c_int) {
     unsafe { libc::raise(signal) };
 }
 
-/// Lets go of the terminal, folder, descriptors and limits of the run that happened to start us.
+/// Lets go of the terminal, folder, descriptors, limits and cores of the run that happened to start us.
 /// Call it before opening anything.
 pub fn become_daemon() -> io::Result<()> {
     process::setsid()?;
@@ -118,6 +119,11 @@ pub fn become_daemon() -> io::Result<()> {
         let maximum = process::getrlimit(resource).maximum;
         process::setrlimit(resource, Rlimit { current: maximum, maximum })?;
     }
+    // A card that is pinned to the core of a polling program answers in milliseconds.
+    let mut anywhere = CpuSet::new();
+    (0..CpuSet::MAX_CPU).for_each(|cpu| anywhere.set(cpu));
+    rustix::thread::sched_setaffinity(None, &anywhere)?;
+
     let number = |entry: fs::DirEntry| entry.file_name().to_str()?.parse().ok();
     let open: Vec<RawFd> = fs::read_dir("/proc/self/fd")?.flatten().filter_map(number).collect();
     for descriptor in open.into_iter().filter(|&descriptor| descriptor > libc::STDERR_FILENO) {

@@ -9,15 +9,12 @@ use std::sync::{Mutex, PoisonError};
 
 use ferrule_protocol::{DEVICE_SOCKET, Operation, Reply, Request, packet};
 use rustix::fs::{Mode, OFlags};
-use rustix::io::{Errno, fcntl_dupfd_cloexec};
+use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use zerocopy::IntoBytes;
 
 use crate::interpose::signals::with_signals_blocked;
 use crate::settings::{self, PATH_SPACE};
-
-/// Keeps the socket clear of the low numbers that programs assign with `dup2`.
-const LOWEST_DESCRIPTOR: i32 = 200;
 
 /// Null, or a leaked `Connection`.
 static CURRENT: AtomicPtr<Connection> = AtomicPtr::new(null_mut());
@@ -73,7 +70,7 @@ impl Connection {
             SocketFlags::CLOEXEC,
             None,
         )?;
-        let socket = fcntl_dupfd_cloexec(&socket, LOWEST_DESCRIPTOR).unwrap_or(socket);
+        let socket = ferrule_protocol::move_aside(socket);
         let address = SocketAddrUnix::new(path)?;
         with_signals_blocked(|| rustix::net::connect(&socket, &address))
             .map_err(|_| Errno::NODEV)?;

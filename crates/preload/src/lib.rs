@@ -5,6 +5,7 @@
 //! - `interpose`: the C library functions that it stands in front of.
 //! - `device`: system calls on the card's files, as requests over the `connection`.
 //! - `pages`, `trap`, `instruction`: device pages, whose accesses fault and are forwarded.
+//! - `program_action`: where all other faults go.
 //! - `settings`: what `ferrule run` left in the environment.
 //!
 //! Any of this may run in a signal handler or under a program's own allocator, so only set-up
@@ -17,5 +18,6 @@ mod device;
 mod instruction;
 mod interpose;
 mod pages;
+mod program_action;
 mod settings;
 mod trap;

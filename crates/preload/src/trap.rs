@@ -7,30 +7,15 @@ use std::ffi::{c_int, c_void};
 use std::mem::{transmute, zeroed};
 use std::os::fd::BorrowedFd;
 use std::ptr::null_mut;
-use std::sync::{Mutex, PoisonError};
 
 use libc::{SIGSEGV, sigaction, siginfo_t, ucontext_t};
 
 use crate::instruction::{self, Direction, Move, Registers};
-use crate::interpose::signals::{self, with_signals_blocked};
+use crate::interpose::signals;
 use crate::pages::{self, PAGE_SIZE, Slot};
+use crate::program_action;
 
 type Handler = unsafe extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
-
-/// The program's own action for SIGSEGV, from the time that ours took its place.
-static PROGRAM_ACTION: Mutex<Option<sigaction>> = Mutex::new(None);
-
-/// Runs `change` on the program's action, which is `None` while the kernel still holds it.
-pub fn with_program_action<T>(change: impl FnOnce(&mut Option<sigaction>) -> T) -> T {
-    with_signals_blocked(|| {
-        change(&mut PROGRAM_ACTION.lock().unwrap_or_else(PoisonError::into_inner))
-    })
-}
-
-fn default_action() -> sigaction {
-    // SAFETY: all zeros is SIG_DFL with no flags and an empty mask.
-    unsafe { zeroed() }
-}
 
 /// Makes our handler the process's. Libraries that reach the C library's `sigaction` directly can
 /// displace it, so this is repeated for each device page.
@@ -41,13 +26,18 @@ pub fn install() {
     // A handler for stack overflow can only be reached from the alternate stack.
     ours.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_RESTART;
     ours.sa_mask = signals::all();
-    with_program_action(|action| {
+    program_action::with(|action| {
         // SAFETY: both pointers are to initialised actions.
         unsafe { signals::real_sigaction(SIGSEGV, &ours, &mut displaced) };
         if displaced.sa_sigaction != ours.sa_sigaction {
             *action = Some(displaced);
         }
     });
+}
+
+fn default_action() -> sigaction {
+    // SAFETY: all zeros is SIG_DFL with no flags and an empty mask.
+    unsafe { zeroed() }
 }
 
 unsafe extern "C" fn on_fault(_: c_int, info: *mut siginfo_t, context: *mut c_void) {
@@ -126,7 +116,7 @@ unsafe fn continue_copy(page: Slot, registers: &mut Registers) {
 
 /// Does what the kernel would have done with the program's own action.
 unsafe fn hand_to_program(info: *mut siginfo_t, context: *mut ucontext_t, is_fault: bool) {
-    let action = with_program_action(|stored| {
+    let action = program_action::with(|stored| {
         let action = stored.unwrap_or_else(default_action);
         if action.sa_flags & libc::SA_RESETHAND != 0 {
             *stored = Some(default_action());

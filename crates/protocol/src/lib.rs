@@ -8,6 +8,8 @@ mod file;
 mod message;
 pub mod packet;
 
+use std::os::fd::OwnedFd;
+
 pub use file::FileKind;
 pub use message::{MAX_STORE, Operation, PageKind, Reply, Request};
 
@@ -20,3 +22,9 @@ pub const RUN_VARIABLE: &str = "FERRULE_RUN";
 pub const DEVICE_SOCKET: &str = "device";
 /// The folder, inside the fabric's, whose `sys` and `dev` stand in for parts of the real ones.
 pub const TREE: &str = "root";
+
+/// Renumbers a connection that a program holds unawares, away from the numbers that it may assign.
+pub fn move_aside(socket: OwnedFd) -> OwnedFd {
+    const OUT_OF_THE_WAY: i32 = 900;
+    rustix::io::fcntl_dupfd_cloexec(&socket, OUT_OF_THE_WAY).unwrap_or(socket)
+}

@@ -49,6 +49,8 @@ pub enum Notice {
     RunStarted(u64),
     /// The process with this id has opened a device.
     Attached(u32),
+    /// That process has ended, or has become another program.
+    Detached(u32),
     /// Text for the run's standard error.
     Finding(String),
     /// Lines for the run's trace.

@@ -77,17 +77,25 @@ impl Files {
     /// Makes a file poll as readable, waking edge-triggered pollers too, or as not readable.
     pub fn set_readable(&self, file: FileId, readable: bool) {
         let Some(Pipe { writer, .. }) = self.pipes.get(&file) else { return };
-        // A full pipe is readable already, and one without readers is about to be closed.
-        let _ = if readable { io::write(writer, &[0]).map(drop) } else { drain(writer) };
+        // This fails for a pipe without readers, which is about to be closed.
+        let _ = replace_token(writer, readable);
     }
 }
 
-/// Keeping a read end for this would hide the program's last close.
-fn drain(writer: &OwnedFd) -> io::Result<()> {
-    if ioctl_fionread(writer)? > 0 {
+/// Leaves one new byte in a pipe, or none. The old one goes last, so the pipe never looks empty in
+/// between. A program that takes both asks for its event next, and that puts a byte back.
+fn replace_token(writer: &OwnedFd, wanted: bool) -> io::Result<()> {
+    let had_token = ioctl_fionread(writer)? > 0;
+    if wanted {
+        io::write(writer, &[0])?;
+    }
+    if had_token {
+        // Keeping a read end for this would hide the program's last close.
         let path = format!("/proc/self/fd/{}", writer.as_raw_fd());
-        let reader = rustix::fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty())?;
-        io::read(reader, &mut [0; PIPE_SIZE])?;
+        io::read(
+            rustix::fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty())?,
+            &mut [0],
+        )?;
     }
     Ok(())
 }

@@ -75,12 +75,18 @@ impl Server {
 
     /// Frees all that a program had, even files that its children hold: its memory has gone.
     pub fn dismiss_program(&mut self, number: u64) {
-        let program = self.programs.connections.remove(&number);
-        if let Some(process) = program.and_then(|program| program.process) {
-            self.kernel.detach(process);
-            self.files.remove_all_of(process);
-            self.publish();
-            self.programs.runs.remove(&process);
+        let Some(Program { pid, process: Some(process), .. }) =
+            self.programs.connections.remove(&number)
+        else {
+            return;
+        };
+        self.kernel.detach(process);
+        self.files.remove_all_of(process);
+        self.publish();
+        if let Some(run) =
+            self.programs.runs.remove(&process).and_then(|run| self.tools.get_mut(&run))
+        {
+            run.send(&Notice::Detached(pid));
         }
     }
 

@@ -27,9 +27,6 @@ const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 const STRICT_FAILURE: u8 = 3;
 
-/// Keeps the lease clear of the low numbers that shells and programs assign with `dup2`.
-const LOWEST_LEASE_DESCRIPTOR: i32 = 200;
-
 /// Run a command with the software card as its RDMA device
 #[derive(clap::Args)]
 pub struct Args {
@@ -93,8 +90,7 @@ pub fn main(args: &Args) -> anyhow::Result<ExitCode> {
 /// A connection for the command's processes to inherit. It keeps the card running for those that
 /// outlive the command, even before they have opened the device.
 fn lease(folder: &Folder) -> anyhow::Result<OwnedFd> {
-    let socket = OwnedFd::from(Control::connect(folder, BUILD)?.0);
-    let lease = rustix::io::fcntl_dupfd_cloexec(&socket, LOWEST_LEASE_DESCRIPTOR).unwrap_or(socket);
+    let lease = ferrule_protocol::move_aside(Control::connect(folder, BUILD)?.0.into());
     rustix::io::fcntl_setfd(&lease, FdFlags::empty())?;
     Ok(lease)
 }

@@ -41,6 +41,7 @@ impl Relay {
                 Ok(Notice::Finding(text)) if !self.quiet => say(&text),
                 Ok(Notice::Trace(lines)) => self.record(&lines),
                 Ok(Notice::Attached(pid)) => self.programs.push(pid),
+                Ok(Notice::Detached(pid)) => self.programs.retain(|&other| other != pid),
                 Ok(Notice::Finished { findings }) => break findings,
                 Ok(_) => {}
                 Err(ControlError::Gone) => {

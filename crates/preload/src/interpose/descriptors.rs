@@ -9,10 +9,12 @@ use rustix::io::Errno;
 
 use super::{errno, set_errno, to_c};
 use crate::device::File;
-use crate::{pages, trap};
+use crate::{connection, pages, trap};
 
 /// The type byte of the RDMA subsystem's ioctl numbers.
 const RDMA_IOCTL_MAGIC: c_ulong = 0x1b;
+/// A pipe of the card holds one byte while events wait, and two while the card renews it.
+const MOST_TOKENS: isize = 2;
 /// No event is shorter.
 const SHORTEST_EVENT: usize = 8;
 
@@ -55,7 +57,9 @@ pub unsafe extern "C" fn write(descriptor: c_int, buffer: *const c_void, length:
 pub unsafe extern "C" fn read(descriptor: c_int, buffer: *mut c_void, length: usize) -> isize {
     // SAFETY: the caller's arguments.
     let mut result = unsafe { real_read(descriptor, buffer, length) };
-    let token_or_end = matches!(result, 0 | 1) && length >= SHORTEST_EVENT;
+    let token_or_end = (0..=MOST_TOKENS).contains(&result)
+        && length >= SHORTEST_EVENT
+        && connection::current().is_some();
     let Some(file) = token_or_end.then(|| File::recognise(descriptor)).flatten() else {
         return result;
     };

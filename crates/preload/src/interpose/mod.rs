@@ -25,6 +25,7 @@ macro_rules! real {
 }
 
 mod descriptors;
+mod hooks;
 mod paths;
 pub mod signals;
 
@@ -97,6 +98,7 @@ static CONSTRUCTOR: extern "C" fn() = on_load;
 extern "C" fn on_load() {
     // Before the program can change its environment.
     crate::settings::get();
+    crate::program_action::adopt();
     signals::unblock_faults();
     let errno_at_start = errno();
     // SAFETY: the handlers are never unloaded, and the other calls are on no descriptor. They look
@@ -104,6 +106,7 @@ extern "C" fn on_load() {
     unsafe {
         libc::pthread_atfork(None, None, Some(crate::connection::leave_to_parent));
         libc::pthread_atfork(None, None, Some(crate::pages::disown));
+        libc::pthread_atfork(None, None, Some(crate::program_action::adopt));
         descriptors::write(-1, null(), 0);
         descriptors::read(-1, null_mut(), 0);
         signals::real_sigaction(libc::SIGSEGV, null(), null_mut());

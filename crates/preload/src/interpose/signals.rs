@@ -6,7 +6,7 @@ use std::ptr::{from_ref, null, null_mut};
 
 use libc::{SIGSEGV, sighandler_t, sigset_t};
 
-use crate::trap;
+use crate::program_action;
 
 fn none() -> sigset_t {
     // SAFETY: all zeros is the empty set.
@@ -118,7 +118,7 @@ unsafe extern "C" fn sigaction(
     if signal != SIGSEGV {
         return ask_kernel();
     }
-    trap::with_program_action(|action| {
+    program_action::with(|action| {
         let Some(action) = action else { return ask_kernel() };
         // SAFETY: the caller's pointer is null or valid.
         if let Some(old) = unsafe { old.as_mut() } {

@@ -1,0 +1,57 @@
+//! Keeps memory hooks off our `mmap` and `munmap`.
+//!
+//! UCX, Open MPI and libfabric overwrite the start of these functions with a jump to their own, and
+//! may find them by `dlsym(RTLD_DEFAULT, ..)`. If that found ours, no device page could be mapped,
+//! and the hooks would miss the C library's internal calls. So it finds the C library's.
+
+use std::arch::naked_asm;
+use std::ffi::{CStr, c_char, c_void};
+use std::mem::zeroed;
+
+type Lookup = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
+
+const HOOKED: [&CStr; 3] = [c"mmap", c"mmap64", c"munmap"];
+
+/// Ends in a jump, because the real `dlsym` takes the scope of its search from its return address.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void {
+    naked_asm!(
+        "push rdi",
+        "push rsi",
+        "push rax", // Aligns the stack.
+        "call {choose}",
+        "pop rsi",
+        "pop rsi",
+        "pop rdi",
+        "jmp rax",
+        choose = sym choose_lookup,
+    )
+}
+
+fn real_dlsym() -> Lookup {
+    // SAFETY: this is the type of `dlsym`. A versioned symbol is looked up without it.
+    unsafe { real!(dlsym @ "GLIBC_2.2.5": fn(*mut c_void, *const c_char) -> *mut c_void) }
+}
+
+unsafe extern "C" fn choose_lookup(handle: *mut c_void, name: *const c_char) -> Lookup {
+    // SAFETY: the caller's name is terminated.
+    let is_hooked =
+        handle == libc::RTLD_DEFAULT && HOOKED.contains(&unsafe { CStr::from_ptr(name) });
+    if is_hooked { look_past_us } else { real_dlsym() }
+}
+
+unsafe extern "C" fn look_past_us(handle: *mut c_void, name: *const c_char) -> *mut c_void {
+    // SAFETY: the caller's name.
+    let [first, next] = [handle, libc::RTLD_NEXT].map(|scope| unsafe { real_dlsym()(scope, name) });
+    if library_of(first) == library_of(look_past_us as *const c_void) { next } else { first }
+}
+
+fn library_of(address: *const c_void) -> *mut c_void {
+    // SAFETY: all zeros is a valid `Dl_info`, which the call fills or leaves alone.
+    unsafe {
+        let mut info: libc::Dl_info = zeroed();
+        libc::dladdr(address, &mut info);
+        info.dli_fbase
+    }
+}
