@@ -78,11 +78,11 @@ const EXTENDED_CQ: &[Entry] = &[
 const PROGRAMS: &[Entry] = &[
     ("mixed", "mixed opcodes and sizes", "mixed_sends"),
     ("many-qps", "poll, 1,000 QPs on one CQ", "poll_receives qps=1000"),
-    ("cold-write", "RC write, cold ring", "rc_write cold=1"),
-    ("cold-poll", "poll, cold ring", "poll_receives cold=1"),
+    ("cold-write", "RC write, 256 cold rings", "writes_on_many_qps cold=1"),
+    ("cold-poll", "poll, 1,000 cold QPs", "poll_receives qps=1000 cold=1"),
     ("empty", "poll an empty CQ", "poll_empty"),
-    ("two-qps", "2 threads, a QP each", "rc_write threads=2 qps=2"),
-    ("one-qp", "2 threads, one QP", "rc_write threads=2"),
+    ("two-qps", "2 threads, a QP each", "threads_on_two_qps"),
+    ("one-qp", "2 threads, one QP", "threads_on_one_qp"),
 ];
 
 const PROVIDERS: [&str; 2] = ["stock", "ferrule"];

@@ -21,14 +21,6 @@ static struct ibv_qp *qp, **qps;
 static struct ibv_mr **regions;
 static int peer_socket;
 
-static struct qp_shape shape_of(enum ibv_qp_type type, unsigned sends, unsigned receives)
-{
-	return (struct qp_shape){ .type = type,
-				  .cap = { sends, receives, 1, 1, 0 },
-				  .send_cq = create_cq(sends),
-				  .recv_cq = create_cq(receives) };
-}
-
 static double median_ns(void (*operation)(void))
 {
 	double times[TIMES_PER_SAMPLE];

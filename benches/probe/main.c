@@ -16,16 +16,27 @@
 #define WORKLOAD(name) { #name, name }
 #define OPTION(name) { #name "=%u", &options.name }
 
-struct options options = { .list = 1, .sges = 1, .qps = 1, .threads = 1 };
+struct options options = { .list = 1, .sges = 1, .qps = 1 };
 
 static const struct {
 	const char *name;
 	struct meter (*set_up)(void);
 } workloads[] = {
-	WORKLOAD(rc_write),       WORKLOAD(rc_send),         WORKLOAD(ud_send),
-	WORKLOAD(mixed_sends),    WORKLOAD(post_receives),   WORKLOAD(poll_receives),
-	WORKLOAD(poll_empty),     WORKLOAD(qp_lifetime_us),  WORKLOAD(qp_memory_kib),
-	WORKLOAD(latency_us),     WORKLOAD(bandwidth_gb_s),  WORKLOAD(message_us),
+	WORKLOAD(rc_write),
+	WORKLOAD(rc_send),
+	WORKLOAD(ud_send),
+	WORKLOAD(mixed_sends),
+	WORKLOAD(post_receives),
+	WORKLOAD(poll_receives),
+	WORKLOAD(poll_empty),
+	WORKLOAD(threads_on_one_qp),
+	WORKLOAD(threads_on_two_qps),
+	WORKLOAD(writes_on_many_qps),
+	WORKLOAD(qp_lifetime_us),
+	WORKLOAD(qp_memory_kib),
+	WORKLOAD(latency_us),
+	WORKLOAD(bandwidth_gb_s),
+	WORKLOAD(message_us),
 	WORKLOAD(card_memory_kib),
 };
 
@@ -33,9 +44,9 @@ static const struct {
 	const char *format;
 	unsigned *value;
 } settings[] = {
-	OPTION(list),        OPTION(sges),     OPTION(inline_bytes),  OPTION(qps),
-	OPTION(threads),     OPTION(receives), OPTION(failures),      OPTION(srq),
-	OPTION(extended_cq), OPTION(wr_api),   OPTION(thread_domain), OPTION(cold),
+	OPTION(list), OPTION(sges), OPTION(inline_bytes), OPTION(qps), OPTION(receives),
+	OPTION(failures), OPTION(srq), OPTION(extended_cq), OPTION(wr_api), OPTION(thread_domain),
+	OPTION(cold),
 };
 
 static _Noreturn void reject(const char *kind, const char *text)

@@ -47,7 +47,8 @@ static void pin_to_allowed_cpu(int rank)
 	REQUIRE(!sched_setaffinity(0, sizeof(chosen), &chosen));
 }
 
-static void evict_caches(void)
+/* What the batch writes goes out to memory, and all else at least out of the core. */
+static void evict_caches(const struct undo_log *log)
 {
 	static volatile char *filler;
 
@@ -55,6 +56,8 @@ static void evict_caches(void)
 		REQUIRE(filler = calloc(1, EVICTION_BYTES));
 	for (size_t i = 0; i < EVICTION_BYTES; i += CACHE_LINE)
 		filler[i]++;
+	for (size_t i = 0; i < log->count; i++)
+		_mm_clflush(log->words[i].address);
 }
 
 /* Spins, because waking a thread takes longer than a batch. */
@@ -76,7 +79,7 @@ static double time_batch(const struct undo_log *log, void (*batch)(void))
 	double start, end;
 
 	if (options.cold)
-		evict_caches();
+		evict_caches(log);
 	meet_other_thread();
 	now_ns(); /* the clock itself may have gone cold */
 	_mm_mfence();

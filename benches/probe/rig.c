@@ -99,6 +99,14 @@ struct ibv_cq *create_cq(unsigned entries)
 	return cq;
 }
 
+struct qp_shape shape_of(enum ibv_qp_type type, unsigned sends, unsigned receives)
+{
+	return (struct qp_shape){ .type = type,
+				  .cap = { sends, receives, 1, 1, 0 },
+				  .send_cq = create_cq(sends),
+				  .recv_cq = create_cq(receives) };
+}
+
 struct ibv_qp *create_qp(const struct qp_shape *shape)
 {
 	struct ibv_qp_init_attr_ex attr = {

@@ -42,6 +42,8 @@ void open_rig(bool thread_domain);
 struct ibv_sge local_bytes(uint32_t offset, uint32_t length);
 struct ibv_cq_ex *create_extended_cq(unsigned entries);
 struct ibv_cq *create_cq(unsigned entries);
+/* With one entry per request, and two new CQs. */
+struct qp_shape shape_of(enum ibv_qp_type type, unsigned sends, unsigned receives);
 struct ibv_qp *create_qp(const struct qp_shape *shape);
 struct ibv_ah *create_ah(void);
 void connect_qp(struct ibv_qp *qp, uint32_t peer);

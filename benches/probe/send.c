@@ -1,4 +1,4 @@
-/* Workloads that post to a send queue. */
+/* Workloads that post to one send queue. */
 #include <stdlib.h>
 
 #include "replay.h"
@@ -6,7 +6,6 @@
 
 enum {
 	MAX_SGES = 4,
-	MAX_THREADS = 2,
 	SGE_BYTES = 64,
 	RECEIVE_BYTES = 1024,
 	RECEIVE_AREA = BUFFER_BYTES / 4,
@@ -14,33 +13,22 @@ enum {
 	MIXED_SEED = 1,
 };
 
-static struct lane {
-	struct ibv_qp *qp, *peer;
-} lanes[MAX_THREADS];
+static struct ibv_qp *sender, *receiver;
 static struct ibv_send_wr wrs[BATCH];
 static struct ibv_sge sges[BATCH][MAX_SGES];
 
-static inline void post_same_list(struct ibv_qp *qp)
+static void post_same_list(void)
 {
+	struct ibv_qp *qp = sender;
 	struct ibv_send_wr *refused;
 
 	for (unsigned calls = BATCH / options.list; calls; calls--)
 		REQUIRE(!ibv_post_send(qp, wrs, &refused));
 }
 
-static void post_on_first_qp(void)
-{
-	post_same_list(lanes[0].qp);
-}
-
-static void post_on_second_qp(void)
-{
-	post_same_list(lanes[1].qp);
-}
-
 static void post_each_request(void)
 {
-	struct ibv_qp *qp = lanes[0].qp;
+	struct ibv_qp *qp = sender;
 	struct ibv_send_wr *refused;
 
 	for (struct ibv_send_wr *wr = wrs; wr < wrs + BATCH; wr++)
@@ -68,7 +56,7 @@ static inline void build_datagram(struct ibv_qp_ex *qp, const struct ibv_send_wr
 
 static inline void build_batch(void (*build)(struct ibv_qp_ex *, const struct ibv_send_wr *))
 {
-	struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(lanes[0].qp);
+	struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(sender);
 
 	for (unsigned calls = BATCH / options.list; calls; calls--) {
 		ibv_wr_start(qp);
@@ -96,27 +84,19 @@ static void build_datagrams(void)
 	build_batch(build_datagram);
 }
 
-static void create_lanes(enum ibv_qp_type type, uint64_t wr_api_ops)
+static void create_qps(enum ibv_qp_type type, uint64_t wr_api_ops)
 {
-	open_rig(options.thread_domain);
-	REQUIRE(options.qps <= MAX_THREADS && options.sges <= MAX_SGES);
-	for (struct lane *lane = lanes; lane < lanes + options.qps; lane++) {
-		struct qp_shape shape = {
-			.type = type,
-			.cap = { .max_send_wr = BATCH * options.threads / options.qps,
-				 .max_recv_wr = BATCH,
-				 .max_send_sge = options.sges,
-				 .max_recv_sge = 1,
-				 .max_inline_data = options.inline_bytes },
-			.send_cq = create_cq(BATCH),
-			.recv_cq = create_cq(BATCH),
-			.wr_api_ops = options.wr_api ? wr_api_ops : 0,
-		};
+	struct qp_shape shape;
 
-		lane->qp = create_qp(&shape);
-		lane->peer = create_qp(&shape);
-		connect_pair(lane->qp, lane->peer);
-	}
+	REQUIRE(options.sges <= MAX_SGES);
+	open_rig(options.thread_domain);
+	shape = shape_of(type, BATCH, BATCH);
+	shape.cap.max_send_sge = options.sges;
+	shape.cap.max_inline_data = options.inline_bytes;
+	shape.wr_api_ops = options.wr_api ? wr_api_ops : 0;
+	sender = create_qp(&shape);
+	receiver = create_qp(&shape);
+	connect_pair(sender, receiver);
 }
 
 static void describe(unsigned index, enum ibv_wr_opcode opcode, unsigned count, uint32_t length)
@@ -137,60 +117,47 @@ static void describe_list(enum ibv_wr_opcode opcode)
 }
 
 /* The card carries out the very batch that will be timed, which shows that it is valid. */
-static void warm_up(const struct lane *lane, void (*batch)(void), unsigned receives)
-{
-	for (unsigned round = 0; round < WARM_UP_BATCHES * options.threads; round++) {
-		for (unsigned i = 0; i < receives; i++)
-			post_receive(lane->peer,
-				     local_bytes(RECEIVE_AREA + i * RECEIVE_BYTES, RECEIVE_BYTES));
-		batch();
-		await_successes(lane->qp->send_cq, BATCH);
-		await_successes(lane->peer->recv_cq, receives);
-	}
-}
-
 static struct meter measure(void (*batch)(void), unsigned receives)
 {
-	struct replay replay = { .batch = batch, .requests = BATCH };
-
-	warm_up(&lanes[0], batch, receives);
-	if (options.qps > 1) {
-		replay.second_batch = post_on_second_qp;
-		warm_up(&lanes[1], replay.second_batch, receives);
-	} else if (options.threads > 1) {
-		replay.second_batch = batch;
+	for (unsigned round = 0; round < WARM_UP_BATCHES; round++) {
+		for (unsigned i = 0; i < receives; i++)
+			post_receive(receiver,
+				     local_bytes(RECEIVE_AREA + i * RECEIVE_BYTES, RECEIVE_BYTES));
+		batch();
+		await_successes(sender->send_cq, BATCH);
+		await_successes(receiver->recv_cq, receives);
 	}
-	return start_replay(replay);
+	return start_replay((struct replay){ batch, NULL, BATCH });
 }
 
 struct meter rc_write(void)
 {
-	create_lanes(IBV_QPT_RC, IBV_QP_EX_WITH_RDMA_WRITE);
+	create_qps(IBV_QPT_RC, IBV_QP_EX_WITH_RDMA_WRITE);
 	describe_list(IBV_WR_RDMA_WRITE);
-	return measure(options.wr_api ? build_writes : post_on_first_qp, 0);
+	return measure(options.wr_api ? build_writes : post_same_list, 0);
 }
 
 struct meter rc_send(void)
 {
 	REQUIRE(!options.wr_api || options.inline_bytes);
-	create_lanes(IBV_QPT_RC, IBV_QP_EX_WITH_SEND);
+	create_qps(IBV_QPT_RC, IBV_QP_EX_WITH_SEND);
 	describe_list(IBV_WR_SEND);
-	return measure(options.wr_api ? build_inline_sends : post_on_first_qp, BATCH);
+	return measure(options.wr_api ? build_inline_sends : post_same_list, BATCH);
 }
 
 struct meter ud_send(void)
 {
 	struct ibv_ah *ah;
 
-	create_lanes(IBV_QPT_UD, IBV_QP_EX_WITH_SEND);
+	create_qps(IBV_QPT_UD, IBV_QP_EX_WITH_SEND);
 	describe_list(IBV_WR_SEND);
 	ah = create_ah();
 	for (unsigned i = 0; i < options.list; i++) {
 		wrs[i].wr.ud.ah = ah;
-		wrs[i].wr.ud.remote_qpn = lanes[0].peer->qp_num;
+		wrs[i].wr.ud.remote_qpn = receiver->qp_num;
 		wrs[i].wr.ud.remote_qkey = QKEY;
 	}
-	return measure(options.wr_api ? build_datagrams : post_on_first_qp, BATCH);
+	return measure(options.wr_api ? build_datagrams : post_same_list, BATCH);
 }
 
 /* Returns whether the request consumes a receive. */
@@ -225,7 +192,7 @@ struct meter mixed_sends(void)
 
 	options.sges = MAX_SGES;
 	options.inline_bytes = MIXED_INLINE_BYTES;
-	create_lanes(IBV_QPT_RC, 0);
+	create_qps(IBV_QPT_RC, 0);
 	srandom(MIXED_SEED);
 	for (unsigned i = 0; i < BATCH; i++)
 		receives += describe_at_random(i);

@@ -9,7 +9,6 @@ struct options {
 	unsigned sges;
 	unsigned inline_bytes;
 	unsigned qps;
-	unsigned threads;
 	unsigned receives;
 	unsigned failures;
 	unsigned srq, extended_cq, wr_api, thread_domain, cold; /* 0 or 1 */
@@ -22,9 +21,10 @@ struct meter {
 	double (*instructions)(void); /* per request; null where a count would mean nothing */
 };
 
-/* send.c and receive.c: ns in the provider per request. */
+/* send.c, receive.c and spread.c: ns in the provider per request. */
 struct meter rc_write(void), rc_send(void), ud_send(void), mixed_sends(void);
 struct meter post_receives(void), poll_receives(void), poll_empty(void);
+struct meter threads_on_one_qp(void), threads_on_two_qps(void), writes_on_many_qps(void);
 
 /* lifecycle.c */
 struct meter qp_lifetime_us(void), qp_memory_kib(void);
