@@ -4,4 +4,5 @@
 #[macro_use]
 pub mod support;
 
+mod commands;
 mod harness;

@@ -214,9 +214,13 @@ impl Request<'_> {
                 if is_datagram { kind.with(&received.as_datagram()) } else { kind.with(&received) };
             match self.cm.spawn(listener, handle, &received) {
                 Some(request) => self.cm.post_for(listener, Owner::Listener { request }, event),
-                None => self.cm.turn_down(handle, CONSUMER, None),
+                None => {
+                    self.failure = Some(CmRefusal::Backlog(destination));
+                    self.cm.turn_down(handle, CONSUMER, None);
+                }
             }
         } else {
+            self.failure = Some(CmRefusal::NoListener(destination));
             self.cm.turn_down(handle, NO_LISTENER, None);
         }
         Ok(())

@@ -26,6 +26,16 @@ pub enum CmRefusal {
     NotLocal(IpAddr),
     #[error("{wanted} is taken by an id that is bound to {holder}")]
     InUse { wanted: SocketAddr, holder: SocketAddr },
+    #[error(
+        "nothing listens on {0} in this port space\n\
+         start the server first, on the same fabric and with the same kind of id"
+    )]
+    NoListener(SocketAddr),
+    #[error(
+        "the listener on {0} has as many unread requests as its backlog allows\n\
+         give rdma_listen a larger backlog"
+    )]
+    Backlog(SocketAddr),
     #[error("every ephemeral port is taken")]
     NoPort,
     #[error("port {} is down", super::PORT)]
@@ -62,6 +72,7 @@ impl CmRefusal {
             Self::Family(_) => Errno::AFNOSUPPORT,
             Self::NotLocal(_) | Self::NoPort => Errno::ADDRNOTAVAIL,
             Self::InUse { .. } => Errno::ADDRINUSE,
+            Self::NoListener(_) | Self::Backlog(_) => Errno::CONNREFUSED,
             Self::PortDown => Errno::NETDOWN,
             Self::UnknownOption => Errno::NOSYS,
             Self::Established => Errno::ISCONN,

@@ -14,6 +14,9 @@ use crate::verbs::{COMPLETION_VECTORS, Call, Kind, QpType, WITH_INDIRECTION_TABL
 
 /// `RDMA_VERBS_IOCTL`.
 const VERBS_IOCTL: u64 = 0xc018_1b01;
+/// The objects and methods that need no context.
+const INVOKE_WRITE: (u16, u16) = (0, 0);
+const GET_CONTEXT: (u16, u16) = (0, 3);
 /// The attribute that holds the object which a method creates or destroys.
 const HANDLE: u16 = 0;
 /// Stands for an attribute that is absent; no object has it.
@@ -21,7 +24,7 @@ const NO_HANDLE: u32 = u32::MAX;
 
 type Handler = fn(&mut Call, &Attributes) -> Result<(), Refusal>;
 
-/// Numbers a method's attributes from 0, or from 1 after `HANDLE`.
+/// Numbers a method's attributes in order, from `$first`.
 macro_rules! attributes {
     ($first:expr => $name:ident $(, $rest:ident)*) => {
         const $name: u16 = $first;
@@ -33,9 +36,9 @@ macro_rules! attributes {
 /// A method's verb, its number of attributes and its handler.
 fn find(object: u16, method: u16) -> Result<(&'static str, u16, Handler), Refusal> {
     Ok(match (object, method) {
-        (0, 0) => ("ioctl", 3, invoke_write),
+        INVOKE_WRITE => ("ioctl", 3, invoke_write),
         (0, 2) => ("ibv_query_port", 2, query_port),
-        (0, 3) => ("ibv_open_device", 2, get_context),
+        GET_CONTEXT => ("ibv_open_device", 2, get_context),
         (0, 5) => ("ibv_query_gid_table", 4, query_gid_table),
         (0, 6) => ("ibv_query_gid", 4, query_gid),
         (1, 0) => ("ibv_dealloc_pd", 1, |c, a| destroy(c, a, Kind::Pd)),
@@ -69,6 +72,9 @@ pub fn ioctl(call: &mut Call, request: u64, address: u64) -> Result<(), Refusal>
     Refusal::unless_in("the provider's driver id", header.driver_id, driver_id..=driver_id)?;
     let (verb, known, handler) = find(header.object, header.method)?;
     call.verb = verb;
+    if !matches!((header.object, header.method), INVOKE_WRITE | GET_CONTEXT) {
+        call.require_context()?;
+    }
     let attributes = Attributes::read(call.program, address, &header, known)?;
     call.driver = attributes.exchange(DRIVER_IN, DRIVER_OUT)?;
     handler(call, &attributes)
