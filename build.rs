@@ -1,0 +1,41 @@
+//! Generates the device and release tables, and tells the linker how to make a plug-in.
+
+#[path = "build/providers.rs"]
+mod providers;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::{env, fs};
+
+fn main() -> ExitCode {
+    match build() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            println!("cargo::error={error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn build() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=providers.toml");
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    let tables = providers::generate(&fs::read_to_string("providers.toml")?)?;
+    fs::write(out.join("drivers.rs"), tables.drivers)?;
+    fs::write(out.join("releases.rs"), tables.releases)?;
+
+    let versions = out.join("versions.map");
+    fs::write(&versions, "MLX4_1.0 { };\n")?;
+    for argument in [
+        &format!("--version-script={}", versions.display()),
+        "-soname=libferrule.so",
+        // Only the shared object registers itself; a Rust program that uses the builders does not.
+        "-init=ferrule_on_load",
+        // libibverbs has no way to unregister a driver.
+        "-znodelete",
+    ] {
+        println!("cargo::rustc-cdylib-link-arg=-Xlinker");
+        println!("cargo::rustc-cdylib-link-arg={argument}");
+    }
+    Ok(())
+}

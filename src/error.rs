@@ -1,0 +1,189 @@
+//! Every way in which a call can be refused, with the numbers that explain it.
+
+use std::fmt;
+
+use crate::request::{Opcode, QpType};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call was refused. It owns no memory, so the posting paths can make one without allocating.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Error {
+    /// An attribute exceeds a limit of the device.
+    AboveLimit { field: &'static str, value: u64, limit_name: &'static str, limit: u64 },
+    /// A field has a value that makes no sense here.
+    Invalid { field: &'static str, value: i64, rule: &'static str },
+    /// A pointer that the call needs is null.
+    Missing { field: &'static str },
+    /// An object belongs to another open device.
+    ForeignObject { field: &'static str },
+    /// A mask or a choice asks for something that the card lacks.
+    Unsupported { field: &'static str, value: u64, supported: u64 },
+    /// The card has no such feature at all.
+    Lacks { feature: &'static str },
+    /// The QP's type, or this family of cards, has no such operation.
+    BadOpcode { opcode: u32, qp_type: QpType },
+    /// Every slot of a queue holds a request that has not been retired.
+    QueueFull { queue: &'static str, depth: u32, backlog: Backlog },
+    /// A batch is longer than the free part of the send queue.
+    NoRoom { requests: usize, room: u32 },
+    /// A request has more entries than a WQE holds.
+    TooManyEntries { count: u64, limit_name: &'static str, limit: u32 },
+    /// A request has more inline data than a WQE holds.
+    TooMuchInline { bytes: u64, limit: u32 },
+    /// The top bit of an entry's length would be read as the inline flag.
+    EntryTooLong { length: u32 },
+    /// A call is out of order, or lacks a companion.
+    Misuse { rule: &'static str },
+    /// Other objects still depend on this one.
+    InUse { by: &'static str },
+    /// The QP state machine has no such edge.
+    BadTransition { from: &'static str, to: &'static str },
+    /// A transition lacks an attribute that it requires, or has one that it forbids.
+    BadAttribute { from: &'static str, to: &'static str, attribute: &'static str, required: bool },
+    /// The card wrote a completion that no queue of this CQ can have caused.
+    StrayCompletion { number: u32 },
+    /// The process could not get memory.
+    NoMemory { bytes: usize },
+    /// The kernel, or libibverbs on its behalf, refused.
+    Kernel { command: &'static str, errno: i32, hint: &'static str },
+}
+
+/// What keeps a full queue full.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backlog {
+    /// Not known, or not yet looked at.
+    Unknown,
+    /// No outstanding send is signalled, so none will ever be retired.
+    Unsignalled,
+    /// So many completions are waiting in the CQ.
+    Unpolled(u32),
+}
+
+/// `Err(error)`, marked as the unlikely way out of a hot path.
+#[inline(always)]
+pub(crate) fn refuse<T>(error: Error) -> Result<T> {
+    unlikely();
+    Err(error)
+}
+
+/// Tells the compiler to lay the current branch out of line.
+#[cold]
+#[inline(always)]
+pub(crate) fn unlikely() {}
+
+impl Error {
+    pub(crate) fn at_most(
+        field: &'static str,
+        value: u32,
+        limit_name: &'static str,
+        limit: u32,
+    ) -> Result<()> {
+        if value > limit {
+            let (value, limit) = (value.into(), limit.into());
+            return Err(Self::AboveLimit { field, value, limit_name, limit });
+        }
+        Ok(())
+    }
+
+    pub(crate) fn only_bits(
+        field: &'static str,
+        value: impl Into<u64>,
+        supported: impl Into<u64>,
+    ) -> Result<()> {
+        let (value, supported) = (value.into(), supported.into());
+        if value & !supported != 0 {
+            return Err(Self::Unsupported { field, value, supported });
+        }
+        Ok(())
+    }
+
+    /// Replaces the kernel's bare EINVAL with the rule that was broken, if `find` knows it.
+    pub(crate) fn explained_by(self, find: impl FnOnce() -> Option<Self>) -> Self {
+        match self {
+            Self::Kernel { errno: libc::EINVAL, .. } => find().unwrap_or(self),
+            _ => self,
+        }
+    }
+
+    pub(crate) fn invalid(field: &'static str, value: impl Into<i64>, rule: &'static str) -> Self {
+        Self::Invalid { field, value: value.into(), rule }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match *self {
+            Self::AboveLimit { field, value, limit_name, limit } => {
+                write!(f, "{field} is {value}, but {limit_name} is {limit}")
+            }
+            Self::Invalid { field, value, rule } => write!(f, "{field} is {value}, but {rule}"),
+            Self::Missing { field } => write!(f, "{field} is NULL"),
+            Self::ForeignObject { field } => write!(f, "{field} belongs to another context"),
+            Self::Unsupported { field, value, supported } => {
+                write!(f, "{field} is {value:#x}, but only {supported:#x} is supported here")
+            }
+            Self::Lacks { feature } => write!(f, "this device has no {feature}"),
+            Self::BadOpcode { opcode, qp_type } => match Opcode::from_raw(opcode) {
+                Some(name) => {
+                    write!(
+                        f,
+                        "opcode {name} ({opcode}) does not exist on this card's {qp_type} QPs"
+                    )
+                }
+                None => write!(f, "opcode is {opcode}, which this provider cannot post"),
+            },
+            Self::QueueFull { queue, depth, backlog } => {
+                write!(f, "the {queue} is full: all {depth} requests are outstanding{backlog}")
+            }
+            Self::NoRoom { requests, room } => {
+                write!(
+                    f,
+                    "the batch has {requests} requests, but the send queue has room for {room}"
+                )
+            }
+            Self::TooManyEntries { count, limit_name, limit } => {
+                write!(f, "num_sge is {count}, but {limit_name} is {limit}")
+            }
+            Self::TooMuchInline { bytes, limit } => {
+                write!(f, "the inline data is {bytes} bytes, but max_inline_data is {limit}")
+            }
+            Self::EntryTooLong { length } => {
+                write!(f, "an entry's length is {length}, but the limit is {}", i32::MAX)
+            }
+            Self::Misuse { rule } => f.write_str(rule),
+            Self::InUse { by } => write!(f, "it is still used by {by}"),
+            Self::BadTransition { from, to } => write!(f, "a QP cannot go from {from} to {to}"),
+            Self::BadAttribute { from, to, attribute, required } => {
+                let verdict = if required { "requires" } else { "does not allow" };
+                write!(f, "going from {from} to {to} {verdict} IBV_QP_{attribute} in attr_mask")
+            }
+            Self::StrayCompletion { number } => {
+                write!(f, "a completion names {number:#x}, but no such request is on this CQ")
+            }
+            Self::NoMemory { bytes } => write!(f, "could not allocate {bytes} bytes"),
+            Self::Kernel { command, errno, hint } => {
+                let cause = std::io::Error::from_raw_os_error(errno).kind();
+                write!(f, "{command} failed with errno {errno} ({cause})")?;
+                if hint.is_empty() { Ok(()) } else { write!(f, ": {hint}") }
+            }
+        }
+    }
+}
+
+impl fmt::Display for Backlog {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Unknown => f.write_str("; polling a completion frees its slot"),
+            Self::Unsignalled => f.write_str(
+                " and none is signalled, so no slot can ever be freed; \
+                 set IBV_SEND_SIGNALED on some of them",
+            ),
+            Self::Unpolled(0) => f.write_str(", and the card has not completed any yet"),
+            Self::Unpolled(count) => write!(f, ", and {count} completions await polling on its CQ"),
+        }
+    }
+}
+
+impl std::error::Error for Error {}

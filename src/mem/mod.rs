@@ -1,0 +1,20 @@
+//! Memory that a device can see, and the heap.
+//!
+//! No reference ever points at a ring or a device page: every access is volatile, of an exact
+//! width, and checked against bounds that were fixed when the object was made.
+#![expect(unsafe_code)]
+
+pub mod barrier;
+mod buffer;
+mod device;
+mod heap;
+mod pool;
+mod record;
+mod ring;
+
+pub use buffer::{Allocator, Buffer, Purpose, page_size};
+pub use device::{DevicePage, Register};
+pub use heap::{Cyclic, Shared, boxed, boxed_zeroes, reserve};
+pub use pool::{Lease, Pool, PoolRules};
+pub use record::Record;
+pub use ring::{Ring, Slot};

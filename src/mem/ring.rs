@@ -1,0 +1,279 @@
+//! A ring of equal slots in memory that the card reads or writes.
+
+use std::marker::PhantomData;
+use std::ptr::{self, NonNull};
+
+use super::{Buffer, Shared, barrier};
+use crate::endian::{Be32, Be64};
+use crate::wqe::Sink;
+use crate::{Error, Result};
+
+/// Slots of at least `MIN` bytes. A constant offset below `MIN` needs no check at run time.
+#[repr(C)]
+pub struct Ring<const MIN: u32> {
+    start: NonNull<u8>,
+    stride: u32,
+    /// The usable bytes of a slot: the stride, less what [`Ring::skip`] took.
+    slot_length: u32,
+    last: u32,
+    count: u32,
+    offset: u32,
+    buffer: Shared<Buffer>,
+}
+
+// SAFETY: the memory belongs to no thread, and is only accessed as device memory: volatile, and
+// with no meaning to the compiler. The queues' locks and counters decide who may write a slot.
+unsafe impl<const MIN: u32> Send for Ring<MIN> {}
+// SAFETY: as above.
+unsafe impl<const MIN: u32> Sync for Ring<MIN> {}
+
+impl<const MIN: u32> Ring<MIN> {
+    pub fn new(buffer: Shared<Buffer>, offset: u32, stride: u32, count: u32) -> Result<Self> {
+        let end = offset as usize + stride as usize * count as usize;
+        let is_aligned = offset.is_multiple_of(16) && stride.is_multiple_of(16);
+        if count == 0 || stride < MIN || !is_aligned || end > buffer.len() {
+            return Err(Error::invalid("a ring's stride", stride, "no ring has that geometry"));
+        }
+        // SAFETY: the offset is inside the buffer.
+        let start = unsafe { buffer.start().add(offset as usize) };
+        Ok(Self { start, stride, slot_length: stride, last: count - 1, count, offset, buffer })
+    }
+
+    /// The same ring without the first `MIN` bytes of each slot, if that leaves `MIN`.
+    pub fn skip(mut self) -> Self {
+        if self.slot_length >= 2 * MIN {
+            // SAFETY: the new start is inside the first slot.
+            self.start = unsafe { self.start.add(MIN as usize) };
+            self.slot_length -= MIN;
+        }
+        self
+    }
+
+    pub fn buffer(&self) -> &Buffer {
+        &self.buffer
+    }
+
+    /// Where a slot starts in the buffer.
+    #[inline(always)]
+    pub fn offset_of(&self, index: u32) -> u32 {
+        self.offset.wrapping_add(index.wrapping_mul(self.stride))
+    }
+
+    /// The slot that holds the buffer's byte `offset`, if the stride is a power of two.
+    #[inline(always)]
+    pub fn index_of(&self, offset: u32) -> Option<u32> {
+        let index = offset.wrapping_sub(self.offset).wrapping_shr(self.stride.trailing_zeros());
+        (index <= self.last).then_some(index)
+    }
+
+    /// The index after `index`, in a ring of any length.
+    #[inline(always)]
+    pub fn after(&self, index: u32) -> u32 {
+        if index < self.last { index + 1 } else { 0 }
+    }
+
+    #[inline(always)]
+    pub fn count(&self) -> u32 {
+        self.count
+    }
+
+    #[inline(always)]
+    pub fn stride(&self) -> u32 {
+        self.stride
+    }
+
+    /// The slot for a position that counts on past the end, in a ring of 2^n slots.
+    #[inline(always)]
+    pub fn wrapping(&self, position: u32) -> Slot<'_, MIN> {
+        // SAFETY: masking cannot give more than `last`.
+        unsafe { self.slot(position & self.last) }
+    }
+
+    #[inline(always)]
+    pub fn get(&self, index: u32) -> Option<Slot<'_, MIN>> {
+        // SAFETY: just checked.
+        (index <= self.last).then(|| unsafe { self.slot(index) })
+    }
+
+    /// For an index that the caller knows to be in range; any other gives the last slot.
+    #[inline(always)]
+    pub fn at(&self, index: u32) -> Slot<'_, MIN> {
+        debug_assert!(index <= self.last);
+        // SAFETY: at most `last`.
+        unsafe { self.slot(index.min(self.last)) }
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = (u32, Slot<'_, MIN>)> {
+        (0..self.count).map(|index| (index, self.at(index)))
+    }
+
+    /// # Safety
+    /// `index` is at most `last`.
+    #[inline(always)]
+    unsafe fn slot(&self, index: u32) -> Slot<'_, MIN> {
+        // SAFETY: `new` checked that every slot is inside the buffer.
+        let start = unsafe { self.start.add(index as usize * self.stride as usize) };
+        Slot { start, length: self.slot_length, ring: PhantomData }
+    }
+}
+
+/// One slot, aligned to 16 bytes. An access outside it, or out of alignment, is not made.
+#[derive(Clone, Copy)]
+pub struct Slot<'a, const MIN: u32> {
+    start: NonNull<u8>,
+    length: u32,
+    ring: PhantomData<&'a Buffer>,
+}
+
+impl<const MIN: u32> Slot<'_, MIN> {
+    /// # Safety
+    /// `start` is aligned to 16 bytes, and `MIN` bytes there outlive the slot.
+    pub(super) unsafe fn from_raw(start: NonNull<u8>) -> Self {
+        Self { start, length: MIN, ring: PhantomData }
+    }
+
+    #[inline(always)]
+    pub fn len(self) -> u32 {
+        // SAFETY: both constructors see to it.
+        unsafe { std::hint::assert_unchecked(self.length >= MIN) };
+        self.length
+    }
+
+    /// The address of `length` bytes at `offset`, if they are inside the slot.
+    #[inline(always)]
+    fn span(self, offset: u32, length: usize) -> Option<*mut u8> {
+        let is_inside = offset as usize + length <= self.len() as usize;
+        debug_assert!(is_inside, "{length} bytes at {offset} of a slot of {}", self.length);
+        is_inside.then(|| self.start.as_ptr().wrapping_add(offset as usize))
+    }
+
+    /// The address of `count` values at `offset`, rounded down to their alignment.
+    #[inline(always)]
+    pub(super) fn field<T>(self, offset: u32, count: usize) -> Option<*mut T> {
+        const { assert!(size_of::<T>().is_power_of_two() && size_of::<T>() <= 16) };
+        let size = u32::try_from(size_of::<T>()).ok()?;
+        debug_assert!(offset.is_multiple_of(size));
+        Some(self.span(offset & !(size - 1), count * size_of::<T>())?.cast())
+    }
+
+    /// `T` is one of the integer types below.
+    #[inline(always)]
+    fn load<T: Default>(self, offset: u32) -> T {
+        // SAFETY: the field is aligned and inside the slot, and any bits make an integer.
+        self.field::<T>(offset, 1).map_or_else(T::default, |field| unsafe { field.read_volatile() })
+    }
+
+    #[inline(always)]
+    fn store<T>(self, offset: u32, value: T) {
+        if let Some(field) = self.field::<T>(offset, 1) {
+            // SAFETY: the field is aligned and inside the slot.
+            unsafe { field.write_volatile(value) };
+        }
+    }
+
+    #[inline(always)]
+    pub fn load8(self, offset: u32) -> u8 {
+        self.load(offset)
+    }
+
+    #[inline(always)]
+    pub fn load16(self, offset: u32) -> u16 {
+        u16::from_be(self.load(offset))
+    }
+
+    #[inline(always)]
+    pub fn load32(self, offset: u32) -> Be32 {
+        self.load(offset)
+    }
+
+    #[inline(always)]
+    pub fn load64(self, offset: u32) -> Be64 {
+        self.load(offset)
+    }
+
+    #[inline(always)]
+    pub fn store8(self, offset: u32, value: u8) {
+        self.store(offset, value);
+    }
+
+    #[inline(always)]
+    pub fn store16(self, offset: u32, value: u16) {
+        self.store(offset, value.to_be());
+    }
+
+    #[inline(always)]
+    pub fn store32(self, offset: u32, value: Be32) {
+        self.store(offset, value);
+    }
+
+    #[inline(always)]
+    pub fn store64(self, offset: u32, value: Be64) {
+        self.store(offset, value);
+    }
+
+    /// Copies the first `MIN` bytes of `source`.
+    pub fn copy_from(self, source: Self) {
+        for offset in (0..MIN).step_by(8) {
+            self.store64(offset, source.load64(offset));
+        }
+    }
+}
+
+impl<const MIN: u32> Sink for Slot<'_, MIN> {
+    #[inline(always)]
+    fn put_word(self, offset: u32, word: Be32) {
+        self.store32(offset, word);
+    }
+
+    #[inline(always)]
+    fn put_halves(self, offset: u32, head: Be64, tail: Be64, is_ordered: bool) {
+        let Some(unit) = self.field::<Be64>(offset, 2) else { return };
+        // SAFETY: both halves are aligned and inside the slot.
+        unsafe {
+            unit.add(1).write_volatile(tail);
+            if is_ordered {
+                barrier::to_device();
+            }
+            unit.write_volatile(head);
+        }
+    }
+
+    #[inline(always)]
+    fn put_bytes(self, offset: u32, bytes: &[u8]) {
+        if let Some(target) = self.span(offset, bytes.len()) {
+            // SAFETY: the span is inside the slot, and no slice points into a ring.
+            unsafe { copy(bytes, target) };
+        }
+    }
+
+    #[inline(always)]
+    fn order(self) {
+        barrier::to_device();
+    }
+}
+
+/// `memcpy`, without the call for up to 64 bytes: two moves that may overlap cover any length up
+/// to twice their size. These stores are not volatile; the barrier after them keeps them in place.
+///
+/// # Safety
+/// `target` has room for `bytes`, and does not overlap them.
+#[inline(always)]
+unsafe fn copy(bytes: &[u8], target: *mut u8) {
+    let (source, length) = (bytes.as_ptr(), bytes.len());
+    // SAFETY: each arm below passes a size of at most `length`.
+    let both_ends = |size: usize| unsafe {
+        ptr::copy_nonoverlapping(source, target, size);
+        ptr::copy_nonoverlapping(source.add(length - size), target.add(length - size), size);
+    };
+    match length {
+        // SAFETY: the caller's promise.
+        65.. => unsafe { ptr::copy_nonoverlapping(source, target, length) },
+        32.. => both_ends(32),
+        16.. => both_ends(16),
+        8.. => both_ends(8),
+        4.. => both_ends(4),
+        2.. => both_ends(2),
+        1 => both_ends(1),
+        0 => {}
+    }
+}

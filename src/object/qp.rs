@@ -1,0 +1,246 @@
+//! A queue pair: creating it, moving it between states, and destroying it.
+
+use super::transition::{self, INIT, RESET, mask};
+use super::{Context, Cq, Destroy, Placement, Srq};
+use crate::family::{Family, NewQp, QpFormat, SrqFormat};
+use crate::mem::boxed;
+use crate::queue::{Link, Sender, Source, Subject};
+use crate::request::{Capabilities, QpType};
+use crate::sync::Lock;
+use crate::sys::attributes::{self, BasicQpInit, Opaque, QpInit};
+use crate::sys::batch::Batch;
+use crate::sys::{Blank, Object, objects};
+use crate::verbs::PostSend;
+use crate::{Backlog, Error, Result};
+
+pub type Qp<F> = Object<objects::Qp, QueuePair<F>>;
+
+pub struct QueuePair<F: Family> {
+    pub post_send: PostSend<F>,
+    /// Present if the QP was created for the `ibv_wr_*` calls.
+    pub batch: Option<Box<Lock<Batch>>>,
+    pub context: &'static Context<F>,
+    qp_type: QpType,
+    granted: Capabilities,
+    signals_all: bool,
+    send_cq: Option<&'static Cq<F>>,
+    receive_cq: Option<&'static Cq<F>>,
+    pub format: F::Qp,
+    _placement: Placement,
+}
+
+/// The objects that a new QP is tied to. Each type of QP ignores some of the attributes' pointers.
+struct Peers<F: Family> {
+    pd: Option<&'static super::Pd<F>>,
+    send_cq: Option<&'static Cq<F>>,
+    receive_cq: Option<&'static Cq<F>>,
+    srq: Option<&'static Srq<F>>,
+}
+
+impl<F: Family> Peers<F> {
+    fn find(context: &Context<F>, init: &QpInit, qp_type: QpType) -> Result<Self> {
+        let mut peers = Self { pd: None, send_cq: None, receive_cq: None, srq: None };
+        if qp_type == QpType::XrcReceive {
+            let has_xrcd = init.has(QpInit::HAS_XRCD) && !init.xrcd.get().is_null();
+            return has_xrcd.then_some(peers).ok_or(Error::Missing { field: "xrcd" });
+        }
+        let pd = if init.has(QpInit::HAS_PD) { context.pd(init.pd, "pd")? } else { None };
+        peers.pd = Some(pd.ok_or(Error::Missing { field: "pd" })?);
+        if init.has(QpInit::HAS_INDIRECTION_TABLE) {
+            return Ok(peers);
+        }
+        let cq = |named, field| context.cq(named, field)?.ok_or(Error::Missing { field });
+        peers.send_cq = Some(cq(init.send_cq, "send_cq")?);
+        if qp_type != QpType::XrcSend {
+            peers.receive_cq = Some(cq(init.recv_cq, "recv_cq")?);
+            peers.srq = context.srq(init.srq, "srq")?;
+        }
+        Ok(peers)
+    }
+}
+
+/// Checks what is the same for all families, and returns the QP's type.
+fn check_attributes<F: Family>(init: &QpInit) -> Result<QpType> {
+    Error::only_bits("comp_mask", init.comp_mask, (QpInit::HAS_SEND_OPS << 1) - 1)?;
+    let qp_type = QpType::from_raw(init.qp_type).ok_or(Error::invalid(
+        "qp_type",
+        init.qp_type,
+        "no type of QP has that number",
+    ))?;
+    if !F::QP_TYPES.contains(&qp_type) {
+        return Err(Error::Lacks { feature: "QPs of this qp_type" });
+    }
+    if init.has(QpInit::HAS_SEND_OPS) {
+        let supported = qp_type.opcodes().0 & F::OPCODES.0;
+        Error::only_bits("send_ops_flags", init.send_ops_flags, supported)?;
+    }
+    Ok(qp_type)
+}
+
+fn check_sizes(asked: &Capabilities, limits: &attributes::Device) -> Result<()> {
+    Error::at_most("max_send_wr", asked.max_send_wr, "max_qp_wr", limits.max_qp_wr)?;
+    Error::at_most("max_recv_wr", asked.max_recv_wr, "max_qp_wr", limits.max_qp_wr)?;
+    Error::at_most("max_send_sge", asked.max_send_sge, "max_sge", limits.max_sge)?;
+    Error::at_most("max_recv_sge", asked.max_recv_sge, "max_sge", limits.max_sge)
+}
+
+impl<F: Family> Qp<F> {
+    pub fn create(
+        context: &'static Context<F>,
+        mut init: QpInit,
+        options: F::QpOptions,
+    ) -> Result<Box<Self>> {
+        let qp_type = check_attributes::<F>(&init)?;
+        let Peers { pd, send_cq, receive_cq, srq } = Peers::find(context, &init, qp_type)?;
+        let has_receive_queue = receive_cq.is_some() && srq.is_none();
+        if qp_type == QpType::XrcReceive {
+            init.cap = Capabilities::default();
+        } else if send_cq.is_some() && !has_receive_queue {
+            (init.cap.max_recv_wr, init.cap.max_recv_sge) = (0, 0);
+        }
+        check_sizes(&init.cap, &context.limits)?;
+
+        let (qp, placement) = (Blank::new()?, Placement::new(context, pd));
+        let _numbers = context.lock_numbers();
+        for cq in send_cq.iter().chain(&receive_cq) {
+            cq.consumer.lock().routes.reserve()?;
+        }
+        let raw = qp.raw();
+        let new =
+            NewQp { context, pd, placement: &placement, raw, qp_type, has_receive_queue, options };
+        let format = F::create_qp(new, &mut init)?;
+
+        // Only now is it known how much the queue holds.
+        let batch = init
+            .has(QpInit::HAS_SEND_OPS)
+            .then(|| boxed(Lock::new(Batch::new(init.cap)?, placement.threading)));
+        let batch = batch.transpose().inspect_err(|_| _ = context.kernel.destroy_qp(raw))?;
+        let qp = qp.finish(QueuePair {
+            post_send: format.post_send().unwrap_or(PostSend::REFUSE),
+            batch,
+            context,
+            qp_type,
+            granted: init.cap,
+            signals_all: init.sq_sig_all != 0,
+            send_cq,
+            receive_cq,
+            format,
+            _placement: placement,
+        });
+        qp.attach(srq);
+        Ok(qp)
+    }
+
+    /// Shares an XRC receive QP that another process made.
+    pub fn open(context: &'static Context<F>, attributes: &Opaque) -> Result<Box<Self>> {
+        let qp = Blank::new()?;
+        context.kernel.open_qp(qp.raw(), attributes)?;
+        Ok(qp.finish(QueuePair {
+            post_send: PostSend::REFUSE,
+            batch: None,
+            context,
+            qp_type: QpType::XrcReceive,
+            granted: Capabilities::default(),
+            signals_all: false,
+            send_cq: None,
+            receive_cq: None,
+            format: F::Qp::default(),
+            _placement: Placement::new(context, None),
+        }))
+    }
+
+    fn attach(&self, srq: Option<&Srq<F>>) {
+        let number = self.raw.qp_num();
+        if let Some((cq, queue)) = self.send_cq.zip(self.format.send_queue()) {
+            let sender = Sender { queue: queue.clone(), is_datagram: self.qp_type == QpType::Ud };
+            cq.consumer.lock().routes.add_sender(number, sender);
+        }
+        let shared = srq.map(|srq| Source::Shared(srq.format.queue().clone()));
+        let source = shared.or(self.format.receive_queue().cloned().map(Source::Own));
+        if let Some((cq, source)) = self.receive_cq.zip(source) {
+            cq.consumer.lock().routes.add_receiver(Subject::Receive(number), source);
+        }
+    }
+
+    fn sides(&self) -> impl Iterator<Item = (&'static Cq<F>, Subject)> {
+        let number = self.raw.qp_num();
+        let send = self.send_cq.map(|cq| (cq, Subject::Send(number)));
+        send.into_iter().chain(self.receive_cq.map(|cq| (cq, Subject::Receive(number))))
+    }
+
+    pub fn granted(&self) -> Capabilities {
+        self.granted
+    }
+
+    pub fn query(
+        &self,
+        attributes: &mut attributes::Qp,
+        mask: u32,
+        init: &mut BasicQpInit,
+    ) -> Result<()> {
+        self.context.kernel.query_qp(&self.raw, attributes, mask, init)?;
+        // The kernel knows only the rings' sizes.
+        (attributes.cap, init.cap) = (self.granted, self.granted);
+        Ok(())
+    }
+
+    pub fn modify(&self, attributes: &attributes::Qp, mask: u32) -> Result<()> {
+        let (from, to) =
+            (self.raw.state(), (mask & mask::STATE != 0).then_some(attributes.qp_state));
+        let link = (mask & mask::PORT != 0).then(|| self.link(attributes.port_num)).transpose()?;
+        if (from, to) == (RESET, Some(INIT)) {
+            self.format.prepare();
+        }
+        self.context.kernel.modify_qp(&self.raw, attributes, mask).map_err(|error| {
+            error.explained_by(|| {
+                transition::check(self.context, self.qp_type, from, attributes, mask).err()
+            })
+        })?;
+        if let Some(link) = link {
+            self.format.set_link(link);
+            if let Some(cq) = self.receive_cq {
+                cq.consumer.lock().routes.set_link(Subject::Receive(self.raw.qp_num()), link);
+            }
+        }
+        if to == Some(RESET) {
+            self.sides().for_each(|(cq, subject)| cq.clean(subject));
+            self.format.reset();
+        }
+        Ok(())
+    }
+
+    fn link(&self, port: u8) -> Result<Link> {
+        let is_ethernet = self.context.refresh_port(port)?.is_ethernet();
+        let checksums = match (self.qp_type, is_ethernet) {
+            (QpType::Ud, false) => attributes::Device::UD_IP_CSUM,
+            (QpType::RawPacket, true) => attributes::Device::RAW_IP_CSUM,
+            _ => 0,
+        };
+        Ok(Link {
+            is_ethernet,
+            has_checksums: self.context.limits.device_cap_flags & checksums != 0,
+        })
+    }
+
+    /// What keeps the full send queue full.
+    pub fn send_backlog(&self) -> Backlog {
+        match self.format.send_queue() {
+            Some(queue) if !self.signals_all && !queue.has_signalled() => Backlog::Unsignalled,
+            _ => self.send_cq.map_or(Backlog::Unknown, Cq::backlog),
+        }
+    }
+
+    /// What keeps the full receive queue full.
+    pub fn receive_backlog(&self) -> Backlog {
+        self.receive_cq.map_or(Backlog::Unknown, Cq::backlog)
+    }
+}
+
+impl<F: Family> Destroy for Qp<F> {
+    fn destroy(&self) -> Result<()> {
+        let _numbers = self.context.lock_numbers();
+        self.context.kernel.destroy_qp(&self.raw)?;
+        self.sides().for_each(|(cq, subject)| cq.detach(subject));
+        Ok(())
+    }
+}

@@ -1,0 +1,126 @@
+//! A map from queue numbers, with open addressing. The kernel hands the numbers out in sequence,
+//! so their low bits are the hash, and a lookup is nearly always one comparison.
+
+use crate::Result;
+use crate::mem::Cyclic;
+
+pub struct Table<V> {
+    /// Never more than half full, so every search meets an empty place.
+    places: Cyclic<Option<(u32, V)>>,
+    used: u32,
+    /// The furthest that an entry has been put from its own place.
+    reach: u32,
+}
+
+impl<V> Table<V> {
+    pub fn new() -> Result<Self> {
+        Ok(Self { places: Cyclic::with_at_least(2)?, used: 0, reach: 0 })
+    }
+
+    #[inline(always)]
+    pub fn get(&self, number: u32) -> Option<&V> {
+        let mut place = number;
+        loop {
+            match self.places.at(place) {
+                Some((key, value)) if *key == number => return Some(value),
+                Some(_) => place = place.wrapping_add(1),
+                None => return None,
+            }
+            crate::error::unlikely();
+        }
+    }
+
+    pub fn get_mut(&mut self, number: u32) -> Option<&mut V> {
+        let place = self.place_of(number);
+        self.places.at_mut(place).as_mut().map(|(_, value)| value)
+    }
+
+    /// Makes room for one [`Table::insert`], which must not fail once the kernel has made a queue.
+    pub fn reserve(&mut self) -> Result<()> {
+        if self.used >= self.places.len() / 2 {
+            let larger = Cyclic::with_at_least(self.places.len() * 2)?;
+            let mut old = std::mem::replace(&mut self.places, larger);
+            self.reach = 0;
+            for place in 0..old.len() {
+                if let Some(entry) = old.at_mut(place).take() {
+                    self.put(entry);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn insert(&mut self, number: u32, value: V) {
+        debug_assert!(self.used < self.places.len() / 2, "no room was reserved");
+        self.used += u32::from(self.put((number, value)).is_none());
+    }
+
+    pub fn remove(&mut self, number: u32) -> Option<V> {
+        let mut place = self.place_of(number);
+        let (_, value) = self.places.at_mut(place).take()?;
+        self.used -= 1;
+        // Entries that had stepped over the gap must close it. None lies further off than `reach`.
+        let mut gap = place;
+        while place.wrapping_sub(gap) < self.reach {
+            place = place.wrapping_add(1);
+            let Some(&(key, _)) = self.places.at(place).as_ref() else { break };
+            if place.wrapping_sub(key) % self.places.len() >= place.wrapping_sub(gap) {
+                *self.places.at_mut(gap) = self.places.at_mut(place).take();
+                gap = place;
+            }
+        }
+        Some(value)
+    }
+
+    fn put(&mut self, entry: (u32, V)) -> Option<(u32, V)> {
+        let place = self.place_of(entry.0);
+        self.reach = self.reach.max(place.wrapping_sub(entry.0));
+        self.places.at_mut(place).replace(entry)
+    }
+
+    /// Where `number` is, or else where it would go.
+    fn place_of(&self, number: u32) -> u32 {
+        let mut place = number;
+        while self.places.at(place).as_ref().is_some_and(|(key, _)| *key != number) {
+            place = place.wrapping_add(1);
+        }
+        place
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::Table;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        /// The stride makes numbers collide, and the base makes their runs wrap.
+        #[test]
+        fn it_agrees_with_an_ordinary_map(
+            base in prop_oneof![Just(0), Just(u32::MAX - 40), any::<u32>()],
+            stride in prop_oneof![Just(1u32), Just(3), Just(8), Just(64)],
+            steps in prop::collection::vec((0u32..48, any::<bool>()), 0..200),
+        ) {
+            let number = |n: u32| base.wrapping_add(n * stride);
+            let (mut table, mut map) = (Table::new().unwrap(), BTreeMap::new());
+            for (step, (n, inserts)) in steps.into_iter().enumerate() {
+                if inserts {
+                    table.reserve().unwrap();
+                    table.insert(number(n), step);
+                    map.insert(number(n), step);
+                } else {
+                    prop_assert_eq!(table.remove(number(n)), map.remove(&number(n)));
+                }
+                for n in 0..48 {
+                    prop_assert_eq!(table.get(number(n)), map.get(&number(n)));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! What the two ends of a send or receive queue share: the ring, each slot's `wr_id`, and how far
+//! completions have retired it.
+
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+use crate::error::{refuse, unlikely};
+use crate::mem::{Cyclic, Ring, Shared};
+use crate::{Backlog, Error, Result};
+
+/// The posting side writes it under the queue's lock, and the polling side under the CQ's.
+#[repr(C)]
+pub struct WorkQueue<const MIN: u32> {
+    ids: Cyclic<AtomicU64>,
+    pub ring: Ring<MIN>,
+    /// How many requests may be outstanding.
+    pub depth: u32,
+    /// How many requests have been retired. Releasing it hands their slots back to the poster.
+    tail: AtomicU32,
+    /// The slot of the oldest outstanding request, for cards that name slots.
+    oldest_slot: AtomicU32,
+}
+
+/// The posting side's own counters.
+#[derive(Default)]
+pub struct Head {
+    /// How many requests have been posted.
+    pub position: u32,
+    /// Posting may go this far without another look at the tail, which another core may own.
+    limit: u32,
+}
+
+impl<const MIN: u32> WorkQueue<MIN> {
+    const NAME: &str = if MIN == 64 { "send queue" } else { "receive queue" };
+
+    pub fn new(ring: Ring<MIN>, depth: u32) -> Result<Shared<Self>> {
+        let ids = Cyclic::with_at_least(ring.count())?;
+        Shared::new(Self {
+            ids,
+            ring,
+            depth,
+            tail: AtomicU32::new(0),
+            oldest_slot: AtomicU32::new(0),
+        })
+    }
+
+    /// How many more requests fit, once `position` have been posted.
+    #[inline(always)]
+    pub fn room(&self, position: u32) -> u32 {
+        self.depth.saturating_sub(position.wrapping_sub(self.tail.load(Ordering::Acquire)))
+    }
+
+    /// Checks that a request may be posted at `position`.
+    #[inline(always)]
+    pub fn check_room(&self, head: &mut Head, position: u32) -> Result<()> {
+        if position == head.limit {
+            unlikely();
+            match self.room(position) {
+                0 => {
+                    let (queue, depth) = (Self::NAME, self.depth);
+                    return refuse(Error::QueueFull { queue, depth, backlog: Backlog::Unknown });
+                }
+                room => head.limit = position.wrapping_add(room),
+            }
+        }
+        Ok(())
+    }
+
+    /// `slot` is an index, or a position in a ring of 2^n slots.
+    #[inline(always)]
+    pub fn set_id(&self, slot: u32, wr_id: u64) {
+        self.ids.at(slot).store(wr_id, Ordering::Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn id(&self, slot: u32) -> u64 {
+        self.ids.at(slot).load(Ordering::Relaxed)
+    }
+
+    /// The position of the oldest outstanding request.
+    #[inline(always)]
+    pub fn oldest(&self) -> u32 {
+        self.tail.load(Ordering::Relaxed)
+    }
+
+    /// The outstanding position whose low 16 bits are `index`.
+    #[inline(always)]
+    pub fn position_of(&self, index: u16) -> u32 {
+        let oldest = self.oldest();
+        oldest.wrapping_add(u32::from(index).wrapping_sub(oldest) & 0xffff)
+    }
+
+    /// Retires the request at `position` and all before it, and returns its `wr_id`.
+    #[inline(always)]
+    pub fn retire(&self, position: u32) -> u64 {
+        let wr_id = self.id(position);
+        self.tail.store(position.wrapping_add(1), Ordering::Release);
+        wr_id
+    }
+
+    /// Like [`Self::retire`], for the request in `slot` of a ring of any length.
+    #[inline(always)]
+    pub fn retire_slot(&self, slot: u32) -> u64 {
+        let wr_id = self.id(slot);
+        let (oldest, count) = (self.oldest_slot.load(Ordering::Relaxed), self.ring.count());
+        // `oldest` may equal `count`, which stands for 0 and gives the same distance.
+        let before =
+            slot.checked_sub(oldest).unwrap_or(slot.wrapping_add(count).wrapping_sub(oldest));
+        self.oldest_slot.store(slot.wrapping_add(1), Ordering::Relaxed);
+        self.tail.store(self.oldest().wrapping_add(before).wrapping_add(1), Ordering::Release);
+        wr_id
+    }
+
+    /// Forgets every request. The CQ must hold no completion for them.
+    pub fn reset(&self, head: &mut Head) {
+        *head = Head::default();
+        self.oldest_slot.store(0, Ordering::Relaxed);
+        self.tail.store(0, Ordering::Release);
+    }
+}
+
+impl WorkQueue<64> {
+    /// Whether any request of a full send queue asked for a completion.
+    pub fn has_signalled(&self) -> bool {
+        // Both families keep that flag in the same place.
+        const FLAGS: u32 = 8;
+        const COMPLETION: u32 = 1 << 3;
+        let first = self.oldest() % self.ring.count();
+        let mut slots = (0..self.depth).map(|n| self.ring.at((first + n) % self.ring.count()));
+        slots.any(|slot| slot.load32(FLAGS).get() & COMPLETION != 0)
+    }
+}

@@ -1,0 +1,162 @@
+//! Completion queues, with both ways of polling them.
+
+use std::ffi::c_int;
+use std::mem::MaybeUninit;
+use std::slice;
+
+use super::context::Opened;
+use super::outcome::{Returned, created, refuse, status};
+use crate::Error;
+use crate::completion::{Completion, Operation};
+use crate::family::{CqFormat, Family};
+use crate::object::{Consumer, Cq, Next};
+use crate::sys::attributes::{Cookie, CqInit};
+use crate::sys::objects::{self, CqFunctions};
+use crate::sys::{Function, Raw};
+
+pub extern "C" fn create<F: Family>(
+    opened: &Opened<F>,
+    cqe: u32,
+    channel: Cookie,
+    comp_vector: u32,
+) -> Option<Box<Cq<F>>> {
+    let init = CqInit { cqe, channel, comp_vector, ..CqInit::default() };
+    created("ibv_create_cq", Cq::create(opened.get(), &init))
+}
+
+pub extern "C" fn resize<F: Family>(cq: &Cq<F>, entries: u32) -> c_int {
+    status("ibv_resize_cq", cq.resize(entries))
+}
+
+pub extern "C" fn destroy<F: Family>(cq: Returned<Cq<F>>) -> c_int {
+    cq.destroy("ibv_destroy_cq")
+}
+
+pub extern "C" fn arm<F: Family>(cq: &Cq<F>, solicited_only: c_int) -> c_int {
+    cq.format.arm(solicited_only != 0);
+    0
+}
+
+pub extern "C" fn count_event<F: Family>(cq: &Cq<F>) {
+    cq.format.count_event();
+}
+
+/// The number of completions, or a negated errno.
+pub unsafe extern "C" fn poll<F: Family>(
+    cq: &Cq<F>,
+    count: c_int,
+    out: *mut MaybeUninit<Completion>,
+) -> c_int {
+    let Ok(count @ 1..) = usize::try_from(count) else { return 0 };
+    // SAFETY: the program says that its array is this long.
+    match cq.poll(unsafe { slice::from_raw_parts_mut(out, count) }) {
+        #[expect(
+            clippy::cast_possible_truncation,
+            clippy::cast_possible_wrap,
+            reason = "at most `count`"
+        )]
+        Ok(polled) => polled as c_int,
+        Err(error) => -refuse("ibv_poll_cq", error),
+    }
+}
+
+pub extern "C" fn create_extended<F: Family>(
+    opened: &Opened<F>,
+    init: &CqInit,
+) -> Option<Box<Cq<F>>> {
+    let cq = created("ibv_create_cq_ex", Cq::create(opened.get(), init))?;
+    let functions = CqFunctions {
+        start_poll: start_poll::<F> as Function,
+        next_poll: next_poll::<F> as Function,
+        end_poll: end_poll::<F> as Function,
+        read_opcode: read_opcode as Function,
+        read_vendor_err: read_vendor_err as Function,
+        read_byte_len: read_byte_len as Function,
+        read_imm_data: read_imm_data as Function,
+        read_qp_num: read_qp_num as Function,
+        read_src_qp: read_src_qp as Function,
+        read_wc_flags: read_wc_flags as Function,
+        read_slid: read_slid as Function,
+        read_sl: read_sl as Function,
+        read_dlid_path_bits: read_dlid_path_bits as Function,
+        read_completion_ts: read_completion_ts as Function,
+    };
+    // SAFETY: the program has not seen the CQ yet.
+    unsafe { (*cq.raw.get()).functions = functions };
+    Some(cq)
+}
+
+/// Keeps the lock if it finds a completion, until `end_poll`.
+extern "C" fn start_poll<F: Family>(cq: &Cq<F>, comp_mask: &u32) -> c_int {
+    if *comp_mask != 0 {
+        return refuse("ibv_start_poll", Error::invalid("comp_mask", *comp_mask, "it must be 0"));
+    }
+    let mut consumer = cq.consumer.lock();
+    let first = consumer.index;
+    match advance(cq, &mut consumer, "ibv_start_poll") {
+        0 => {
+            // SAFETY: this part of the structure belongs to whoever holds the lock.
+            unsafe { (*cq.raw.get()).first_index = first };
+            consumer.keep();
+            0
+        }
+        errno => {
+            cq.publish(&consumer, first);
+            errno
+        }
+    }
+}
+
+unsafe extern "C" fn next_poll<F: Family>(cq: &Cq<F>) -> c_int {
+    // SAFETY: verbs allows this call only between a successful `start_poll` and `end_poll`.
+    let mut consumer = unsafe { cq.consumer.resume() };
+    let status = advance(cq, &mut consumer, "ibv_next_poll");
+    consumer.keep();
+    status
+}
+
+unsafe extern "C" fn end_poll<F: Family>(cq: &Cq<F>) {
+    // SAFETY: verbs allows this call only after a successful `start_poll`.
+    unsafe { cq.publish(&cq.consumer.resume(), (*cq.raw.get()).first_index) };
+}
+
+/// Makes the next completion the current one.
+#[inline(always)]
+fn advance<F: Family>(cq: &Cq<F>, consumer: &mut Consumer<F>, call: &'static str) -> c_int {
+    let raw = cq.raw.get();
+    // SAFETY: these fields belong to whoever holds the lock, and `next` writes a whole completion.
+    unsafe {
+        match consumer.next(&cq.format, &mut *(&raw mut (*raw).current).cast()) {
+            Next::Completion(entry) => {
+                (*raw).timestamp = F::Cq::timestamp(entry);
+                ((*raw).wr_id, (*raw).status) = ((*raw).current.wr_id, (*raw).current.status);
+                0
+            }
+            Next::Empty => libc::ENOENT,
+            Next::Stray => refuse(call, consumer.skip_stray()),
+        }
+    }
+}
+
+macro_rules! readers {
+    ($($name:ident: $($field:ident).+ => $type:ty),*) => {$(
+        extern "C" fn $name(cq: &Raw<objects::Cq>) -> $type {
+            // SAFETY: verbs allows this call only while the program holds the lock.
+            unsafe { (*cq.get()).$($field).+ }.into()
+        }
+    )*};
+}
+
+readers! {
+    read_opcode: current.opcode => Operation,
+    read_vendor_err: current.vendor_err => u32,
+    read_byte_len: current.byte_len => u32,
+    read_imm_data: current.imm_data => u32,
+    read_qp_num: current.qp_num => u32,
+    read_src_qp: current.src_qp => u32,
+    read_wc_flags: current.wc_flags => u32,
+    read_slid: current.slid => u32,
+    read_sl: current.sl => u8,
+    read_dlid_path_bits: current.dlid_path_bits => u8,
+    read_completion_ts: timestamp => u64
+}
