@@ -1,6 +1,7 @@
 //! The `ferrule` tool.
 
 mod card;
+mod decode;
 mod fabric;
 mod fault;
 mod libraries;
@@ -25,6 +26,7 @@ enum Command {
     Run(run::Args),
     Status(status::Args),
     Fault(fault::Args),
+    Decode(decode::Args),
     #[command(hide = true)]
     Card(card::Args),
 }
@@ -36,6 +38,9 @@ fn main() -> ExitCode {
         }
         Command::Status(args) => finish(status::main(&args)),
         Command::Fault(args) => finish(fault::main(&args)),
+        Command::Decode(args) => {
+            decode::main(&args).unwrap_or_else(|error| fail(&error, decode::UNREADABLE))
+        }
         Command::Card(args) => finish(card::main(&args)),
     }
 }

@@ -5,4 +5,5 @@
 pub mod support;
 
 mod commands;
+mod formats;
 mod harness;

@@ -70,6 +70,10 @@ pub fn read_hex(text: &str) -> Result<Vec<u8>, HexError> {
 
 fn classify(line: &str) -> Line<'_> {
     let line = without_timestamp(line.trim_start_matches(|c: char| c == '>' || c.is_whitespace()));
+    // A Markdown fence may name a language.
+    if line.strip_prefix("```").is_some_and(|name| name.trim().chars().all(char::is_alphabetic)) {
+        return Line::Plain("");
+    }
     if let Some((_, words)) = line.split_once(KERNEL_CQE) {
         return Line::KernelCqe(words);
     }

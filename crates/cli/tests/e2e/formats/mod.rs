@@ -1,0 +1,3 @@
+//! What the providers write to rings and device pages, as the card's trace shows it.
+
+mod decode;
