@@ -42,6 +42,10 @@ impl<T> Lock<T> {
         Self { state: AtomicU32::new(FREE), threading, value: UnsafeCell::new(value) }
     }
 
+    pub fn excludes_other_threads(&self) -> bool {
+        self.threading.is_shared
+    }
+
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, T> {
         if self.threading.is_shared && !self.acquire() {

@@ -5,7 +5,7 @@ use std::ptr::{self, NonNull};
 
 use super::{Buffer, Shared, barrier};
 use crate::endian::{Be32, Be64};
-use crate::wqe::Sink;
+use crate::wqe::{Sink, UNIT, Unit};
 use crate::{Error, Result};
 
 /// Slots of at least `MIN` bytes. A constant offset below `MIN` needs no check at run time.
@@ -227,15 +227,22 @@ impl<const MIN: u32> Sink for Slot<'_, MIN> {
 
     #[inline(always)]
     fn put_halves(self, offset: u32, head: Be64, tail: Be64, is_ordered: bool) {
-        let Some(unit) = self.field::<Be64>(offset, 2) else { return };
-        // SAFETY: both halves are aligned and inside the slot.
-        unsafe {
-            unit.add(1).write_volatile(tail);
-            if is_ordered {
-                barrier::to_device();
-            }
-            unit.write_volatile(head);
+        if let Some(target) = self.field(offset, 1) {
+            // SAFETY: the unit is aligned and inside the slot.
+            unsafe { store_unit(target, Unit { head, tail }, is_ordered) };
         }
+    }
+
+    /// Checks the bounds once, instead of for each item.
+    #[inline(always)]
+    #[expect(clippy::cast_possible_truncation, reason = "the items fit in the slot")]
+    fn publish_backwards<T>(self, offset: u32, items: &[T], unit: impl Fn(&T) -> Unit) -> u32 {
+        let Some(first) = self.field::<Unit>(offset, items.len()) else { return offset };
+        for (index, item) in items.iter().enumerate().rev() {
+            // SAFETY: the units are aligned and inside the slot.
+            unsafe { store_unit(first.add(index), unit(item), true) };
+        }
+        offset + items.len() as u32 * UNIT
     }
 
     #[inline(always)]
@@ -249,6 +256,20 @@ impl<const MIN: u32> Sink for Slot<'_, MIN> {
     #[inline(always)]
     fn order(self) {
         barrier::to_device();
+    }
+}
+
+/// # Safety
+/// `target` is aligned, and inside a slot.
+#[inline(always)]
+unsafe fn store_unit(target: *mut Unit, unit: Unit, is_ordered: bool) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        (&raw mut (*target).tail).write_volatile(unit.tail);
+        if is_ordered {
+            barrier::to_device();
+        }
+        (&raw mut (*target).head).write_volatile(unit.head);
     }
 }
 

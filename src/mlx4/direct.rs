@@ -66,7 +66,7 @@ impl Srq<ConnectX> {
             buf: buffer(ring),
             wqe_shift: queue(ring).wqe_shift,
             head: list.first,
-            tail: list.last,
+            tail: self.format.queue.last_free(),
             db: address(&self.format.record),
             comp_mask: 0,
         }

@@ -12,7 +12,7 @@ use crate::request::QpType;
 use crate::sync::{Lock, Threading};
 use crate::sys::request::{Posted, PostedSend};
 use crate::verbs::{PostSend, SendPath};
-use crate::wqe::payload::Direction;
+use crate::wqe::payload::{Common, Direction, Form};
 use crate::wqe::{Discard, Sink, UNIT};
 
 /// Where the doorbell is in the UAR page.
@@ -134,7 +134,7 @@ impl SendQueue {
         let mut producer = self.producer.lock();
         let shape = Shape { qp_type: producer.sender.qp_type, is_wide: true };
         check_batch(list, count, self.queue.room(producer.head.position), |request| {
-            producer.body(Discard, shape, request).map(drop)
+            producer.body(Discard, shape, request, request.request()).map(drop)
         })?;
         self.post(&mut producer, shape, list)
     }
@@ -146,54 +146,95 @@ impl SendQueue {
         shape: Shape,
         list: &'a PostedSend,
     ) -> Result<(), Refused<'a, PostedSend>> {
-        let first = producer.head.position;
-        let (mut position, mut needs_doorbell) = (first, false);
-        let outcome = post_each(list, |request| {
-            let (slot, control) = self.write(producer, shape, position, request)?;
-            let is_alone = position == first && request.next().is_none();
-            let blue_flame = self.blue_flame.filter(|register| {
-                control.suits_blue_flame && is_alone && register.fits(control.units)
-            });
-            if let Some(register) = blue_flame {
-                let qpn = self.doorbell_word.get() >> 8;
-                slot.publish(0, control.blue_flame_segment(position, producer.sender.slots, qpn));
-                register.push(slot, control.units);
-            } else {
-                slot.publish(0, control.segment(position, producer.sender.slots));
-                needs_doorbell = true;
-            }
-            // The last stamp can wait until the card has been told.
-            if request.next().is_some() {
-                self.stamp_ahead(shape, position);
-            }
-            position = position.wrapping_add(1);
-            Ok(())
-        });
-        if needs_doorbell {
+        let mut position = producer.head.position;
+        let outcome = post_each(
+            list,
+            #[inline(always)]
+            |posted| {
+                match Common::of(posted.request()) {
+                    Some(common) => self.append(producer, shape, position, posted, common)?,
+                    None => self.append(producer, shape, position, posted, posted.request())?,
+                }
+                // The last stamp can wait until the card has been told.
+                if posted.next().is_some() {
+                    self.stamp_ahead(shape, position);
+                }
+                position = position.wrapping_add(1);
+                Ok(())
+            },
+        );
+        if position != producer.head.position {
             self.ring_doorbell();
+            self.finish(producer, shape, position.wrapping_sub(1));
         }
-        if position != first {
-            self.stamp_ahead(shape, position.wrapping_sub(1));
-        }
-        producer.head.position = position;
         outcome
     }
 
-    /// Writes all but the control segment, so the WQE is not the card's yet.
+    /// Posts a request that is alone in its list, by BlueFlame if that suits it.
     #[inline(always)]
-    fn write(
+    fn post_alone<'a>(
+        &self,
+        producer: &mut Producer,
+        shape: Shape,
+        posted: &PostedSend,
+        form: impl Form<'a>,
+    ) -> Result<()> {
+        let (position, slots) = (producer.head.position, producer.sender.slots);
+        let (slot, control) = self.write(producer, shape, position, posted, form)?;
+        match self.blue_flame {
+            Some(register) if control.suits_blue_flame && register.fits(control.units) => {
+                slot.publish(
+                    0,
+                    control.blue_flame_segment(position, slots, self.doorbell_word.get() >> 8),
+                );
+                register.push(slot, control.units);
+            }
+            _ => {
+                slot.publish(0, control.segment(position, slots));
+                self.ring_doorbell();
+            }
+        }
+        self.finish(producer, shape, position);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn append<'a>(
         &self,
         producer: &mut Producer,
         shape: Shape,
         position: u32,
-        request: &PostedSend,
+        posted: &PostedSend,
+        form: impl Form<'a>,
+    ) -> Result<()> {
+        let (slot, control) = self.write(producer, shape, position, posted, form)?;
+        slot.publish(0, control.segment(position, producer.sender.slots));
+        Ok(())
+    }
+
+    /// Writes all but the control segment, so the WQE is not the card's yet.
+    #[inline(always)]
+    fn write<'a>(
+        &self,
+        producer: &mut Producer,
+        shape: Shape,
+        position: u32,
+        posted: &PostedSend,
+        form: impl Form<'a>,
     ) -> Result<(Slot<'_, 64>, Control)> {
         let queue = &*self.queue;
         queue.check_room(&mut producer.head, position)?;
         let slot = queue.ring.wrapping(position);
         // The slot is free, so this is harmless even if the request is refused.
-        queue.set_id(position, request.wr_id());
-        Ok((slot, producer.body(slot, shape, request)?))
+        queue.set_id(position, posted.wr_id());
+        Ok((slot, producer.body(slot, shape, posted, form)?))
+    }
+
+    /// Ends a call whose last WQE, at `position`, the card has been told of.
+    #[inline(always)]
+    fn finish(&self, producer: &mut Producer, shape: Shape, position: u32) {
+        self.stamp_ahead(shape, position);
+        producer.head.position = position.wrapping_add(1);
     }
 
     #[inline(always)]
@@ -216,11 +257,17 @@ impl SendQueue {
 
 impl Producer {
     #[inline(always)]
-    fn body(&self, sink: impl Sink, shape: Shape, request: &PostedSend) -> Result<Control> {
+    fn body<'a>(
+        &self,
+        sink: impl Sink,
+        shape: Shape,
+        posted: &PostedSend,
+        form: impl Form<'a>,
+    ) -> Result<Control> {
         let is_frame = shape.qp_type == QpType::RawPacket && self.is_ethernet;
         let limit = self.sender.limits.entry_limit(Direction::Out);
-        let mac = if is_frame { Some(request.destination_mac(limit)?) } else { None };
-        wqe::body(sink, shape.qp_type, &self.sender, request.request(), mac)
+        let mac = if is_frame { Some(posted.destination_mac(limit)?) } else { None };
+        wqe::body(sink, shape.qp_type, &self.sender, form, mac)
     }
 }
 
@@ -264,16 +311,14 @@ impl Post<PostedSend> for (&SendQueue, Shape) {
     }
 
     #[inline(always)]
-    fn post_quickly(&self, request: &PostedSend) -> Option<()> {
+    fn post_one(&self, request: &PostedSend) -> Result<()> {
         let (queue, shape) = *self;
-        let mut producer = queue.producer.lock_at_once()?;
-        let position = producer.head.position;
-        request.is_common().then_some(())?;
-        let (slot, control) = queue.write(&mut producer, shape, position, request).ok()?;
-        slot.publish(0, control.segment(position, producer.sender.slots));
-        queue.ring_doorbell();
-        queue.stamp_ahead(shape, position);
-        producer.head.position = position.wrapping_add(1);
-        Some(())
+        queue.post_alone(&mut queue.producer.lock(), shape, request, request.request())
+    }
+
+    #[inline(always)]
+    fn post_quickly(&self, request: &PostedSend) -> Option<()> {
+        let ((queue, shape), common) = (*self, Common::of(request.request())?);
+        queue.post_alone(&mut *queue.producer.lock_at_once()?, shape, request, common).ok()
     }
 }

@@ -9,7 +9,7 @@ use crate::endian::{Be32, Be64};
 use crate::error::refuse;
 use crate::request::{Binding, InlineData, Opcode, QpType, SendFlags, SendRequest};
 use crate::sys::attributes::access;
-use crate::wqe::payload::{self, InlineFormat, Kind, Written};
+use crate::wqe::payload::{self, Form, InlineFormat, Kind, Written};
 use crate::wqe::{self, Descriptor, INLINE_HEADER, SendLimits, Sink, UNIT, Unit};
 use crate::{Error, Result};
 
@@ -117,29 +117,37 @@ pub fn local_invalidate(rkey: u32) -> [Unit; 2] {
 /// into another chunk, so each chunk starts with a header, which is written after its data.
 #[inline(always)]
 pub fn inline(sink: impl Sink, offset: u32, pieces: &[InlineData]) -> u32 {
-    let close = |header: u32, end: u32| {
-        sink.order();
-        sink.put_word(header, wqe::inline_header(end - header - INLINE_HEADER));
-    };
     let (mut header, mut next) = (offset, offset + INLINE_HEADER);
     for piece in pieces {
         let (mut rest, mut length) = (piece.bytes(), piece.len());
-        loop {
-            let room = CHUNK - next % CHUNK;
-            let Some((part, later)) = rest.split_at_checked(room as usize) else { break };
+        let room = CHUNK - next % CHUNK;
+        if let Some((part, later)) = rest.split_at_checked(room as usize) {
             sink.put_bytes(next, part);
-            close(header, next + room);
-            (header, next) = (next + room, next + room + INLINE_HEADER);
+            header = close(sink, header, next + room);
             (rest, length) = (later, length - room);
+            // From here on the chunks are whole, so their copies have a constant size.
+            while let Some((part, later)) = rest.split_first_chunk::<{ WHOLE as usize }>() {
+                sink.put_bytes(header + INLINE_HEADER, part);
+                header = close(sink, header, header + CHUNK);
+                (rest, length) = (later, length - WHOLE);
+            }
+            next = header + INLINE_HEADER;
         }
         sink.put_bytes(next, rest);
         next += length;
     }
-    if next == header + INLINE_HEADER {
-        return header;
-    }
-    close(header, next);
-    next
+    if next == header + INLINE_HEADER { header } else { close(sink, header, next) }
+}
+
+/// The data of an inline segment that fills its chunk.
+const WHOLE: u32 = CHUNK - INLINE_HEADER;
+
+/// Makes the inline segment from `header` to `end` valid, and returns `end`.
+#[inline(always)]
+fn close(sink: impl Sink, header: u32, end: u32) -> u32 {
+    sink.order();
+    sink.put_word(header, wqe::inline_header(end - header - INLINE_HEADER));
+    end
 }
 
 struct Chunked;
@@ -156,15 +164,15 @@ impl InlineFormat for Chunked {
 /// `qp_type` is the sender's; as an argument it can be a constant. `mac` is the destination of an
 /// Ethernet frame, which the card wants in the control segment to see whether to loop it back.
 #[inline(always)]
-pub fn body(
+pub(super) fn body<'a>(
     sink: impl Sink,
     qp_type: QpType,
     sender: &Sender,
-    request: &SendRequest,
+    form: impl Form<'a>,
     mac: Option<[u8; 6]>,
 ) -> Result<Control> {
-    let opcode = qp_type.opcodes().admit(request.raw_opcode(), qp_type)?;
-    let asked = request.send_flags() | sender.flags;
+    let opcode = qp_type.opcodes().admit(form.opcode(), qp_type)?;
+    let asked = form.flags() | sender.flags;
     let mut flags = Be32::low_byte(
         asked.select(SendFlags::SIGNALED, COMPLETION)
             | asked.select(SendFlags::SOLICITED, SOLICITED),
@@ -177,12 +185,12 @@ pub fn body(
         flags = flags | Be32::new(CHECKSUMS);
     }
 
-    let (written, mut immediate) = operation(sink, qp_type, opcode, &sender.limits, request)?;
+    let (written, mut immediate) = operation(sink, qp_type, opcode, &sender.limits, form)?;
     if matches!(opcode, Opcode::LocalInvalidate | Opcode::BindWindow) {
         flags = flags | Be32::new(STRONG_ORDER);
     }
     if qp_type == QpType::XrcSend {
-        flags = flags | Be32::new(request.remote_srq() << 8);
+        flags = flags | Be32::new(form.request().remote_srq() << 8);
     } else if qp_type == QpType::RawPacket {
         let [a, b, rest @ ..] = mac.unwrap_or_default();
         flags = flags | Be32::new(u32::from_be_bytes([a, b, 0, 0]) | NO_ICRC);
@@ -200,13 +208,14 @@ pub fn body(
 
 /// Writes the segments of an operation and its data, and returns its immediate word too.
 #[inline(always)]
-fn operation(
+fn operation<'a>(
     sink: impl Sink,
     qp_type: QpType,
     opcode: Opcode,
     limits: &SendLimits,
-    request: &SendRequest,
+    form: impl Form<'a>,
 ) -> Result<(Written, Be32)> {
+    let request = form.request();
     let without_data = |segment: [Unit; 2]| {
         sink.put_all(UNIT, segment);
         Written { units: 3, kind: Kind::Nothing }
@@ -214,7 +223,7 @@ fn operation(
     let written = match opcode {
         Opcode::LocalInvalidate => without_data(local_invalidate(request.key_to_invalidate())),
         Opcode::BindWindow => without_data(bind(&request.binding()?)),
-        _ => payload::write_transfer::<Chunked>(sink, qp_type, opcode, limits, request)?,
+        _ => payload::write_transfer::<Chunked>(sink, qp_type, opcode, limits, form)?,
     };
     let immediate = match opcode {
         Opcode::SendImmediate | Opcode::WriteImmediate => request.immediate(),

@@ -9,10 +9,10 @@ use super::wqe::{
 use crate::Result;
 use crate::endian::{Be32, Be64};
 use crate::mem::{Record, Register, Shared, barrier};
-use crate::queue::{Post, ReceiveQueue, Refused, WorkQueue, post_each, write_scatter_list};
+use crate::queue::{Post, ReceiveQueue, Refused, Scatter, WorkQueue, post_each};
 use crate::sync::{Lock, Threading};
-use crate::sys::request::{EntryLimit, Posted, PostedReceive};
-use crate::wqe::{END_OF_LIST, Sink, UNIT, payload};
+use crate::sys::request::{EntryLimit, PostedReceive};
+use crate::wqe::{END_OF_LIST, Sink, UNIT};
 
 /// Tavor's receive doorbell, which serves SRQs too.
 #[derive(Clone, Copy)]
@@ -125,12 +125,7 @@ impl Receiver {
 
 impl TavorQueue {
     #[inline(always)]
-    fn append(
-        &self,
-        producer: &mut Producer,
-        chain: &mut Chain,
-        request: &PostedReceive,
-    ) -> Result<()> {
+    fn append(&self, producer: &mut Producer, chain: &mut Chain, request: Scatter) -> Result<()> {
         let (queue, position) = (&*self.queue, producer.head.position);
         queue.check_room(&mut producer.head, position)?;
         let index = queue.ring.after(producer.newest);
@@ -139,7 +134,7 @@ impl TavorQueue {
         queue.set_id(index, request.wr_id());
         let limit = EntryLimit { most: self.entries, name: "max_recv_sge" };
         // The link gives the size, so the list needs no end marker.
-        let units = 1 + write_scatter_list(slot, UNIT, request, limit, false)?;
+        let units = 1 + request.write(slot, UNIT, limit, false)?;
         slot.store32(NEXT_SIZE, Be32::new(HAS_DOORBELL));
         // The card may follow the link as soon as it has a size.
         barrier::to_device();
@@ -159,7 +154,11 @@ impl Post<PostedReceive> for Receiver {
             Self::Tavor(tavor) => tavor,
         };
         let (mut producer, mut chain) = (tavor.producer.lock(), Chain::default());
-        let outcome = post_each(list, |request| tavor.append(&mut producer, &mut chain, request));
+        let outcome = post_each(
+            list,
+            #[inline(always)]
+            |request| tavor.append(&mut producer, &mut chain, Scatter::of(request)),
+        );
         tavor.doorbell.ring(chain);
         outcome
     }
@@ -170,8 +169,8 @@ impl Post<PostedReceive> for Receiver {
             Self::Arbel(arbel) => return arbel.post_quickly(request),
             Self::Tavor(tavor) => tavor,
         };
+        let request = Scatter::common(request)?;
         let (mut producer, mut chain) = (tavor.producer.lock_at_once()?, Chain::default());
-        request.only_entry().filter(|entry| payload::is_plain(entry))?;
         tavor.append(&mut producer, &mut chain, request).ok()?;
         tavor.doorbell.ring(chain);
         Some(())

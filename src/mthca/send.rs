@@ -11,6 +11,7 @@ use crate::request::QpType;
 use crate::sync::{Lock, Threading};
 use crate::sys::request::{Posted, PostedSend};
 use crate::verbs::{PostSend, SendPath};
+use crate::wqe::payload::{Common, Form};
 use crate::wqe::{Discard, SendLimits};
 
 const DOORBELL: usize = 0x10;
@@ -125,13 +126,20 @@ impl SendQueue {
         list: &'a PostedSend,
     ) -> Result<(), Refused<'a, PostedSend>> {
         let mut chain = Chain::default();
-        let outcome = post_each(list, |request| {
-            self.append(producer, shape, &mut chain, request)?;
-            if shape.generation == Generation::Arbel && chain.count == ARBEL_CHAIN {
-                self.ring_doorbell(producer, shape, std::mem::take(&mut chain));
-            }
-            Ok(())
-        });
+        let outcome = post_each(
+            list,
+            #[inline(always)]
+            |posted| {
+                match Common::of(posted.request()) {
+                    Some(common) => self.append(producer, shape, &mut chain, posted, common)?,
+                    None => self.append(producer, shape, &mut chain, posted, posted.request())?,
+                }
+                if shape.generation == Generation::Arbel && chain.count == ARBEL_CHAIN {
+                    self.ring_doorbell(producer, shape, std::mem::take(&mut chain));
+                }
+                Ok(())
+            },
+        );
         if chain.count > 0 {
             self.ring_doorbell(producer, shape, chain);
         }
@@ -139,12 +147,27 @@ impl SendQueue {
     }
 
     #[inline(always)]
-    fn append(
+    fn post_alone<'a>(
+        &self,
+        producer: &mut Producer,
+        shape: Shape,
+        posted: &PostedSend,
+        form: impl Form<'a>,
+    ) -> Result<()> {
+        let mut chain = Chain::default();
+        self.append(producer, shape, &mut chain, posted, form)?;
+        self.ring_doorbell(producer, shape, chain);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn append<'a>(
         &self,
         producer: &mut Producer,
         shape: Shape,
         chain: &mut Chain,
-        request: &PostedSend,
+        posted: &PostedSend,
+        form: impl Form<'a>,
     ) -> Result<()> {
         let queue = &*self.queue;
         let position = producer.head.position.wrapping_add(chain.count);
@@ -153,9 +176,8 @@ impl SendQueue {
         let (previous, slot) = (queue.ring.at(producer.newest), queue.ring.at(index));
         let offset = queue.ring.offset_of(index);
         // The slot is free, so this is harmless even if the request is refused.
-        queue.set_id(index, request.wr_id());
-        let summary =
-            wqe::body(slot, shape.generation, shape.qp_type, &self.limits, request.request())?;
+        queue.set_id(index, posted.wr_id());
+        let summary = wqe::body(slot, shape.generation, shape.qp_type, &self.limits, form)?;
 
         let [address, size] = summary.link(shape.generation, offset, chain.count == 0);
         previous.store32(NEXT_ADDRESS, address);
@@ -211,12 +233,14 @@ impl Post<PostedSend> for (&SendQueue, Shape) {
     }
 
     #[inline(always)]
-    fn post_quickly(&self, request: &PostedSend) -> Option<()> {
+    fn post_one(&self, request: &PostedSend) -> Result<()> {
         let (queue, shape) = *self;
-        let (mut producer, mut chain) = (queue.producer.lock_at_once()?, Chain::default());
-        request.is_common().then_some(())?;
-        queue.append(&mut producer, shape, &mut chain, request).ok()?;
-        queue.ring_doorbell(&mut producer, shape, chain);
-        Some(())
+        queue.post_alone(&mut queue.producer.lock(), shape, request, request.request())
+    }
+
+    #[inline(always)]
+    fn post_quickly(&self, request: &PostedSend) -> Option<()> {
+        let ((queue, shape), common) = (*self, Common::of(request.request())?);
+        queue.post_alone(&mut *queue.producer.lock_at_once()?, shape, request, common).ok()
     }
 }

@@ -11,11 +11,10 @@ use crate::endian::Be32;
 use crate::family::SrqFormat;
 use crate::mem::{Purpose, Record, Ring, Shared, Slot, barrier};
 use crate::object::{Pd, Placement};
-use crate::queue::{FreeList, Post, Refused, SharedQueue, post_each};
+use crate::queue::{FreeList, Post, Refused, Scatter, SharedQueue, post_each};
 use crate::sys::attributes::SrqInit;
 use crate::sys::request::PostedReceive;
 use crate::sys::{Raw, objects};
-use crate::wqe::payload;
 
 pub struct Srq {
     /// Dropped before the ring that it describes.
@@ -57,7 +56,7 @@ impl Srq {
         &self,
         list: &mut FreeList,
         chain: &mut Chain,
-        request: &PostedReceive,
+        request: Scatter,
     ) -> Result<()> {
         let ring = &self.queue.ring;
         let index = self.queue.write(list, request)?;
@@ -88,8 +87,11 @@ impl Post<PostedReceive> for Srq {
             return self.queue.post_list(record, requests);
         }
         let (mut list, mut chain) = (self.queue.list.lock(), Chain::default());
-        let outcome =
-            post_each(requests, |request| self.append_for_tavor(&mut list, &mut chain, request));
+        let outcome = post_each(
+            requests,
+            #[inline(always)]
+            |request| self.append_for_tavor(&mut list, &mut chain, Scatter::of(request)),
+        );
         self.doorbell.ring(chain);
         outcome
     }
@@ -99,8 +101,8 @@ impl Post<PostedReceive> for Srq {
         if let Some(record) = &self.record {
             return self.queue.post_quickly(record, request);
         }
+        let request = Scatter::common(request)?;
         let (mut list, mut chain) = (self.queue.list.lock_at_once()?, Chain::default());
-        request.only_entry().filter(|entry| payload::is_plain(entry))?;
         self.append_for_tavor(&mut list, &mut chain, request).ok()?;
         self.doorbell.ring(chain);
         Some(())

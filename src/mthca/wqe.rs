@@ -6,7 +6,7 @@ use super::Generation;
 use crate::Result;
 use crate::endian::{Be32, Be64};
 use crate::request::{InlineData, Opcode, Opcodes, QpType, SendFlags, SendRequest};
-use crate::wqe::payload::{self, InlineFormat};
+use crate::wqe::payload::{self, Form, InlineFormat};
 use crate::wqe::{self, Descriptor, INLINE_HEADER, SendLimits, Sink, Unit, join};
 
 pub(super) const OPCODES: Opcodes = Opcodes::ALL.without(Opcodes::of(&[
@@ -81,10 +81,12 @@ pub fn tavor_receive_doorbell(queue: u32, offset: u32, units: u32, count: u32) -
 #[inline(always)]
 pub fn inline(sink: impl Sink, offset: u32, pieces: &[InlineData], total: u32) -> u32 {
     sink.put_word(offset, wqe::inline_header(total));
-    pieces.iter().fold(offset + INLINE_HEADER, |next, piece| {
+    let mut next = offset + INLINE_HEADER;
+    for piece in pieces {
         sink.put_bytes(next, piece.bytes());
-        next + piece.len()
-    })
+        next += piece.len();
+    }
+    next
 }
 
 struct Contiguous;
@@ -98,22 +100,22 @@ impl InlineFormat for Contiguous {
 
 /// Writes a send WQE, which nothing leads to yet. A refusal writes nothing.
 #[inline(always)]
-pub fn body(
+pub(super) fn body<'a>(
     sink: impl Sink,
     generation: Generation,
     qp_type: QpType,
     limits: &SendLimits,
-    request: &SendRequest,
+    form: impl Form<'a>,
 ) -> Result<Summary> {
-    let opcode = Opcodes(OPCODES.0 & qp_type.opcodes().0).admit(request.raw_opcode(), qp_type)?;
-    let asked = request.send_flags();
-    let written = payload::write_transfer::<Contiguous>(sink, qp_type, opcode, limits, request)?;
+    let opcode = Opcodes(OPCODES.0 & qp_type.opcodes().0).admit(form.opcode(), qp_type)?;
+    let asked = form.flags();
+    let written = payload::write_transfer::<Contiguous>(sink, qp_type, opcode, limits, form)?;
     let flags = Be32::low_byte(
         SEND | asked.select(SendFlags::SIGNALED, COMPLETION)
             | asked.select(SendFlags::SOLICITED, SOLICITED),
     );
     let has_immediate = matches!(opcode, Opcode::SendImmediate | Opcode::WriteImmediate);
-    let immediate = if has_immediate { request.immediate() } else { Be32::ZERO };
+    let immediate = if has_immediate { form.request().immediate() } else { Be32::ZERO };
     match generation {
         // Tavor follows links until one is empty, so the previous lap's must go.
         Generation::Tavor => {

@@ -25,6 +25,7 @@ pub struct QueuePair<F: Family> {
     signals_all: bool,
     send_cq: Option<&'static Cq<F>>,
     receive_cq: Option<&'static Cq<F>>,
+    srq: Option<&'static Srq<F>>,
     pub format: F::Qp,
     _placement: Placement,
 }
@@ -54,6 +55,9 @@ impl<F: Family> Peers<F> {
         if qp_type != QpType::XrcSend {
             peers.receive_cq = Some(cq(init.recv_cq, "recv_cq")?);
             peers.srq = context.srq(init.srq, "srq")?;
+            if peers.srq.is_some_and(|srq| srq.xrc_number().is_ok()) {
+                return Err(Error::Misuse { rule: "srq is an XRC SRQ, which no QP can name" });
+            }
         }
         Ok(peers)
     }
@@ -124,10 +128,11 @@ impl<F: Family> Qp<F> {
             signals_all: init.sq_sig_all != 0,
             send_cq,
             receive_cq,
+            srq,
             format,
             _placement: placement,
         });
-        qp.attach(srq);
+        qp.attach();
         Ok(qp)
     }
 
@@ -144,18 +149,22 @@ impl<F: Family> Qp<F> {
             signals_all: false,
             send_cq: None,
             receive_cq: None,
+            srq: None,
             format: F::Qp::default(),
             _placement: Placement::new(context, None),
         }))
     }
 
-    fn attach(&self, srq: Option<&Srq<F>>) {
+    fn attach(&self) {
         let number = self.raw.qp_num();
         if let Some((cq, queue)) = self.send_cq.zip(self.format.send_queue()) {
             let sender = Sender { queue: queue.clone(), is_datagram: self.qp_type == QpType::Ud };
             cq.consumer.lock().routes.add_sender(number, sender);
         }
-        let shared = srq.map(|srq| Source::Shared(srq.format.queue().clone()));
+        if let Some((srq, cq)) = self.srq.zip(self.receive_cq) {
+            srq.add_user(cq);
+        }
+        let shared = self.srq.map(|srq| Source::Shared(srq.format.queue().clone()));
         let source = shared.or(self.format.receive_queue().cloned().map(Source::Own));
         if let Some((cq, source)) = self.receive_cq.zip(source) {
             cq.consumer.lock().routes.add_receiver(Subject::Receive(number), source);
@@ -241,6 +250,9 @@ impl<F: Family> Destroy for Qp<F> {
         let _numbers = self.context.lock_numbers();
         self.context.kernel.destroy_qp(&self.raw)?;
         self.sides().for_each(|(cq, subject)| cq.detach(subject));
+        if let Some((srq, cq)) = self.srq.zip(self.receive_cq) {
+            srq.remove_user(cq);
+        }
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ mod shared;
 mod table;
 mod work;
 
-pub use receive::{ReceiveQueue, write_scatter_list};
+pub use receive::{ReceiveQueue, Scatter};
 pub use routes::{Link, Routes, Sender, Source, Subject};
 pub use shared::{FreeList, SharedQueue};
 pub use work::{Head, WorkQueue};
@@ -40,8 +40,14 @@ pub fn post_each<'a, R: Posted>(
 pub trait Post<R> {
     fn post_list<'a>(&self, list: &'a R) -> Result<(), Refused<'a, R>>;
 
+    /// Posts a request that is alone in its list.
+    #[inline(always)]
+    fn post_one(&self, request: &R) -> Result<()> {
+        self.post_list(request).map_err(|refused| refused.error)
+    }
+
     /// Posts `request`, which is alone in its list, if it is of the commonest kind and nothing is
-    /// in the way. Otherwise it changes nothing, and [`Post::post_list`] takes over.
+    /// in the way. Otherwise it changes nothing, and [`Post::post_one`] takes over.
     ///
     /// It runs the same code with the rare exits cut off. That leaves a function which calls
     /// nothing, and so saves no registers.

@@ -4,10 +4,12 @@
 use super::{Head, Post, Refused, WorkQueue, post_each};
 use crate::Result;
 use crate::endian::Be32;
+use crate::error::unlikely;
 use crate::mem::{Record, Shared, barrier};
 use crate::sync::{Lock, Threading};
 use crate::sys::request::{EntryLimit, Posted, PostedReceive};
-use crate::wqe::{self, END_OF_LIST, Sink, UNIT, payload};
+use crate::wqe::payload::{self, PlainEntry};
+use crate::wqe::{END_OF_LIST, Sink, UNIT};
 
 /// Each WQE's scatter list starts at `OFFSET`.
 pub struct ReceiveQueue<const OFFSET: u32> {
@@ -34,11 +36,11 @@ impl<const OFFSET: u32> ReceiveQueue<OFFSET> {
     }
 
     #[inline(always)]
-    fn write(&self, head: &mut Head, position: u32, request: &PostedReceive) -> Result<()> {
+    fn write(&self, head: &mut Head, position: u32, request: Scatter) -> Result<()> {
         let queue = &*self.queue;
         queue.check_room(head, position)?;
         let limit = EntryLimit { most: self.entries, name: "max_recv_sge" };
-        write_scatter_list(queue.ring.wrapping(position), OFFSET, request, limit, true)?;
+        request.write(queue.ring.wrapping(position), OFFSET, limit, true)?;
         queue.set_id(position, request.wr_id());
         Ok(())
     }
@@ -55,20 +57,24 @@ impl<const OFFSET: u32> Post<PostedReceive> for ReceiveQueue<OFFSET> {
     fn post_list<'a>(&self, list: &'a PostedReceive) -> Result<(), Refused<'a, PostedReceive>> {
         let mut head = self.head.lock();
         let mut position = head.position;
-        let outcome = post_each(list, |request| {
-            self.write(&mut head, position, request)?;
-            position = position.wrapping_add(1);
-            Ok(())
-        });
+        let outcome = post_each(
+            list,
+            #[inline(always)]
+            |request| {
+                self.write(&mut head, position, Scatter::of(request))?;
+                position = position.wrapping_add(1);
+                Ok(())
+            },
+        );
         self.announce(&mut head, position);
         outcome
     }
 
     #[inline(always)]
     fn post_quickly(&self, request: &PostedReceive) -> Option<()> {
+        let request = Scatter::common(request)?;
         let mut head = self.head.lock_at_once()?;
         let position = head.position;
-        request.only_entry().filter(|entry| payload::is_plain(entry))?;
         self.write(&mut head, position, request).ok()?;
         self.announce(&mut head, position.wrapping_add(1));
         Some(())
@@ -85,26 +91,49 @@ impl Record {
     }
 }
 
-/// Writes the entries of `request` at `offset`, and returns how many that was. If the list
-/// `is_terminated`, one that is shorter than the limit gets an end marker.
-#[inline(always)]
-pub fn write_scatter_list(
-    sink: impl Sink,
-    offset: u32,
-    request: &PostedReceive,
-    limit: EntryLimit,
-    is_terminated: bool,
-) -> Result<u32> {
-    let room = if is_terminated { limit.most } else { 0 };
-    if let Some(entry) = request.only_entry()
-        && payload::is_plain(entry)
-        && limit.most > 0
-    {
-        sink.put(offset, wqe::data(entry));
+/// A receive request, and its entry if that is a single plain one. That kind is written without a
+/// loop, and where the compiler knows that it is of that kind, nothing else is left.
+#[derive(Clone, Copy)]
+pub struct Scatter<'a> {
+    request: &'a PostedReceive,
+    only: Option<PlainEntry<'a>>,
+}
+
+impl<'a> Scatter<'a> {
+    #[inline(always)]
+    pub fn of(request: &'a PostedReceive) -> Self {
+        Self { request, only: request.only_entry().and_then(PlainEntry::new) }
+    }
+
+    #[inline(always)]
+    pub fn common(request: &'a PostedReceive) -> Option<Self> {
+        Some(Self::of(request)).filter(|scatter| scatter.only.is_some())
+    }
+
+    #[inline(always)]
+    pub fn wr_id(self) -> u64 {
+        self.request.wr_id()
+    }
+
+    /// Writes the entries at `offset`, and returns how many that was. If the list `is_terminated`,
+    /// one that is shorter than the limit gets an end marker.
+    #[inline(always)]
+    pub fn write(
+        self,
+        sink: impl Sink,
+        offset: u32,
+        limit: EntryLimit,
+        is_terminated: bool,
+    ) -> Result<u32> {
+        let room = if is_terminated { limit.most } else { 0 };
+        let Some(entry) = self.only else {
+            unlikely();
+            return payload::scatter(sink, offset, self.request.entries(limit)?, room);
+        };
+        sink.put(offset, entry.segment(limit)?);
         if room > 1 {
             sink.put(offset + UNIT, END_OF_LIST);
         }
-        return Ok(1);
+        Ok(1)
     }
-    payload::scatter(sink, offset, request.entries(limit)?, room)
 }

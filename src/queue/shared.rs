@@ -1,14 +1,14 @@
 //! A shared receive queue. Its WQEs complete in any order, so they form a linked list: the card
 //! follows links in the ring, and we follow a private copy of them.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
-use super::{Refused, post_each, write_scatter_list};
+use super::{Refused, Scatter, post_each};
 use crate::error::refuse;
 use crate::mem::{Cyclic, Record, Ring, Shared, Slot};
 use crate::sync::{Lock, Threading};
-use crate::sys::request::{EntryLimit, Posted, PostedReceive};
-use crate::wqe::{END_OF_LIST, Sink, UNIT, payload};
+use crate::sys::request::{EntryLimit, PostedReceive};
+use crate::wqe::{END_OF_LIST, Sink, UNIT};
 use crate::{Backlog, Error, Result};
 
 #[repr(C)]
@@ -18,15 +18,19 @@ pub struct SharedQueue {
     pub ring: Ring<32>,
     /// `max_sge`.
     entries: u32,
+    /// For each free WQE, the one that the card will use after it.
+    next: Cyclic<AtomicU32>,
+    /// Posting takes WQEs from the front of the free list.
     pub list: Lock<FreeList>,
+    /// Polling adds them at the back. The last one is never posted, so the two ends never meet.
+    last: AtomicU32,
+    /// While only one CQ adds them, that CQ's lock is all that the back needs.
+    has_several_cqs: AtomicBool,
+    back: Lock<()>,
 }
 
-/// The free WQEs, in the order in which the card will use them. The last one is never posted, so
-/// that there is always a link to write to.
 pub struct FreeList {
     pub first: u32,
-    pub last: u32,
-    next: Cyclic<u32>,
     /// How many requests have been posted.
     pub posted: u32,
     /// The WQE that was posted last, for cards that link each WQE to the one before it.
@@ -42,30 +46,49 @@ impl SharedQueue {
         link: impl Fn(Slot<32>, u32),
     ) -> Result<Shared<Self>> {
         let last = ring.count() - 1;
-        let mut next = Cyclic::with_at_least(ring.count())?;
+        let next = Cyclic::<AtomicU32>::with_at_least(ring.count())?;
         for (index, wqe) in ring.slots() {
             if index < last {
-                *next.at_mut(index) = index + 1;
+                next.at(index).store(index + 1, Ordering::Relaxed);
                 link(wqe, index + 1);
             }
-            (UNIT..wqe.len()).step_by(UNIT as usize).for_each(|entry| wqe.put(entry, END_OF_LIST));
+            (1..wqe.len() / UNIT).for_each(|entry| wqe.put(entry * UNIT, END_OF_LIST));
         }
-        let list = Lock::new(FreeList { first: 0, last, next, posted: 0, newest: last }, threading);
-        Shared::new(Self { ids: Cyclic::with_at_least(ring.count())?, ring, entries, list })
+        Shared::new(Self {
+            ids: Cyclic::with_at_least(ring.count())?,
+            ring,
+            entries,
+            next,
+            list: Lock::new(FreeList { first: 0, posted: 0, newest: last }, threading),
+            last: AtomicU32::new(last),
+            has_several_cqs: AtomicBool::new(false),
+            back: Lock::new((), threading),
+        })
+    }
+
+    /// Makes [`Self::retire`] lock from now on. If a CQ already retires to this queue, the caller
+    /// holds that CQ's lock.
+    pub fn expect_several_cqs(&self) {
+        self.has_several_cqs.store(true, Ordering::Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn last_free(&self) -> u32 {
+        self.last.load(Ordering::Acquire)
     }
 
     /// Writes `request` into the first free WQE, and returns that WQE's index.
     #[inline(always)]
-    pub fn write(&self, list: &mut FreeList, request: &PostedReceive) -> Result<u32> {
+    pub fn write(&self, list: &mut FreeList, request: Scatter) -> Result<u32> {
         let index = list.first;
-        if index == list.last {
+        if index == self.last_free() {
             let depth = self.ring.count() - 1;
             return refuse(Error::QueueFull { queue: "SRQ", depth, backlog: Backlog::Unknown });
         }
         let limit = EntryLimit { most: self.entries, name: "the SRQ's max_sge" };
-        write_scatter_list(self.ring.at(index), UNIT, request, limit, true)?;
+        request.write(self.ring.at(index), UNIT, limit, true)?;
         self.ids.at(index).store(request.wr_id(), Ordering::Relaxed);
-        list.first = *list.next.at(index);
+        list.first = self.next.at(index).load(Ordering::Relaxed);
         list.posted = list.posted.wrapping_add(1);
         Ok(index)
     }
@@ -78,7 +101,11 @@ impl SharedQueue {
         requests: &'a PostedReceive,
     ) -> Result<(), Refused<'a, PostedReceive>> {
         let mut list = self.list.lock();
-        let outcome = post_each(requests, |request| self.write(&mut list, request).map(drop));
+        let outcome = post_each(
+            requests,
+            #[inline(always)]
+            |request| self.write(&mut list, Scatter::of(request)).map(drop),
+        );
         record.announce(list.posted);
         outcome
     }
@@ -86,8 +113,8 @@ impl SharedQueue {
     /// See [`super::Post::post_quickly`].
     #[inline(always)]
     pub fn post_quickly(&self, record: &Record, request: &PostedReceive) -> Option<()> {
+        let request = Scatter::common(request)?;
         let mut list = self.list.lock_at_once()?;
-        request.only_entry().filter(|entry| payload::is_plain(entry))?;
         self.write(&mut list, request).ok()?;
         record.announce(list.posted);
         Some(())
@@ -98,15 +125,21 @@ impl SharedQueue {
         self.ids.at(index).load(Ordering::Relaxed)
     }
 
-    /// Puts a completed WQE at the end of the list, and returns its `wr_id`. `link` is as for `new`.
+    /// Puts a completed WQE at the back of the list, and returns its `wr_id`. `link` is as for `new`.
+    /// The caller holds its CQ's lock.
     #[inline(always)]
     pub fn retire(&self, index: u32, link: impl FnOnce(Slot<32>, u32)) -> Option<u64> {
         self.ring.get(index)?;
         let wr_id = self.id(index);
-        let mut list = self.list.lock();
-        let last = std::mem::replace(&mut list.last, index);
-        *list.next.at_mut(last) = index;
+        let _back = if self.has_several_cqs.load(Ordering::Relaxed) {
+            Some(self.back.lock())
+        } else {
+            None
+        };
+        let last = self.last.load(Ordering::Relaxed);
+        self.next.at(last).store(index, Ordering::Relaxed);
         link(self.ring.at(last), index);
+        self.last.store(index, Ordering::Release);
         Some(wr_id)
     }
 }

@@ -10,7 +10,6 @@ use crate::endian::Be32;
 use crate::error::refuse;
 use crate::request::{Binding, Opcode, Remote, SendFlags, Sge};
 use crate::wqe::Address;
-use crate::wqe::payload::is_plain;
 use crate::{Error, Result};
 
 /// A request to send. Its layout is that of `struct ibv_send_wr`.
@@ -397,12 +396,6 @@ impl PostedSend {
     #[inline(always)]
     pub fn request(&self) -> &SendRequest<'_> {
         &self.0
-    }
-
-    /// Whether it is a send or a write of one entry that needs no special care.
-    #[inline(always)]
-    pub fn is_common(&self) -> bool {
-        self.0.opcode <= Opcode::SendImmediate as u32 && self.0.only_entry().is_some_and(is_plain)
     }
 
     /// The destination address that starts an Ethernet frame, however the frame is split up.

@@ -31,33 +31,39 @@ pub trait Target {
     fn backlog(object: &Self::Object) -> Backlog;
 }
 
-/// The verb itself. Both ways out are jumps, so the quick one pays for nothing that the other needs.
+/// The verb itself. It jumps to the slower ways, so the quick one pays for nothing that they need.
 pub extern "C" fn entry<T: Target>(
     object: &T::Object,
     list: Option<&T::Request>,
     bad: BadRequest<T::Request>,
 ) -> c_int {
-    if let Some(request) = list
-        && request.next().is_none()
-        && T::queue(object).and_then(|queue| queue.post_quickly(request)).is_some()
-    {
-        return 0;
+    let Some(first) = list else { return 0 };
+    if first.next().is_some() {
+        return post::<T, false>(object, first, bad);
     }
-    post_list::<T>(object, list, bad)
+    match T::queue(object) {
+        Some(queue) if queue.post_quickly(first).is_some() => 0,
+        _ => post::<T, true>(object, first, bad),
+    }
 }
 
 #[inline(never)]
-extern "C" fn post_list<T: Target>(
+extern "C" fn post<T: Target, const IS_ALONE: bool>(
     object: &T::Object,
-    list: Option<&T::Request>,
+    list: &T::Request,
     bad: BadRequest<T::Request>,
 ) -> c_int {
-    let Some(list) = list else { return 0 };
     let outcome = match T::queue(object) {
+        Some(queue) if IS_ALONE => {
+            queue.post_one(list).map_err(|error| Refused { request: list, error })
+        }
         Some(queue) => queue.post_list(list),
         None => Err(Refused { request: list, error: Error::Misuse { rule: T::ABSENT } }),
     };
-    outcome.map_or_else(|refused| report::<T>(T::CALL, object, &refused, bad), |()| 0)
+    match outcome {
+        Ok(()) => 0,
+        Err(refused) => report::<T>(T::CALL, object, &refused, bad),
+    }
 }
 
 #[cold]

@@ -12,7 +12,7 @@ pub(crate) use sink::Discard;
 pub use sink::{Descriptor, Sink};
 
 use crate::endian::{Be32, Be64};
-use crate::request::{Opcode, Path, Remote, SendRequest, Sge};
+use crate::request::{Opcode, Path, Remote, Sge};
 
 /// The size of a [`Unit`].
 pub const UNIT: u32 = 16;
@@ -83,17 +83,6 @@ pub const fn remote_address(remote: Remote) -> Unit {
 #[inline(always)]
 pub const fn atomic(swap_or_add: u64, compare: u64) -> Unit {
     Unit { head: Be64::new(swap_or_add), tail: Be64::new(compare) }
-}
-
-/// The remote-address and atomic segments of an atomic request.
-#[inline(always)]
-pub(crate) fn atomic_segments(opcode: Opcode, request: &SendRequest) -> [Unit; 2] {
-    let (remote, compare_add, swap) = request.operands();
-    let operands = match opcode {
-        Opcode::CompareSwap => atomic(swap, compare_add),
-        _ => atomic(compare_add, 0),
-    };
-    [remote_address(remote), operands]
 }
 
 /// What an address handle puts into each datagram segment. Each family's `address` module makes them.

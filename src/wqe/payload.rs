@@ -6,10 +6,10 @@
 //! Empty entries are dropped, because these cards do not take a byte count of 0 for empty.
 
 use super::{
-    Descriptor, END_OF_LIST, INLINE, Sink, UNIT, atomic_segments, data, datagram, remote_address,
+    Descriptor, END_OF_LIST, INLINE, Sink, UNIT, Unit, atomic, data, datagram, remote_address,
 };
-use crate::error::refuse;
-use crate::request::{InlineData, Opcode, QpType, SendRequest, Sge};
+use crate::error::{refuse, unlikely};
+use crate::request::{InlineData, Opcode, QpType, SendFlags, SendRequest, Sge};
 use crate::sys::request::{EntryLimit, Payload};
 use crate::{Error, Result};
 
@@ -73,81 +73,199 @@ pub enum Kind {
     EmptyInline,
 }
 
-/// Whether an entry can go into a data segment as it is.
-#[inline(always)]
-pub fn is_plain(entry: &Sge) -> bool {
-    entry.length.cast_signed() > 0
+/// A send request, in a form that the builders are compiled for.
+pub trait Form<'a>: Copy {
+    fn request(self) -> &'a SendRequest<'a>;
+
+    fn opcode(self) -> u32;
+
+    fn flags(self) -> SendFlags;
+
+    /// Writes the payload at `offset`.
+    fn write<I: InlineFormat>(
+        self,
+        sink: impl Sink,
+        offset: u32,
+        limits: &SendLimits,
+        direction: Direction,
+    ) -> Result<Written>;
+}
+
+/// The commonest kind of request: a send or a write of one entry that needs no special care.
+/// Knowing that much cuts most of a builder away.
+#[derive(Clone, Copy)]
+pub struct Common<'a> {
+    request: &'a SendRequest<'a>,
+    opcode: u32,
+    flags: SendFlags,
+    entry: PlainEntry<'a>,
+}
+
+impl<'a> Common<'a> {
+    #[inline(always)]
+    pub fn of(request: &'a SendRequest<'a>) -> Option<Self> {
+        let (opcode, flags) = (request.raw_opcode(), request.send_flags());
+        if opcode > Opcode::SendImmediate as u32 {
+            return None;
+        }
+        Some(Self { request, opcode, flags, entry: PlainEntry::new(request.only_entry()?)? })
+    }
+}
+
+/// An entry that can go into a data segment as it is.
+#[derive(Clone, Copy)]
+pub struct PlainEntry<'a>(&'a Sge);
+
+impl<'a> PlainEntry<'a> {
+    #[inline(always)]
+    pub fn new(entry: &'a Sge) -> Option<Self> {
+        (entry.length.cast_signed() > 0).then_some(Self(entry))
+    }
+
+    /// Its segment, if the WQE may have one.
+    #[inline(always)]
+    pub fn segment(self, limit: EntryLimit) -> Result<Unit> {
+        match limit.most {
+            0 => refuse(Error::TooManyEntries { count: 1, limit_name: limit.name, limit: 0 }),
+            _ => Ok(data(self.0)),
+        }
+    }
+}
+
+impl<'a> Form<'a> for Common<'a> {
+    #[inline(always)]
+    fn request(self) -> &'a SendRequest<'a> {
+        self.request
+    }
+
+    #[inline(always)]
+    fn opcode(self) -> u32 {
+        self.opcode
+    }
+
+    #[inline(always)]
+    fn flags(self) -> SendFlags {
+        self.flags
+    }
+
+    #[inline(always)]
+    fn write<I: InlineFormat>(
+        self,
+        sink: impl Sink,
+        offset: u32,
+        limits: &SendLimits,
+        direction: Direction,
+    ) -> Result<Written> {
+        sink.publish(offset, self.entry.segment(limits.entry_limit(direction))?);
+        Ok(Written { units: offset / UNIT + 1, kind: Kind::Gather })
+    }
+}
+
+impl<'a> Form<'a> for &'a SendRequest<'a> {
+    #[inline(always)]
+    fn request(self) -> Self {
+        self
+    }
+
+    #[inline(always)]
+    fn opcode(self) -> u32 {
+        self.raw_opcode()
+    }
+
+    #[inline(always)]
+    fn flags(self) -> SendFlags {
+        self.send_flags()
+    }
+
+    #[inline(always)]
+    fn write<I: InlineFormat>(
+        self,
+        sink: impl Sink,
+        offset: u32,
+        limits: &SendLimits,
+        direction: Direction,
+    ) -> Result<Written> {
+        // Rounding up cannot overflow here, which `div_ceil` would allow for.
+        let written =
+            |end: u32, kind| Ok(Written { units: (end + UNIT - 1) >> UNIT.ilog2(), kind });
+        match self.payload(limits.entry_limit(direction))? {
+            Payload::Gather(entries) => match gather(sink, offset, entries)? {
+                end if end == offset => written(end, Kind::Nothing),
+                end => written(end, Kind::Gather),
+            },
+            Payload::Inline([]) => written(offset, Kind::Nothing),
+            Payload::Inline(_) if direction != Direction::Out => refuse(Error::Misuse {
+                rule: "IBV_SEND_INLINE is set, but a read or an atomic has no data to send",
+            }),
+            Payload::Inline([piece]) if (1..=limits.inline_bytes).contains(&piece.len()) => {
+                written(I::write(sink, offset, &[*piece], piece.len()), Kind::Inline)
+            }
+            Payload::Inline(pieces) => {
+                match inline_pieces::<I>(sink, offset, pieces, limits.inline_bytes) {
+                    Ok(end) if end == offset => written(end, Kind::EmptyInline),
+                    Ok(end) => written(end, Kind::Inline),
+                    Err(bytes) => {
+                        refuse(Error::TooMuchInline { bytes, limit: limits.inline_bytes })
+                    }
+                }
+            }
+        }
+    }
 }
 
 /// Writes what follows the first unit of a send, write, read or atomic. Both families agree on it,
 /// apart from inline data.
 #[inline(always)]
-pub fn write_transfer<I: InlineFormat>(
+pub fn write_transfer<'a, I: InlineFormat>(
     sink: impl Sink,
     qp_type: QpType,
     opcode: Opcode,
     limits: &SendLimits,
-    request: &SendRequest,
+    form: impl Form<'a>,
 ) -> Result<Written> {
+    let request = form.request();
     if qp_type == QpType::Ud {
         let (address, qpn, qkey) = request.destination()?;
-        let written = write::<I>(sink, 4 * UNIT, request, limits, Direction::Out)?;
+        let written = form.write::<I>(sink, 4 * UNIT, limits, Direction::Out)?;
         sink.put_all(UNIT, datagram(address, qpn, qkey));
         return Ok(written);
     }
-    match opcode {
-        Opcode::Write | Opcode::WriteImmediate | Opcode::Read => {
-            let direction = if opcode == Opcode::Read { Direction::Read } else { Direction::Out };
-            let written = write::<I>(sink, 2 * UNIT, request, limits, direction)?;
-            sink.put(UNIT, remote_address(request.remote()));
-            Ok(written)
+    let (written, remote) = match opcode {
+        Opcode::Write | Opcode::WriteImmediate => {
+            (form.write::<I>(sink, 2 * UNIT, limits, Direction::Out)?, request.remote())
+        }
+        Opcode::Read => {
+            (form.write::<I>(sink, 2 * UNIT, limits, Direction::Read)?, request.remote())
         }
         Opcode::CompareSwap | Opcode::FetchAdd => {
-            let written = write::<I>(sink, 3 * UNIT, request, limits, Direction::Atomic)?;
-            sink.put_all(UNIT, atomic_segments(opcode, request));
-            Ok(written)
+            let written = form.write::<I>(sink, 3 * UNIT, limits, Direction::Atomic)?;
+            let (remote, compare_add, swap) = request.operands();
+            let swaps = opcode == Opcode::CompareSwap;
+            sink.put(
+                2 * UNIT,
+                if swaps { atomic(swap, compare_add) } else { atomic(compare_add, 0) },
+            );
+            (written, remote)
         }
-        _ => write::<I>(sink, UNIT, request, limits, Direction::Out),
-    }
+        _ => return form.write::<I>(sink, UNIT, limits, Direction::Out),
+    };
+    sink.put(UNIT, remote_address(remote));
+    Ok(written)
 }
 
-/// Writes the payload of `request` at `offset`.
-#[inline(always)]
-fn write<I: InlineFormat>(
+/// Returns the offset after the data, or its length if that is over `limit`.
+#[inline(never)]
+fn inline_pieces<I: InlineFormat>(
     sink: impl Sink,
     offset: u32,
-    request: &SendRequest,
-    limits: &SendLimits,
-    direction: Direction,
-) -> Result<Written> {
-    let written = |end: u32, kind| Ok(Written { units: end.div_ceil(UNIT), kind });
-    let limit = limits.entry_limit(direction);
-    if let Some(entry) = request.only_entry()
-        && is_plain(entry)
-        && limit.most > 0
-    {
-        sink.publish(offset, data(entry));
-        return written(offset + UNIT, Kind::Gather);
-    }
-    match request.payload(limit)? {
-        Payload::Gather(entries) => match gather(sink, offset, entries)? {
-            end if end == offset => written(end, Kind::Nothing),
-            end => written(end, Kind::Gather),
-        },
-        Payload::Inline([]) => written(offset, Kind::Nothing),
-        Payload::Inline(_) if direction != Direction::Out => refuse(Error::Misuse {
-            rule: "IBV_SEND_INLINE is set, but a read or an atomic has no data to send",
-        }),
-        Payload::Inline(pieces) => {
-            let bytes = pieces.iter().map(|piece| u64::from(piece.len())).sum();
-            match u32::try_from(bytes) {
-                Ok(0) => written(offset, Kind::EmptyInline),
-                Ok(total) if total <= limits.inline_bytes => {
-                    written(I::write(sink, offset, pieces, total), Kind::Inline)
-                }
-                _ => refuse(Error::TooMuchInline { bytes, limit: limits.inline_bytes }),
-            }
-        }
+    pieces: &[InlineData],
+    limit: u32,
+) -> Result<u32, u64> {
+    let bytes = pieces.iter().map(|piece| u64::from(piece.len())).sum();
+    match u32::try_from(bytes) {
+        Ok(0) => Ok(offset),
+        Ok(total) if total <= limit => Ok(I::write(sink, offset, pieces, total)),
+        _ => Err(bytes),
     }
 }
 
@@ -155,6 +273,10 @@ fn write<I: InlineFormat>(
 /// makes the chunk valid to a card that reads ahead, is the last one written in it.
 #[inline(always)]
 fn gather(sink: impl Sink, offset: u32, entries: &[Sge]) -> Result<u32> {
+    if entries.iter().all(|entry| PlainEntry::new(entry).is_some()) {
+        return Ok(sink.publish_backwards(offset, entries, data));
+    }
+    unlikely();
     let end = offset + count_used(entries)? * UNIT;
     let mut next = end;
     for entry in entries.iter().rev().filter(|entry| entry.length != 0) {

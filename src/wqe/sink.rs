@@ -35,6 +35,16 @@ pub trait Sink: Copy {
     fn publish(self, offset: u32, unit: Unit) {
         self.put_halves(offset, unit.head, unit.tail, true);
     }
+
+    /// Publishes a unit for each item, the last one first. Returns the offset after them.
+    #[inline(always)]
+    fn publish_backwards<T>(self, offset: u32, items: &[T], unit: impl Fn(&T) -> Unit) -> u32 {
+        let end = offset + UNIT * u32::try_from(items.len()).unwrap_or_default();
+        for (index, item) in (1..).zip(items.iter().rev()) {
+            self.publish(end - index * UNIT, unit(item));
+        }
+        end
+    }
 }
 
 /// Keeps nothing: building into it only checks a request.
