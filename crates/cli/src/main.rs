@@ -2,16 +2,22 @@
 
 mod card;
 mod decode;
+mod doctor;
 mod fabric;
 mod fault;
+mod generate;
+mod install;
 mod libraries;
 mod os;
 mod run;
+mod selftest;
 mod status;
+mod try_provider;
+mod verbs;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Run RDMA programs on a software ConnectX or InfiniHost card
 #[derive(Parser)]
@@ -27,6 +33,12 @@ enum Command {
     Status(status::Args),
     Fault(fault::Args),
     Decode(decode::Args),
+    Doctor(doctor::Args),
+    Selftest(selftest::Args),
+    Try(try_provider::Args),
+    Install(install::InstallArgs),
+    Uninstall(install::UninstallArgs),
+    Generate(generate::Args),
     #[command(hide = true)]
     Card(card::Args),
 }
@@ -41,6 +53,14 @@ fn main() -> ExitCode {
         Command::Decode(args) => {
             decode::main(&args).unwrap_or_else(|error| fail(&error, decode::UNREADABLE))
         }
+        Command::Doctor(args) => finish(doctor::main(&args)),
+        Command::Selftest(args) => finish(selftest::main(&args)),
+        Command::Try(args) => {
+            try_provider::main(&args).unwrap_or_else(|error| fail(&error, run::OWN_FAILURE))
+        }
+        Command::Install(args) => finish(install::install(&args)),
+        Command::Uninstall(args) => finish(install::uninstall(&args)),
+        Command::Generate(args) => finish(generate::main(&args, Cli::command())),
         Command::Card(args) => finish(card::main(&args)),
     }
 }

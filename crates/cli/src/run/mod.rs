@@ -2,7 +2,7 @@
 
 mod relay;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
@@ -78,7 +78,7 @@ pub fn main(args: &Args) -> anyhow::Result<ExitCode> {
     let relay = thread::spawn(move || relay.follow(control));
     let status = match ward {
         Ok(ward) => ward.wait()?,
-        Err(error) => refusal(args, &error),
+        Err(error) => ExitStatus::from_raw(i32::from(refusal(&args.command[0], &error)) << 8),
     };
 
     // If the card has died, the relay says so.
@@ -113,10 +113,9 @@ fn command(args: &Args, folder: &Folder, run: u64) -> Command {
 }
 
 /// Says why the command did not start, and gives the status that a shell would.
-fn refusal(args: &Args, error: &io::Error) -> ExitStatus {
-    eprintln!("ferrule: cannot run {}: {error}", args.command[0].display());
-    let code = if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_EXECUTE };
-    ExitStatus::from_raw(i32::from(code) << 8)
+pub fn refusal(program: &OsStr, error: &io::Error) -> u8 {
+    eprintln!("ferrule: cannot run {}: {error}", program.display());
+    if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_EXECUTE }
 }
 
 /// The command's own failure comes first, then ours, then what `--strict` makes of the findings.

@@ -7,3 +7,5 @@ pub mod support;
 mod commands;
 mod formats;
 mod harness;
+mod install;
+mod owner_tools;

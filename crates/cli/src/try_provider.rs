@@ -1,0 +1,52 @@
+//! `ferrule try`: one program on a real card with our provider, and nothing installed.
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+use std::{fs, io};
+
+use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
+
+use crate::libraries::{self, Provider};
+use crate::run;
+
+/// Run one program on a real card with Ferrule's provider, without installing it
+#[derive(clap::Args)]
+pub struct Args {
+    /// The program and its arguments; its children use the same provider
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+    /// Which provider to use; `stock` is for a machine where Ferrule is installed
+    #[arg(long, default_value = "ferrule", ignore_case = true)]
+    provider: Provider,
+}
+
+/// A folder that holds this build's provider. It stays, since a program may load it at any time.
+pub fn cached_folder() -> Result<PathBuf> {
+    let cache = dirs::cache_dir().context("there is no cache folder: set HOME")?.join("ferrule");
+    let folder = cache.join(env!("FERRULE_BUILD"));
+    let listable = !folder.to_string_lossy().contains([':', ';']);
+    ensure!(listable, "a search path cannot hold {}: set XDG_CACHE_HOME", cache.display());
+    if !folder.exists() {
+        let unpack = || -> io::Result<()> {
+            fs::create_dir_all(&cache)?;
+            let new = TempDir::new_in(&cache)?;
+            libraries::write_provider(new.path())?;
+            // Losing a race with another process is as good as winning it.
+            fs::rename(&new, &folder)
+                .or_else(|error| if folder.exists() { Ok(()) } else { Err(error) })
+        };
+        unpack().with_context(|| format!("cannot write the provider to {}", folder.display()))?;
+    }
+    Ok(folder)
+}
+
+/// Becomes the command, so it returns only on failure.
+pub fn main(args: &Args) -> Result<ExitCode> {
+    let (program, arguments) = args.command.split_first().context("no command")?;
+    let mut command = Command::new(program);
+    libraries::select_provider(&mut command, args.provider, &cached_folder()?);
+    Ok(run::refusal(program, &command.args(arguments).exec()).into())
+}

@@ -1,0 +1,189 @@
+//! `ferrule install` and `uninstall`, on staging roots.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use crate::support::*;
+
+/// What Debian's packages put there.
+const STOCK_SYSTEM: &str = "mkdir -p root/etc/ld.so.conf.d root/etc/libibverbs.d root/usr/local/lib
+    cd root/etc/libibverbs.d
+    for name in mlx4 mlx5 mthca; do echo \"driver $name\" > $name.driver; done";
+
+/// Lays the staging root over the system's folders in a private mount namespace, and runs "$@".
+const OVERLAY: &str = "
+    mount --bind root/etc/libibverbs.d /etc/libibverbs.d
+    mount --bind root/usr/local/lib /usr/local/lib
+    cp /etc/ld.so.conf.d/* root/etc/ld.so.conf.d
+    mount --bind root/etc/ld.so.conf.d /etc/ld.so.conf.d
+    ldconfig -X -i -C ld.so.cache
+    mount --bind ld.so.cache /etc/ld.so.cache
+    exec \"$@\"";
+
+struct Staging(Fabric);
+
+impl Staging {
+    fn new(card: Card, script: &str) -> Self {
+        let staging = Self(Fabric::new(card, Provider::Stock));
+        staging.shell("mkdir root");
+        staging.shell(script);
+        staging
+    }
+
+    fn stock() -> Self {
+        Self::new(Card::ConnectX3, STOCK_SYSTEM)
+    }
+
+    fn shell(&self, script: &str) {
+        self.0.plain("sh").args(["-ec", script]).passes();
+    }
+
+    fn tool(&self, words: &[&str]) -> Job<'_> {
+        self.0.plain(self.0.ferrule()).args(words).args(["--root", "root"])
+    }
+
+    fn path(&self, path: &str) -> PathBuf {
+        self.0.home().join("root").join(path)
+    }
+
+    /// Each entry's mode, and its contents or its link's target.
+    fn contents(&self) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
+        let (mut found, mut pending) = (BTreeMap::new(), vec![self.path("")]);
+        while let Some(path) = pending.pop() {
+            let metadata = path.symlink_metadata().unwrap();
+            let mut bytes = Vec::new();
+            if metadata.is_dir() {
+                pending.extend(fs::read_dir(&path).unwrap().map(|entry| entry.unwrap().path()));
+            } else if metadata.is_symlink() {
+                bytes = fs::read_link(&path).unwrap().into_os_string().into_encoded_bytes();
+            } else {
+                bytes = fs::read(&path).unwrap();
+            }
+            found.insert(path, (metadata.mode(), bytes));
+        }
+        found
+    }
+
+    #[track_caller]
+    fn refuses(&self, words: &[&str], cause: &str) {
+        let before = self.contents();
+        self.tool(words).run().exited_with(1).stderr_has(cause);
+        assert!(self.contents() == before, "a refused {words:?} changed the root");
+    }
+
+    /// Runs a program on the software card, and leaves the choice of provider to the staged system.
+    fn expect_choice(&self, provider: Provider, program: &Path, arguments: &[&str]) {
+        let overlay = ["--map-root-user", "--mount", "sh", "-ec", OVERLAY, "sh"];
+        let job = self.0.plain("unshare").args(overlay).args([self.0.ferrule()]);
+        job.args(["run", "--card", self.0.card.name(), "--provider", "stock", "--"])
+            .args(["env", "-u", "RDMAV_DRIVERS"])
+            .args([program])
+            .args(arguments)
+            .preload("witness")
+            .served_by(Some(provider))
+            .passes()
+            .stderr_is_empty();
+    }
+}
+
+#[test]
+fn uninstall_leaves_the_root_as_it_was() {
+    let odd = "mkdir -p root/etc/libibverbs.d root/etc/site; cd root/etc/libibverbs.d
+        printf '# ours\\n  driver mlx4' > mlx4.driver; chmod 664 mlx4.driver
+        echo driver mthca > ../site/mthca; ln -s ../site/mthca mthca.driver";
+    for system in ["", STOCK_SYSTEM, odd] {
+        let staging = Staging::new(Card::ConnectX3, system);
+        let before = staging.contents();
+        staging.tool(&["install"]).passes();
+        assert!(staging.path("usr/local/lib/ferrule/libferrule-rdmav34.so").exists());
+        staging.tool(&["uninstall"]).passes();
+        assert!(staging.contents() == before, "{:?}", staging.contents().keys());
+        staging.tool(&["uninstall"]).passes().stdout_has("Not installed");
+    }
+}
+
+#[test]
+fn installing_again_changes_nothing_but_mends_damage() {
+    let staging = Staging::stock();
+    staging.tool(&["install", "--prefix", "/opt/rdma/"]).passes();
+    let installed = staging.contents();
+    staging.tool(&["install"]).passes().stdout_has("Already installed");
+    staging.shell("echo driver mlx4 > root/etc/libibverbs.d/mlx4.driver; rm root/opt/*/*/*/*34.so");
+    staging.tool(&["install"]).passes();
+    assert!(staging.contents() == installed);
+    staging.refuses(&["install", "--prefix", "/usr"], "already installed in /opt/rdma/lib/ferrule");
+}
+
+#[test]
+fn a_dry_run_names_the_changes_and_makes_none() {
+    let staging = Staging::stock();
+    for action in ["install", "uninstall"] {
+        let before = staging.contents();
+        let planned = staging.tool(&[action, "--dry-run"]).passes().stdout_has("mlx4.driver");
+        assert!(staging.contents() == before);
+        let done = staging.tool(&[action]).passes();
+        assert_eq!(planned.stdout.replace("would ", "").replace(", if empty,", ""), done.stdout);
+    }
+}
+
+#[test]
+fn uninstall_keeps_what_others_added() {
+    let staging = Staging::stock();
+    staging.tool(&["install"]).passes();
+    staging.shell("echo '# note' >> root/etc/libibverbs.d/mlx4.driver; touch root/var/lib/other");
+    staging.tool(&["uninstall"]).passes();
+    let config = fs::read_to_string(staging.path("etc/libibverbs.d/mlx4.driver")).unwrap();
+    assert_eq!(config, "driver mlx4\n# note\n");
+    assert!(staging.path("var/lib/other").exists());
+}
+
+#[test]
+fn a_strict_umask_does_not_hide_the_provider_from_users() {
+    let staging = Staging::stock();
+    staging.0.ferrule();
+    staging.shell("umask 077; ./ferrule install --root root");
+    for (path, (mode, _)) in staging.contents() {
+        assert!(mode & 0o004 != 0, "{} has mode {mode:o}", path.display());
+    }
+}
+
+#[test]
+fn bad_input_is_refused_before_any_change() {
+    let staging = Staging::stock();
+    for prefix in ["opt", "/my files", "/opt/../..", "/opt\ndriver x"] {
+        staging.refuses(&["install", "--prefix", prefix], "--prefix must be");
+    }
+    staging.shell("echo /mine > root/etc/ld.so.conf.d/00-ferrule.conf");
+    staging.refuses(&["install"], "00-ferrule.conf is in the way");
+
+    Staging::new(Card::ConnectX3, "mkdir outside; ln -s ../outside root/usr")
+        .refuses(&["install"], "leads out of");
+    Staging::new(Card::ConnectX3, "chmod 555 root").refuses(&["install"], "run this as root");
+}
+
+#[test]
+fn the_system_picks_ours_in_any_directory_order_until_uninstalled() {
+    for card in [Card::ConnectX3, Card::Tavor] {
+        let staging = Staging::new(card, STOCK_SYSTEM);
+        let devinfo = Path::new("ibv_devinfo");
+        staging.tool(&["install"]).passes();
+        staging.expect_choice(Provider::Ferrule, devinfo, &[]);
+        // As good as our own file being read last.
+        staging.shell("rm root/etc/libibverbs.d/ferrule.driver");
+        staging.expect_choice(Provider::Ferrule, devinfo, &[]);
+        staging.tool(&["uninstall"]).passes();
+        staging.expect_choice(Provider::Stock, devinfo, &[]);
+    }
+}
+
+#[test]
+fn programs_that_use_libmlx4_get_ours() {
+    let staging = Staging::stock();
+    staging.tool(&["install"]).passes();
+    for name in ["install_linked", "install_dlopen"] {
+        let program = staging.0.stage(program(name));
+        staging.expect_choice(Provider::Ferrule, &program, &["mlx4dv_is_ours"]);
+    }
+}

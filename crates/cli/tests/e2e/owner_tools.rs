@@ -1,0 +1,90 @@
+//! `ferrule selftest`, `doctor` and `try`, with the software card standing in for a real one.
+
+use crate::support::*;
+
+/// The tool loads libibverbs privately, out of the witness's sight; it names the provider itself.
+fn on_card<'a>(fabric: &'a Fabric, words: &[&str]) -> Job<'a> {
+    fabric.job(fabric.ferrule()).args(words).served_by(None)
+}
+
+fn stock(card: Card) -> Fabric {
+    Fabric::new(card, Provider::Stock)
+}
+
+#[test]
+fn selftest_passes_on_every_card_without_a_finding() {
+    for &card in ALL_CARDS {
+        let fabric = stock(card);
+        let report = on_card(&fabric, &["selftest"]).flags(["--strict"]).passes();
+        let report = report.stdout_has("Both providers passed.").stdout_has("GB/s");
+        assert_eq!(report.stdout.contains("card lacks it"), MTHCA.contains(&card), "{report}");
+    }
+}
+
+#[test]
+fn selftest_reports_wrong_data_and_a_crash() {
+    let fabric = stock(Card::ConnectX3);
+    let job = on_card(&fabric, &["selftest"]).preload("sabotage");
+    let report = job.run().exited_with(1).stdout_has("FAILED");
+    let report = report.stdout_has("ferrule: RC write: 33 ").stdout_has("byte 32 is 0x00");
+    report.stdout_has("ferrule: the test ended with signal: 9");
+}
+
+#[test]
+fn selftest_says_what_keeps_it_from_starting() {
+    let fabric = stock(Card::Roce);
+    for (options, cause) in [
+        (["--device", "mlx4_7"], "device is called mlx4_7"),
+        (["--port", "3"], "no port 3"),
+        (["--gid-index", "255"], "--gid-index"),
+    ] {
+        on_card(&fabric, &["selftest"]).args(options).run().exited_with(1).stderr_has(cause);
+    }
+}
+
+#[test]
+fn doctor_names_the_release_the_device_and_its_provider() {
+    for (provider, name) in
+        [(Provider::Stock, "the stock provider"), (Provider::Ferrule, "Ferrule")]
+    {
+        let fabric = Fabric::new(Card::ConnectX3, provider);
+        let report = on_card(&fabric, &["doctor"]).passes().stdout_has("libibverbs   release ");
+        let report = report.stdout_has("mlx4_0").stdout_has("part 4099, firmware 2.42.5000");
+        report.stdout_has(&format!("served by {name}")).stdout_has("memlock");
+    }
+}
+
+#[test]
+fn doctor_says_how_to_bring_ports_up() {
+    let fabric = stock(Card::ConnectX3);
+    let script = "./ferrule fault port-down 1; ./ferrule fault port-down 2; exec ./ferrule doctor";
+    let report = fabric.job("sh").args(["-ec", script]).served_by(None).run().exited_with(1);
+    report.stdout_has("no port is active").stdout_has("subnet manager");
+}
+
+#[test]
+fn doctor_works_without_a_usable_libibverbs() {
+    let fabric = stock(Card::ConnectX3);
+    std::fs::write(fabric.home().join("libibverbs.so.1"), "").unwrap();
+    let job = fabric.plain(fabric.ferrule()).args(["doctor"]).env("LD_LIBRARY_PATH", fabric.home());
+    job.run()
+        .exited_with(1)
+        .stdout_has("cannot load libibverbs.so.1")
+        .stdout_has("install libibverbs1");
+}
+
+#[test]
+fn try_puts_ours_ahead_of_stock_for_one_command() {
+    for fabric in fabrics(FORMATS, &[Provider::Stock]) {
+        let devinfo = on_card(&fabric, &["try", "ibv_devinfo", "-v"]);
+        devinfo.served_by(Some(Provider::Ferrule)).passes().stderr_is_empty();
+    }
+}
+
+#[test]
+fn try_ends_as_its_command_does() {
+    let fabric = stock(Card::ConnectX3);
+    let tool = || fabric.plain(fabric.ferrule()).args(["try", "--"]);
+    tool().args(["sh", "-c", "exit 7"]).run().exited_with(7);
+    tool().args(["./missing"]).run().exited_with(127).stderr_has("cannot run ./missing");
+}
