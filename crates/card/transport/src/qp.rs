@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Instant;
 
-use ferrule_rings::{Posted, ReceiveRing, SendRequest, SendRing, Service};
+use ferrule_rings::{Format, Posted, ReceiveRing, SendRequest, SendRing, Service};
 
 use crate::cause::{Downfall, Party};
 use crate::process::Owner;
@@ -40,6 +40,15 @@ pub struct SendSide {
     pub cq: CqId,
     /// `max_send_wr`.
     pub depth: u32,
+}
+
+impl SendSide {
+    /// An mlx4 doorbell names no WQE, so that card starts at the first, whatever was rung in RESET.
+    fn start(&mut self) {
+        if self.ring.geometry().format == Format::Mlx4 {
+            self.ring.reset();
+        }
+    }
 }
 
 pub enum ReceiveSide {
@@ -192,6 +201,7 @@ impl Fabric {
                 qp.end.attributes.state = before;
                 self.doomed.push((id, Downfall::Modified));
             }
+            (QpState::Reset, QpState::Init) => qp.send.iter_mut().for_each(SendSide::start),
             (QpState::ReadyToSend, QpState::SendDrain) => self.note_if_drained(id),
             (QpState::Init, QpState::ReadyToReceive)
             | (QpState::ReadyToReceive, QpState::ReadyToSend) => {
