@@ -5,6 +5,7 @@
 pub mod support;
 
 mod commands;
+mod explanations;
 mod formats;
 mod harness;
 mod install;

@@ -1,0 +1,192 @@
+//! What Ferrule says about programs' mistakes. Each C case checks its statuses, and prints the
+//! findings and facts that it expects, with its own addresses and numbers in them.
+
+use crate::support::*;
+
+/// The exit status of a `--strict` run that had findings.
+const FOUND: i32 = 3;
+
+fn announced<'a>(output: &'a Output, verb: &'a str) -> impl Iterator<Item = &'a str> {
+    output.stdout.lines().filter_map(move |line| line.strip_prefix(verb))
+}
+
+#[track_caller]
+fn assert_facts(output: &Output) {
+    for fact in announced(output, "says ").chain(announced(output, "finds ")) {
+        assert!(output.stderr.contains(fact), "stderr lacks {fact:?}: {output}");
+    }
+}
+
+/// Asserts that a strict run had exactly the findings that its case announced.
+#[track_caller]
+fn assert_findings(output: Output) {
+    let expected = announced(&output, "finds ").count();
+    let output = output.exited_with(if expected == 0 { 0 } else { FOUND });
+    assert_facts(&output);
+    let found = output.stderr.lines().filter(|line| line.starts_with("ferrule: pid")).count();
+    assert_eq!(found, expected, "{output}");
+}
+
+fn strict<'a>(fabric: &'a Fabric, program: &str, case: &str) -> Job<'a> {
+    fabric.case(program, case).flags(["--strict"])
+}
+
+fn by_card(fabric: &Fabric, program: &str, case: &str) {
+    assert_findings(strict(fabric, program, case).run());
+}
+
+/// For a case that is held up until the warning has been printed.
+fn while_waiting(fabric: &Fabric, program: &str, case: &str) {
+    let process = strict(fabric, program, case).spawn();
+    process.wait_for("warning");
+    assert_findings(process.wait());
+}
+
+/// For our provider's own reasons, which it prints only when asked to.
+fn by_provider(fabric: &Fabric, program: &str, case: &str) {
+    let job = fabric.case(program, case).flags(["--quiet"]);
+    job.clone().passes().stderr_is_empty();
+    assert_facts(&job.env("FERRULE_LOG", "1").passes());
+}
+
+/// Makes a module of a C program, with a test for each case and one that none is left out.
+macro_rules! explained {
+    ($program:ident: $($check:ident, $cards:expr, $providers:expr => [$($case:ident),+ $(,)?];)*) => {
+        mod $program {
+            use super::*;
+
+            $($(
+                #[test]
+                fn $case() {
+                    for fabric in fabrics($cards, $providers) {
+                        $check(&fabric, stringify!($program), stringify!($case));
+                    }
+                }
+            )+)*
+
+            #[test]
+            fn every_case_is_run() {
+                let listed = [$($(stringify!($case),)+)*];
+                assert_eq!(case_names(stringify!($program)), listed.map(String::from).into());
+            }
+        }
+    };
+}
+
+explained! { mistakes:
+    by_card, FORMATS, BOTH => [
+        f3_one_byte_past_the_region,
+        a7_receive_with_an_unknown_lkey,
+        a9_cq_overrun,
+        a12_datagram_above_the_mtu,
+        a12_wrong_qkey,
+        flushes_are_tied_to_the_first_failure,
+        wr_ids_are_found_after_the_rings_wrap,
+    ];
+    by_card, CONNECTX3, BOTH => [
+        a8_rkey_in_the_wrong_byte_order,
+        a11_wrong_destination_qp,
+        a11_wrong_lid,
+        a11_wrong_psn,
+        a11_peer_not_in_rtr,
+        a12_no_room_for_the_grh,
+        rkey_that_was_deregistered,
+        write_before_the_region,
+        region_without_the_right,
+        qp_without_the_right,
+        lkey_of_another_domain,
+        memory_unmapped_under_its_region,
+        receive_too_small,
+        path_mtus_that_differ,
+        no_receive_and_no_retries,
+        peer_connected_elsewhere,
+        peer_that_was_destroyed,
+        repeats_are_counted,
+    ];
+}
+
+explained! { warnings:
+    by_card, FORMATS, BOTH => [
+        f3_entry_overhangs_its_region,
+        f4_receives_on_the_same_bytes,
+        wrong_buffer_posted_again,
+        send_before_the_qp_is_ready,
+        a6_read_depths_that_differ,
+        draining_a_qp_is_no_finding,
+        buffer_of_a_reset_qp_is_free_again,
+    ];
+    by_card, CONNECTX3, BOTH => [
+        f4_many_receives_on_one_buffer_are_counted,
+        multicast_sender_without_receives_is_no_finding,
+        a3_longest_rnr_timer,
+        lost_send_without_a_timeout,
+        acknowledged_events_are_no_finding,
+        buffers_used_in_turn_are_no_finding,
+        one_place_for_every_grh_is_no_finding,
+        one_buffer_for_empty_messages_is_no_finding,
+    ];
+    // Stock mlx4 goes on behind such a send, where the card never looks.
+    by_card, FORMATS, OURS => [send_in_reset];
+    while_waiting, CONNECTX3, BOTH => [a10_cq_with_an_unacknowledged_event];
+    while_waiting, CONNECTX3, OURS => [a3_send_that_stays_stuck];
+}
+
+explained! { calls:
+    by_provider, FORMATS, OURS => [
+        a1_unsignalled_until_full,
+        a1_never_polled,
+        a2_one_entry_too_many,
+        a2_one_inline_byte_too_many,
+    ];
+    by_provider, CONNECTX3, OURS => [f5_send_queue_sized_from_the_srq_limit];
+    by_card, CONNECTX3, &[Provider::Stock] => [f5_srq_deeper_than_its_limit];
+    by_card, ROCE, BOTH => [a4_roce_without_a_grh];
+    by_card, FORMATS, BOTH => [a5_missing_attribute, a5_forbidden_attribute, a5_illegal_transition];
+}
+
+/// Starts a case and an idle peer in runs of their own. The case acts once its input is closed.
+fn connect<'a>(fabric: &'a Fabric, case: &str) -> [Process<'a>; 2] {
+    let mut sides = [case, "idle"].map(|case| strict(fabric, "sides", case).spawn());
+    let [first, second] = sides.each_ref().map(|side| {
+        side.wait_for("address");
+        side.stdout()
+    });
+    sides[0].say(&second);
+    sides[1].say(&first);
+    sides.iter().for_each(|side| side.wait_for("connected"));
+    sides
+}
+
+#[test]
+fn both_sides_hear_on_the_stderr_of_their_own_run() {
+    let cases = [
+        ("write_past_the_end", "refused RDMA write wr_id 31 from QP", "ends 3 bytes too soon"),
+        ("send_to_no_receive", "turned away send wr_id 32 from QP", "has no receive posted"),
+    ];
+    for fabric in fabrics(CONNECTX3, BOTH) {
+        for (case, headline, fact) in cases {
+            let [requester, responder] = connect(&fabric, case);
+            assert_findings(requester.wait());
+            responder.wait().exited_with(FOUND).stderr_has(headline).stderr_has(fact);
+        }
+    }
+}
+
+#[test]
+fn a_requester_hears_that_its_peer_has_exited() {
+    for fabric in fabrics(CONNECTX3, BOTH) {
+        let [requester, responder] = connect(&fabric, "send_to_the_departed");
+        responder.wait().passed().stderr_is_empty();
+        assert_findings(requester.wait());
+    }
+}
+
+#[test]
+fn findings_fail_only_a_strict_run_and_a_quiet_one_prints_none() {
+    let fabric = Fabric::new(Card::ConnectX3, Provider::Ferrule);
+    let job = fabric.case("warnings", "f4_receives_on_the_same_bytes");
+    assert_facts(&job.clone().passes());
+    job.clone().flags(["--quiet"]).passes().stderr_is_empty();
+    let both = job.flags(["--quiet", "--strict"]).run().exited_with(FOUND);
+    assert!(!both.stderr.contains("overlaps"), "{both}");
+}
