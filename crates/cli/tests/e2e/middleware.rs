@@ -1,0 +1,77 @@
+//! libfabric, UCX and Open MPI on our provider. The card's counters show that it carried the data.
+
+use crate::observer::Observer;
+use crate::support::*;
+
+fn fabric() -> Fabric {
+    Fabric::new(Card::ConnectX3, Provider::Ferrule)
+}
+
+/// Asserts that at least `bytes` arrive through the card while `work` runs.
+#[track_caller]
+fn carries(fabric: &Fabric, bytes: u64, work: impl FnOnce()) {
+    let observer = Observer::new(fabric);
+    work();
+    let carried = observer.counter("bytes_received");
+    assert!(carried >= bytes, "the card carried {carried} bytes, not {bytes}");
+}
+
+#[test]
+fn libfabric_ping_pong() {
+    for endpoint in ["msg", "rdm", "dgram"] {
+        let fabric = fabric();
+        carries(&fabric, 2 * 20 * 2048, || {
+            let lock = PollingLock::take();
+            let port = lock.free_port();
+            let job = fabric.job("fi_pingpong").args(["-p", "verbs", "-e", endpoint]);
+            let job = job.args(["-c", "-I", "20", "-S", "2048"]);
+            let server = job.clone().args(["-B", &port.to_string()]).spawn();
+            server.wait_until("the server to listen", || listens_on(port));
+            job.args(["-P", &port.to_string(), "127.0.0.1"]).passes();
+            server.wait().passed();
+        });
+    }
+}
+
+#[test]
+fn ucx_perftest() {
+    let tests = [
+        ("rc_verbs", "am_lat", "bcopy", 2048),
+        ("rc_verbs", "put_bw", "zcopy", 65536),
+        ("rc_verbs", "get", "zcopy", 65536),
+        ("ud_verbs", "am_lat", "bcopy", 2048),
+    ];
+    for (transport, test, layout, size) in tests {
+        let fabric = fabric();
+        let job = fabric.job("ucx_perftest").args(["-d", "mlx4_0:1", "-x", transport, "-t", test]);
+        let job = job.args(["-D", layout, "-s", &size.to_string(), "-n", "50", "-w", "5"]);
+        carries(&fabric, 50 * size, || drop(job.pair_passes()));
+    }
+}
+
+#[test]
+fn open_mpi_job_of_four_ranks() {
+    /// Each rank sends, puts and gets an array of this size.
+    const ARRAY_BYTES: u64 = 512 * 1024;
+    let settings = [
+        ("OMPI_MCA_pml", "ucx"),
+        ("OMPI_MCA_osc", "ucx"),
+        ("OMPI_MCA_btl", "self"),
+        // Open MPI takes UCX only for newer cards unless it is told to.
+        ("OMPI_MCA_opal_common_ucx_tls", "any"),
+        ("OMPI_MCA_opal_common_ucx_devices", "any"),
+        ("OMPI_MCA_oob_tcp_if_include", "lo"),
+        ("UCX_TLS", "rc_verbs,ud_verbs,self"),
+        ("UCX_NET_DEVICES", "mlx4_0:1"),
+    ];
+    let fabric = fabric();
+    let job =
+        fabric.case("mpi_job", "check_results").under(["mpirun", "--oversubscribe", "-n", "4"]);
+    let job = settings.into_iter().fold(job, |job, (name, value)| job.env(name, value));
+    carries(&fabric, 4 * 3 * ARRAY_BYTES, || {
+        let _lock = PollingLock::take();
+        let output = job.passes();
+
+        assert_eq!(output.stdout.matches("of 4 is right").count(), 4, "{output}");
+    });
+}

@@ -1,0 +1,41 @@
+//! The card beside what else a process does, and under debugging tools.
+
+use crate::support::*;
+
+cases! {
+    "process", elsewhere [inline_and_gathered_sends]:
+    CONNECTX3, BOTH => [
+        an_earlier_fault_handler_gets_only_its_own_faults,
+        a_later_fault_handler_gets_only_its_own_faults,
+        a_child_of_vfork_resets_only_its_own_fault_handler,
+        a_real_crash_still_kills,
+        stack_overflow_reaches_the_alternate_stack,
+        memory_in_place_of_a_closed_context_faults_as_usual,
+        a_thread_that_blocks_all_signals_can_post,
+        a_signal_handler_can_post_while_its_thread_is_in_a_command,
+        children_open_their_own_contexts_and_leave_the_parents_alone,
+        exec_with_the_device_open,
+        a_context_lives_until_its_last_descriptor_closes,
+        a_wait_for_an_event_can_be_cancelled_interrupted_or_declined,
+        each_of_many_waiting_events_is_read_and_wakes_an_edge_triggered_poller,
+        the_events_of_a_destroyed_queue_leave_its_channel_unreadable,
+    ];
+    FORMATS, BOTH => [contexts_in_one_process_reach_each_other];
+}
+
+#[test]
+fn runs_under_valgrind() {
+    for fabric in fabrics(CONNECTX3, BOTH) {
+        let job = fabric.case("process", "inline_and_gathered_sends");
+        job.under(["valgrind", "--quiet", "--error-exitcode=9"]).passes().stdout_has("all sent");
+    }
+}
+
+#[test]
+fn runs_under_gdb() {
+    let fabric = Fabric::new(Card::ConnectX3, Provider::Ferrule);
+    let gdb =
+        ["gdb", "-batch", "-ex", "handle SIGSEGV nostop noprint pass", "-ex", "run", "--args"];
+    let output = fabric.case("process", "inline_and_gathered_sends").under(gdb).passes();
+    output.stdout_has("all sent").stdout_has("exited normally");
+}

@@ -1,0 +1,92 @@
+//! How findings and the trace reach the run that they concern.
+
+use std::fs;
+
+use serde_json::Value;
+
+use crate::observer::Observer;
+use crate::support::*;
+
+const STRICT_FAILURE: i32 = 3;
+const FINDING: &str = "ferrule: pid ";
+
+fn fabric() -> Fabric {
+    Fabric::new(Card::ConnectX3, Provider::Stock)
+}
+
+fn faulty(fabric: &Fabric) -> Job<'_> {
+    fabric.case("process", "a_context_lives_until_its_last_descriptor_closes")
+}
+
+fn correct(fabric: &Fabric) -> Job<'_> {
+    fabric.case("process", "inline_and_gathered_sends")
+}
+
+#[test]
+fn a_finding_goes_to_its_own_run_alone() {
+    let fabric = fabric();
+    let observer = Observer::new(&fabric);
+    assert!(!faulty(&fabric).passes().stderr_has(FINDING).stdout.contains(FINDING));
+    observer.end().passed().stderr_is_empty();
+}
+
+#[test]
+fn strict_fails_on_a_finding_and_quiet_hides_it() {
+    let fabric = fabric();
+    correct(&fabric).flags(["--strict"]).passes().stderr_is_empty();
+    faulty(&fabric)
+        .flags(["--strict"])
+        .run()
+        .exited_with(STRICT_FAILURE)
+        .stderr_has("had 1 finding\n");
+    faulty(&fabric).flags(["--quiet"]).passes().stderr_is_empty();
+    faulty(&fabric)
+        .flags(["--quiet", "--strict"])
+        .run()
+        .exited_with(STRICT_FAILURE)
+        .stderr_is_empty();
+}
+
+#[test]
+fn the_trace_is_json_lines_with_every_kind_of_event() {
+    let fabric = fabric();
+    correct(&fabric).flags(["--trace", "trace.jsonl"]).passes();
+    let trace = fs::read_to_string(fabric.home().join("trace.jsonl")).unwrap();
+    let records: Vec<Value> =
+        trace.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let count = |event: &str| records.iter().filter(|record| record["event"] == event).count();
+    assert!(count("command") > 10, "{trace}");
+    assert_eq!(
+        ["doorbell", "send_wqe", "receive_wqe", "completion"].map(count),
+        [2, 2, 1, 3],
+        "{trace}"
+    );
+}
+
+#[test]
+fn a_trace_that_cannot_be_written_fails_the_run() {
+    let fabric = fabric();
+    let output = correct(&fabric).flags(["--trace", "/dev/full"]).run();
+    output.exited_with(125).stdout_has("all sent").stderr_has("No space left on device");
+}
+
+#[test]
+fn a_stalled_trace_holds_up_only_its_own_run_and_loses_nothing() {
+    let fabric = fabric();
+    let observer = Observer::new(&fabric);
+    fabric.plain("mkfifo").args(["fifo"]).passes();
+    let script = "exec 3<fifo; read go; grep -c '\"event\":\"send_wqe\"' <&3";
+    let mut reader = fabric.plain("sh").args(["-c", script]).spawn();
+    let traced = fabric.case("survival", "many_writes").flags(["--trace", "fifo"]).spawn();
+
+    let mut before = 0;
+    traced.wait_until("the traffic to stall", || {
+        let now = observer.counter("messages_sent");
+        std::mem::replace(&mut before, now) == now && now > 0
+    });
+    correct(&fabric).passes();
+    assert!(!traced.stdout().contains("all written"));
+    reader.say("go");
+    traced.wait().passed().stdout_has("all written");
+    assert_eq!(reader.wait().stdout, "5000\n");
+}
