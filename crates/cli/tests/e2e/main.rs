@@ -13,6 +13,7 @@ mod middleware;
 mod observer;
 mod owner_tools;
 mod process;
+mod rdma_cm;
 mod reporting;
 mod run;
 mod survival;
