@@ -16,6 +16,8 @@ const SOURCES: &[&str] = &[
     "providers.toml",
     "src",
     "crates/card",
+    "crates/cli/build.rs",
+    "crates/cli/src",
     "crates/preload",
     "crates/protocol",
 ];
@@ -30,7 +32,7 @@ fn variable(name: &str) -> String {
 fn main() -> io::Result<()> {
     let root = Path::new(&variable("CARGO_MANIFEST_DIR")).join("../..").canonicalize()?;
     let mut hasher = DefaultHasher::new();
-    for source in SOURCES.iter().map(|source| root.join(source)).filter(|path| path.exists()) {
+    for source in SOURCES.iter().map(|source| root.join(source)) {
         println!("cargo::rerun-if-changed={}", source.display());
         hash_contents(&source, &mut hasher)?;
     }

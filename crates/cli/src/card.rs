@@ -28,7 +28,7 @@ pub struct Options {
     card: Option<Card>,
 
     /// How the kernel takes commands [default: ioctl]
-    #[arg(long, ignore_case = true, value_name = "PATH", value_parser = PossibleValuesParser::new(["ioctl", "write"]).map(|name| name.to_lowercase()))]
+    #[arg(long, ignore_case = true, value_name = "CALL", value_parser = PossibleValuesParser::new(["ioctl", "write"]).map(|name| name.to_lowercase()))]
     commands: Option<String>,
 
     /// The size of a ConnectX-3's completion entries: 32, 64, 128 or 256 [default: 64]

@@ -74,10 +74,7 @@ impl Connection {
         let address = SocketAddrUnix::new(path)?;
         with_signals_blocked(|| rustix::net::connect(&socket, &address))
             .map_err(|_| Errno::NODEV)?;
-        // The card is about to be given this process's memory.
-        if rustix::net::sockopt::socket_peercred(&socket)?.uid != rustix::process::geteuid() {
-            return Err(Errno::ACCESS);
-        }
+        ferrule_protocol::peer_of_same_user(&socket).ok_or(Errno::ACCESS)?;
 
         let open = |path, flags| rustix::fs::open(path, flags | OFlags::CLOEXEC, Mode::empty());
         let memory = open(c"/proc/self/mem", OFlags::RDWR)?;

@@ -7,11 +7,13 @@
 mod file;
 mod message;
 pub mod packet;
+mod peer;
 
 use std::os::fd::OwnedFd;
 
 pub use file::FileKind;
 pub use message::{MAX_STORE, Operation, PageKind, Reply, Request};
+pub use peer::peer_of_same_user;
 
 /// The variable that names the fabric's folder to the programs of a run.
 pub const FOLDER_VARIABLE: &str = "FERRULE_FOLDER";

@@ -111,7 +111,7 @@ impl Control {
     pub fn connect(folder: &Folder, build: &str) -> Result<(Self, Setup), ControlError> {
         folder.inspect()?.ok_or(ControlError::Gone)?;
         let stream = UnixStream::connect(folder.control_socket())?;
-        crate::peer_of_same_user(&stream)
+        ferrule_protocol::peer_of_same_user(&stream)
             .ok_or_else(|| FolderError::NotPrivate(folder.path().to_owned()))?;
         Self::greeted(stream, build)
     }

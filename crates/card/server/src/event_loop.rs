@@ -170,7 +170,7 @@ impl Server {
             }
             Err(_) => return,
         };
-        let Some(pid) = crate::peer_of_same_user(&socket) else { return };
+        let Some(pid) = ferrule_protocol::peer_of_same_user(&socket) else { return };
         self.connections += 1;
         if for_tools { self.admit_tool(socket) } else { self.admit_program(socket, pid) }
     }

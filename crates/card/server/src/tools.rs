@@ -193,11 +193,16 @@ impl Server {
     }
 
     fn inject(&mut self, injection: Injection) -> Result<(), String> {
-        match injection {
-            Injection::Port { number, up } => self.kernel.set_port(number, up),
-            Injection::FailQp { number } => self.kernel.fail_qp(number),
-        }
-        .map_err(|error| error.to_string())?;
+        let (outcome, action) = match injection {
+            Injection::Port { number, up } => {
+                (self.kernel.set_port(number, up), format!("change port {number}"))
+            }
+            Injection::FailQp { number } => {
+                (self.kernel.fail_qp(number), format!("fail QP {number:#x}"))
+            }
+        };
+        outcome
+            .map_err(|error| format!("cannot {action}: {error}; `ferrule status` lists them"))?;
         let updated = self.tree.update(self.kernel.sysfs());
         self.publish();
         updated.map_err(|error| format!("cannot update the card's sysfs tree: {error}"))

@@ -110,8 +110,8 @@ fn faults_on_demand_reach_the_program_and_show_in_the_status() {
         program.wait_for("take the port down");
         let qp = program.stdout().split_whitespace().nth(1).unwrap().to_owned();
         fabric.tool("status").passes().stdout_has(&qp).stdout_has("RTS");
-        fault(["port-down", "3"]).exited_with(1).stderr_has("port");
-        fault(["fail-qp", "0xFFFFFF"]).exited_with(1).stderr_has("QP");
+        fault(["port-down", "3"]).exited_with(1).stderr_has("port 3");
+        fault(["fail-qp", "0xFFFFFF"]).exited_with(1).stderr_has("QP 0xffffff");
 
         fault(["port-down", "1"]).passed();
         port_state().stdout_has("DOWN");

@@ -142,10 +142,13 @@ static int descend(volatile char *above)
 
 CASE(stack_overflow_reaches_the_alternate_stack)
 {
-	static char stack[64 * 1024];
+	/* Small, above a guard page. */
+	size_t size = sysconf(_SC_MINSIGSTKSZ) + 4096;
+	char *guard = mmap(NULL, 4096 + size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	OK(setrlimit(RLIMIT_STACK, &(struct rlimit){ 1 << 20, 1 << 20 }));
-	OK(sigaltstack(&(stack_t){ .ss_sp = stack, .ss_size = sizeof stack }, NULL));
+	OK(mprotect(guard, 4096, PROT_NONE));
+	OK(sigaltstack(&(stack_t){ .ss_sp = guard + 4096, .ss_size = size }, NULL));
 	install_recovery();
 	if (!sigsetjmp(recovery, true))
 		FAIL("the stack held %d", descend(&(char){ 0 }));
