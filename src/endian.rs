@@ -35,14 +35,6 @@ impl Be32 {
     }
 }
 
-impl BitOr for Be32 {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-}
-
 /// A 64-bit value in big-endian order.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 #[repr(transparent)]
@@ -70,6 +62,14 @@ impl Be64 {
 
     pub const fn to_bytes(self) -> [u8; 8] {
         self.0.to_ne_bytes()
+    }
+}
+
+impl BitOr for Be64 {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
     }
 }
 

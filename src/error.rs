@@ -107,6 +107,16 @@ impl Error {
         }
     }
 
+    /// Says what keeps a full queue full.
+    pub(crate) fn with_backlog(self, backlog: impl FnOnce() -> Backlog) -> Self {
+        match self {
+            Self::QueueFull { queue, depth, .. } => {
+                Self::QueueFull { queue, depth, backlog: backlog() }
+            }
+            _ => self,
+        }
+    }
+
     pub(crate) fn invalid(field: &'static str, value: impl Into<i64>, rule: &'static str) -> Self {
         Self::Invalid { field, value: value.into(), rule }
     }

@@ -4,18 +4,20 @@
 //! that no failure leaves a queue behind in the kernel.
 
 use std::mem::MaybeUninit;
+use std::num::NonZeroUsize;
 
 use crate::Result;
 use crate::completion::Completion;
 use crate::mem::{Ring, Shared, Slot};
 use crate::object::{Context, Pd, Placement};
-use crate::queue::{Link, Post, Refused, Routes, SharedQueue, Subject, WorkQueue};
+use crate::queue::{Link, Outcome, Post, Routes, SharedQueue, Subject, WorkQueue};
 use crate::request::{Opcodes, Path, QpType};
 use crate::sys::attributes::{self, CqInit, Opaque, QpInit, SrqInit};
-use crate::sys::request::{PostedReceive, PostedSend};
+use crate::sys::request::PostedSend;
 use crate::sys::{Kernel, Raw, objects};
 use crate::verbs::{PostSend, Verbs};
 use crate::wqe::Address;
+use crate::wqe::form::Form;
 
 /// The type itself is the family's state for one open device.
 pub trait Family: Sized + 'static {
@@ -158,7 +160,7 @@ pub trait CqFormat<F: Family>: Sized {
     fn count_event(&self);
 }
 
-pub trait SrqFormat: Post<PostedReceive> {
+pub trait SrqFormat: Post {
     fn number(&self) -> u32;
 
     fn queue(&self) -> &Shared<SharedQueue>;
@@ -166,7 +168,7 @@ pub trait SrqFormat: Post<PostedReceive> {
 
 /// The default is a QP without queues, such as one that another process made.
 pub trait QpFormat<F: Family>: Default {
-    type Receive: Post<PostedReceive>;
+    type Receive: Post;
 
     fn send_queue(&self) -> Option<&Shared<WorkQueue<64>>>;
 
@@ -177,12 +179,8 @@ pub trait QpFormat<F: Family>: Default {
     /// The `post_send` that is specialised for this QP, if it has a send queue.
     fn post_send(&self) -> Option<PostSend<F>>;
 
-    /// Posts all `count` requests of `list` or none, if the QP has a send queue.
-    fn post_batch<'a>(
-        &self,
-        list: &'a PostedSend,
-        count: usize,
-    ) -> Option<Result<(), Refused<'a, PostedSend>>>;
+    /// Posts any list, without haste, if the QP has a send queue.
+    fn post_sends<'a>(&self, list: &'a PostedSend) -> Option<Outcome<'a>>;
 
     /// The QP is about to leave the RESET state.
     fn prepare(&self) {}
@@ -192,4 +190,20 @@ pub trait QpFormat<F: Family>: Default {
 
     /// The QP has been reset, and its completions are gone.
     fn reset(&self);
+}
+
+/// A way of posting sends that a family has specialised for some of its QPs.
+pub trait SendPath<F: Family> {
+    /// Posts a request that is alone in its list, unless anything is in the way. Then it changes
+    /// nothing, and [`QpFormat::post_sends`] takes over and finds the reason.
+    ///
+    /// With the rare exits cut off, what is left calls nothing, and so saves few registers.
+    fn post_quickly<'a>(queues: &F::Qp, posted: &PostedSend, form: impl Form<'a>) -> Option<()>;
+
+    /// Posts a list. If its length is given as `whole`, it posts all of it or nothing.
+    fn post_list<'a>(
+        queues: &F::Qp,
+        list: &'a PostedSend,
+        whole: Option<NonZeroUsize>,
+    ) -> Option<Outcome<'a>>;
 }

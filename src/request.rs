@@ -74,6 +74,13 @@ pub enum Opcode {
 }
 
 impl Opcode {
+    pub(crate) const COUNT: usize = Self::SendInvalidate as usize + 1;
+
+    #[inline(always)]
+    pub(crate) const fn has_immediate(self) -> bool {
+        matches!(self, Self::SendImmediate | Self::WriteImmediate)
+    }
+
     #[inline(always)]
     pub(crate) const fn from_raw(raw: u32) -> Option<Self> {
         Some(match raw {
@@ -114,7 +121,7 @@ impl fmt::Display for Opcode {
 pub(crate) struct Opcodes(pub u32);
 
 impl Opcodes {
-    pub const ALL: Self = Self((2 << Opcode::SendInvalidate as u32) - 1);
+    pub const ALL: Self = Self((1 << Opcode::COUNT) - 1);
 
     pub const fn of(opcodes: &[Opcode]) -> Self {
         match opcodes {
@@ -175,6 +182,14 @@ pub struct Sge {
     pub address: u64,
     pub length: u32,
     pub lkey: u32,
+}
+
+impl Sge {
+    /// Whether it can go into a data segment as it is: not empty, and shorter than 2 GiB.
+    #[inline(always)]
+    pub(crate) fn is_plain(&self) -> bool {
+        self.length.cast_signed() > 0
+    }
 }
 
 /// Memory on the other side.

@@ -112,6 +112,11 @@ impl<T> Cyclic<T> {
     }
 
     #[inline(always)]
+    pub(super) fn start(&self) -> NonNull<T> {
+        self.items
+    }
+
+    #[inline(always)]
     pub fn at(&self, index: u32) -> &T {
         // SAFETY: the mask keeps the index inside the array.
         unsafe { self.items.add(index as usize & self.mask).as_ref() }

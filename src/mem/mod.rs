@@ -17,4 +17,4 @@ pub use device::{DevicePage, Register};
 pub use heap::{Cyclic, Shared, boxed, boxed_zeroes, reserve};
 pub use pool::{Lease, Pool, PoolRules};
 pub use record::Record;
-pub use ring::{Ring, Slot};
+pub use ring::{Pairs, Ring, Slot};

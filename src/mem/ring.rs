@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
 
-use super::{Buffer, Shared, barrier};
+use super::{Buffer, Cyclic, Shared, barrier};
 use crate::endian::{Be32, Be64};
 use crate::wqe::{Sink, UNIT, Unit};
 use crate::{Error, Result};
@@ -41,7 +41,7 @@ impl<const MIN: u32> Ring<MIN> {
 
     /// The same ring without the first `MIN` bytes of each slot, if that leaves `MIN`.
     pub fn skip(mut self) -> Self {
-        if self.slot_length >= 2 * MIN {
+        if self.slot_length >= 2 * MIN && MIN.is_multiple_of(16) {
             // SAFETY: the new start is inside the first slot.
             self.start = unsafe { self.start.add(MIN as usize) };
             self.slot_length -= MIN;
@@ -103,6 +103,13 @@ impl<const MIN: u32> Ring<MIN> {
         unsafe { self.slot(index.min(self.last)) }
     }
 
+    /// The ring of 2^n slots together with an array that has an item for each.
+    #[inline(always)]
+    pub fn beside<'a, T>(&'a self, items: &'a Cyclic<T>) -> Pairs<'a, T, MIN> {
+        let (first, stride) = (self.wrapping(0), self.stride as usize);
+        Pairs { first, stride, items: items.start(), mask: self.last & (items.len() - 1) }
+    }
+
     pub fn slots(&self) -> impl Iterator<Item = (u32, Slot<'_, MIN>)> {
         (0..self.count).map(|index| (index, self.at(index)))
     }
@@ -114,6 +121,25 @@ impl<const MIN: u32> Ring<MIN> {
         // SAFETY: `new` checked that every slot is inside the buffer.
         let start = unsafe { self.start.add(index as usize * self.stride as usize) };
         Slot { start, length: self.slot_length, ring: PhantomData }
+    }
+}
+
+/// What [`Ring::beside`] returns. It is a copy, so a loop keeps it in registers across barriers.
+pub struct Pairs<'a, T, const MIN: u32> {
+    first: Slot<'a, MIN>,
+    stride: usize,
+    items: NonNull<T>,
+    mask: u32,
+}
+
+impl<'a, T: 'a, const MIN: u32> Pairs<'a, T, MIN> {
+    #[inline(always)]
+    pub fn wrapping(&self, position: u32) -> (Slot<'a, MIN>, &'a T) {
+        let index = (position & self.mask) as usize;
+        // SAFETY: the mask keeps the index inside both the ring and the array.
+        let (start, item) =
+            unsafe { (self.first.start.add(index * self.stride), self.items.add(index).as_ref()) };
+        (Slot { start, ..self.first }, item)
     }
 }
 
@@ -211,6 +237,20 @@ impl<const MIN: u32> Slot<'_, MIN> {
         self.store(offset, value);
     }
 
+    /// Stores `word` at each multiple of `STEP` below `end`, except 0.
+    #[inline(always)]
+    pub fn store_every<const STEP: usize>(self, end: u32, word: Be32) {
+        const { assert!(STEP > 0 && STEP.is_multiple_of(16)) };
+        let mut offset = STEP;
+        while offset < end.min(self.length) as usize {
+            // SAFETY: a slot is a multiple of 16 bytes long, so the word is inside it.
+            unsafe { self.start.add(offset).cast().write_volatile(word) };
+            offset += STEP;
+            // Keeps the loop from being unrolled, which does not pay for so few words.
+            std::hint::black_box(());
+        }
+    }
+
     /// Copies the first `MIN` bytes of `source`.
     pub fn copy_from(self, source: Self) {
         for offset in (0..MIN).step_by(8) {
@@ -254,6 +294,18 @@ impl<const MIN: u32> Sink for Slot<'_, MIN> {
     }
 
     #[inline(always)]
+    fn publish_bytes(self, offset: u32, header: Be32, bytes: &[u8]) {
+        if let Some(target) = self.span(offset & !3, size_of::<Be32>() + bytes.len()) {
+            // SAFETY: the span is aligned and inside the slot, and no slice points into a ring.
+            unsafe {
+                copy(bytes, target.add(size_of::<Be32>()));
+                barrier::to_device();
+                target.cast::<Be32>().write_volatile(header);
+            }
+        }
+    }
+
+    #[inline(always)]
     fn order(self) {
         barrier::to_device();
     }
@@ -289,7 +341,7 @@ unsafe fn copy(bytes: &[u8], target: *mut u8) {
     match length {
         // SAFETY: the caller's promise.
         65.. => unsafe { ptr::copy_nonoverlapping(source, target, length) },
-        32.. => both_ends(32),
+        33.. => both_ends(32),
         16.. => both_ends(16),
         8.. => both_ends(8),
         4.. => both_ends(4),

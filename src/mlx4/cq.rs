@@ -92,7 +92,7 @@ impl CqFormat<ConnectX> for CqControl {
     #[inline(always)]
     fn pending(ring: &Ring<32>, position: u32) -> Option<Cqe<'_>> {
         let entry = ring.wrapping(position);
-        if entry.load8(KIND) & ODD_LAP != lap(ring, position) {
+        if (entry.load8(KIND) ^ lap(ring, position)) & ODD_LAP != 0 {
             return None;
         }
         // Otherwise the other fields could be read from before the card wrote them.

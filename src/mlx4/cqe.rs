@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use super::send::{SIZE_BYTE, SIZE_MASK};
 use super::srq;
 use crate::completion::{Completion, Operation, flags};
+use crate::error::unlikely;
 use crate::family::Cqe;
 use crate::object::log_failure;
 use crate::queue::{Link, Routes, SharedQueue, Source, Subject};
@@ -13,6 +14,8 @@ use crate::wqe::{UNIT, describe};
 // Offsets.
 const QPN: u32 = 0;
 const IMMEDIATE: u32 = 4;
+/// Without immediate data.
+const PKEY_INDEX: u32 = 7;
 /// The GRH flag, the path bits, and the remote QP or the XRC SRQ.
 const SOURCE: u32 = 8;
 const SERVICE_LEVEL: u32 = 12;
@@ -33,6 +36,7 @@ const IS_SEND: u8 = 0x40;
 const OPCODE: u8 = 0x1f;
 
 const RECEIVED_WRITE_IMMEDIATE: u8 = 0x00;
+const RECEIVED_SEND: u8 = 0x01;
 const RECEIVED_SEND_IMMEDIATE: u8 = 0x02;
 const RECEIVED_SEND_INVALIDATE: u8 = 0x03;
 const RESIZED: u8 = 0x16;
@@ -70,7 +74,10 @@ fn qpn(entry: Cqe) -> u32 {
 fn receiver_of(entry: Cqe, qpn: u32) -> Subject {
     match qpn & IS_XRC {
         0 => Subject::Receive(qpn),
-        _ => Subject::XrcSrq(entry.load32(SOURCE).get() & NUMBER),
+        _ => {
+            unlikely();
+            Subject::XrcSrq(entry.load32(SOURCE).get() & NUMBER)
+        }
     }
 }
 
@@ -82,92 +89,104 @@ pub fn retire_shared(entry: Cqe, srq: &SharedQueue) -> Option<u64> {
 #[inline(always)]
 pub fn read(entry: Cqe, routes: &Routes, out: &mut MaybeUninit<Completion>) -> Option<()> {
     let (kind, qpn) = (entry.load8(KIND), qpn(entry));
-    if kind & OPCODE == FAILED {
-        out.write(read_failure(entry, routes)?);
-    } else if kind & IS_SEND != 0 {
+    // Each arm is compiled for what it knows of `kind`.
+    if kind & (IS_SEND | OPCODE) == RECEIVED_SEND {
+        read_receive(entry, qpn, RECEIVED_SEND, routes, out)
+    } else if kind & OPCODE == FAILED {
+        read_failure(entry, routes, out)
+    } else if kind & IS_SEND == 0 {
+        read_receive(entry, qpn, kind & OPCODE, routes, out)
+    } else {
         // It stands for the unsignalled sends before it too.
         let queue = &routes.sender(qpn)?.queue;
         let wr_id = queue.retire(queue.position_of(entry.load16(WQE_INDEX)));
         out.write(Completion::sent(wr_id, qpn, kind & OPCODE, entry.load32(BYTE_COUNT).get()));
-    } else {
-        let receiver = routes.receiver(receiver_of(entry, qpn))?;
-        let wr_id = match &receiver.source {
-            Source::Own(queue) => queue.retire(queue.oldest()),
-            Source::Shared(srq) => retire_shared(entry, srq)?,
-        };
-        out.write(Completion { wr_id, qp_num: qpn, ..received(entry, kind, receiver.link) });
+        Some(())
+    }
+}
+
+#[inline(always)]
+fn read_receive(
+    entry: Cqe,
+    qpn: u32,
+    opcode: u8,
+    routes: &Routes,
+    out: &mut MaybeUninit<Completion>,
+) -> Option<()> {
+    let receiver = routes.receiver(receiver_of(entry, qpn))?;
+    let wr_id = match &receiver.source {
+        Source::Own(queue) => queue.retire(queue.oldest()),
+        Source::Shared(srq) => retire_shared(entry, srq)?,
+    };
+    let (operation, mut wc_flags, imm_data) = match opcode {
+        RECEIVED_WRITE_IMMEDIATE => {
+            (Operation::ReceiveWriteImmediate, flags::WITH_IMMEDIATE, entry.load32(IMMEDIATE).raw())
+        }
+        RECEIVED_SEND_IMMEDIATE => {
+            (Operation::Receive, flags::WITH_IMMEDIATE, entry.load32(IMMEDIATE).raw())
+        }
+        RECEIVED_SEND_INVALIDATE => {
+            (Operation::Receive, flags::WITH_INVALIDATE, entry.load32(IMMEDIATE).get())
+        }
+        _ => (Operation::Receive, 0, 0),
+    };
+    let path = entry.load8(SOURCE);
+    wc_flags |= u32::from(path >> 7) * flags::GRH;
+    let completion = out.write(Completion {
+        wr_id,
+        opcode: operation,
+        qp_num: qpn,
+        wc_flags,
+        imm_data,
+        byte_len: entry.load32(BYTE_COUNT).get(),
+        src_qp: entry.load32(SOURCE).get() & NUMBER,
+        pkey_index: (entry.load8(PKEY_INDEX) & 0x7f).into(),
+        slid: entry.load16(REMOTE_LID),
+        sl: entry.load8(SERVICE_LEVEL) >> 4,
+        dlid_path_bits: path & 0x7f,
+        ..Completion::default()
+    });
+    let Link { is_ethernet, has_checksums } = receiver.link;
+    if is_ethernet | has_checksums {
+        // On Ethernet the level is the priority of the VLAN tag, which is one bit shorter.
+        completion.sl >>= u8::from(is_ethernet);
+        if has_checksums && entry.load32(PACKET_STATUS).get() & CHECKSUMS_OK == CHECKSUMS_OK {
+            completion.wc_flags |= flags::IP_CHECKSUM_OK;
+        }
     }
     Some(())
 }
 
-#[inline(always)]
-fn received(entry: Cqe, kind: u8, link: Link) -> Completion {
-    let (immediate, source) = (entry.load32(IMMEDIATE), entry.load32(SOURCE).get());
-    let (opcode, mut wc_flags, imm_data) = match kind & OPCODE {
-        RECEIVED_WRITE_IMMEDIATE => {
-            (Operation::ReceiveWriteImmediate, flags::WITH_IMMEDIATE, immediate.raw())
-        }
-        RECEIVED_SEND_IMMEDIATE => (Operation::Receive, flags::WITH_IMMEDIATE, immediate.raw()),
-        RECEIVED_SEND_INVALIDATE => (Operation::Receive, flags::WITH_INVALIDATE, immediate.get()),
-        _ => (Operation::Receive, 0, 0),
-    };
-    wc_flags |= (source >> 31) * flags::GRH;
-    if link.has_checksums && entry.load32(PACKET_STATUS).get() & CHECKSUMS_OK == CHECKSUMS_OK {
-        wc_flags |= flags::IP_CHECKSUM_OK;
-    }
-    Completion {
-        opcode,
-        wc_flags,
-        imm_data,
-        byte_len: entry.load32(BYTE_COUNT).get(),
-        src_qp: source & NUMBER,
-        pkey_index: u16::from(immediate.get().to_le_bytes()[0] & 0x7f),
-        slid: entry.load16(REMOTE_LID),
-        // On Ethernet it is the priority of the VLAN tag, which is one bit shorter.
-        sl: entry.load8(SERVICE_LEVEL) >> (4 + u8::from(link.is_ethernet)),
-        dlid_path_bits: source.to_be_bytes()[0] & 0x7f,
-        ..Completion::default()
-    }
-}
-
 #[cold]
 #[inline(never)]
-fn read_failure(entry: Cqe, routes: &Routes) -> Option<Completion> {
+fn read_failure(entry: Cqe, routes: &Routes, out: &mut MaybeUninit<Completion>) -> Option<()> {
     let (subject, index) = (subject(entry), entry.load16(WQE_INDEX));
-    let fail = |wr_id, wqe: &dyn std::fmt::Display| {
+    let mut fail = |wr_id, wqe: &dyn std::fmt::Display| {
         let (syndrome, vendor_error) = (entry.load8(SYNDROME), entry.load8(VENDOR_ERROR));
         let completion = Completion::failed(wr_id, subject, qpn(entry), syndrome, vendor_error);
-        log_failure(subject, &completion, wqe);
-        completion
+        log_failure(subject, out.write(completion), wqe);
     };
-    let completion;
     if let Subject::Send(qpn) = subject {
         let sender = routes.sender(qpn)?;
         let position = sender.queue.position_of(index);
         let slot = sender.queue.ring.wrapping(position);
         let (opcode, units) = (slot.load8(3) & OPCODE, (slot.load8(SIZE_BYTE) & SIZE_MASK).into());
         let wqe = describe::Send { slot, opcode, units, is_datagram: sender.is_datagram };
-        completion = fail(sender.queue.id(position), &wqe);
+        fail(sender.queue.id(position), &wqe);
         sender.queue.retire(position);
-        return Some(completion);
+        return Some(());
     }
     match &routes.receiver(subject)?.source {
         Source::Own(queue) => {
             let slot = queue.ring.wrapping(queue.oldest());
-            completion = fail(
-                queue.id(queue.oldest()),
-                &describe::Entries { slot, start: 0, end: slot.len() },
-            );
+            fail(queue.id(queue.oldest()), &describe::Entries { slot, start: 0, end: slot.len() });
             queue.retire(queue.oldest());
         }
         Source::Shared(srq) => {
             let slot = srq.ring.get(index.into())?;
-            completion = fail(
-                srq.id(index.into()),
-                &describe::Entries { slot, start: UNIT, end: slot.len() },
-            );
+            fail(srq.id(index.into()), &describe::Entries { slot, start: UNIT, end: slot.len() });
             retire_shared(entry, srq);
         }
     }
-    Some(completion)
+    Some(())
 }

@@ -9,7 +9,7 @@ use super::{ConnectX, abi};
 use crate::family::{NewQp, QpFormat};
 use crate::mem::{Buffer, Purpose, Ring, Shared};
 use crate::object::{Context, Placement};
-use crate::queue::{Link, ReceiveQueue, Refused, WorkQueue};
+use crate::queue::{Link, Outcome, ReceiveQueue, WorkQueue};
 use crate::request::{Capabilities, QpType, SendFlags};
 use crate::sys::attributes::QpInit;
 use crate::sys::request::PostedSend;
@@ -183,12 +183,8 @@ impl QpFormat<ConnectX> for Queues {
         self.send.as_ref().map(SendQueue::specialise)
     }
 
-    fn post_batch<'a>(
-        &self,
-        list: &'a PostedSend,
-        count: usize,
-    ) -> Option<Result<(), Refused<'a, PostedSend>>> {
-        self.send.as_ref().map(|send| send.post_batch(list, count))
+    fn post_sends<'a>(&self, list: &'a PostedSend) -> Option<Outcome<'a>> {
+        self.send.as_ref().map(|send| send.post(list))
     }
 
     fn prepare(&self) {

@@ -1,18 +1,23 @@
 //! Posting to a send queue: ownership, stamping, the doorbell and BlueFlame.
 
+use std::num::NonZeroUsize;
+
 use super::ConnectX;
 use super::qp::Queues;
 use super::sizing::SendLayout;
 use super::wqe::{self, CHUNK, Control, ODD_LAP, STAMP, Sender};
 use crate::Result;
 use crate::endian::Be32;
+use crate::error::unlikely;
+use crate::family::SendPath;
 use crate::mem::{DevicePage, Register, Shared, Slot, barrier};
-use crate::queue::{Head, Link, Post, Refused, WorkQueue, check_batch, post_each};
+use crate::queue::{Head, Link, Outcome, Refused, Slots, WorkQueue, check_batch, post_each};
 use crate::request::QpType;
 use crate::sync::{Lock, Threading};
-use crate::sys::request::{Posted, PostedSend};
-use crate::verbs::{PostSend, SendPath};
-use crate::wqe::payload::{Common, Direction, Form};
+use crate::sys::request::{Class, Posted, PostedSend};
+use crate::verbs::PostSend;
+use crate::wqe::form::Form;
+use crate::wqe::payload::Direction;
 use crate::wqe::{Discard, Sink, UNIT};
 
 /// Where the doorbell is in the UAR page.
@@ -28,12 +33,13 @@ pub struct BlueFlame {
     /// The register's halves are used in turn, so that one copy cannot merge with the next.
     half: u32,
     /// The offset of the half to use next. Every QP of the context shares it, in any thread domain.
+    /// Taking it is also a barrier that the copy needs.
     next: Lock<u32>,
 }
 
 impl BlueFlame {
     pub fn new(page: DevicePage, register_bytes: u32) -> Self {
-        Self { page, half: register_bytes / 2, next: Lock::new(0, Threading::SHARED) }
+        Self { page, half: register_bytes / 2, next: Lock::new(0, Threading::ATOMIC) }
     }
 
     #[inline(always)]
@@ -122,52 +128,93 @@ impl SendQueue {
             QpType::Ud => of::<{ QpType::Ud as u32 }>(is_wide),
             QpType::RawPacket => of::<{ QpType::RawPacket as u32 }>(is_wide),
             QpType::XrcSend => of::<{ QpType::XrcSend as u32 }>(is_wide),
-            QpType::XrcReceive => PostSend::REFUSE,
+            QpType::XrcReceive => PostSend::NONE,
         }
     }
 
-    pub fn post_batch<'a>(
-        &self,
-        list: &'a PostedSend,
-        count: usize,
-    ) -> Result<(), Refused<'a, PostedSend>> {
+    pub fn post<'a>(&self, list: &'a PostedSend) -> Outcome<'a> {
         let mut producer = self.producer.lock();
-        let shape = Shape { qp_type: producer.sender.qp_type, is_wide: true };
-        check_batch(list, count, self.queue.room(producer.head.position), |request| {
-            producer.body(Discard, shape, request, request.request()).map(drop)
-        })?;
-        self.post(&mut producer, shape, list)
+        let position = producer.head.position;
+        self.post_rest(&mut producer, position, list)
     }
 
+    #[inline(never)]
+    fn check_batch<'a>(
+        &self,
+        producer: &Producer,
+        list: &'a PostedSend,
+        count: NonZeroUsize,
+    ) -> Outcome<'a> {
+        check_batch(list, count, self.queue.room(producer.head.position), |posted| {
+            producer.body(Discard, producer.shape(), posted, posted.request()).map(drop)
+        })
+    }
+
+    /// Posts requests for as long as they are of the common classes, and all goes well.
     #[inline(always)]
-    fn post<'a>(
+    fn post_common<'a>(
         &self,
         producer: &mut Producer,
         shape: Shape,
+        mut posted: &'a PostedSend,
+    ) -> Outcome<'a> {
+        let (slots, mut position) = (self.queue.slots(), producer.head.position);
+        loop {
+            let is_appended = match posted.class() {
+                Class::Single(form) => {
+                    producer.append(&slots, shape, position, posted, form).is_ok()
+                }
+                Class::Inlined(form) => {
+                    producer.append(&slots, shape, position, posted, form).is_ok()
+                }
+                Class::Gathered(form) => {
+                    producer.append(&slots, shape, position, posted, form).is_ok()
+                }
+                Class::Other => false,
+            };
+            if !is_appended {
+                unlikely();
+                return self.post_rest(producer, position, posted);
+            }
+            let Some(next) = posted.next() else { break };
+            self.stamp_ahead(&slots, shape, position);
+            (posted, position) = (next, position.wrapping_add(1));
+        }
+        self.announce(producer, shape, position.wrapping_add(1));
+        Ok(())
+    }
+
+    /// Posts requests of any kind from `position` on, and announces them with those before them.
+    #[inline(never)]
+    fn post_rest<'a>(
+        &self,
+        producer: &mut Producer,
+        mut position: u32,
         list: &'a PostedSend,
-    ) -> Result<(), Refused<'a, PostedSend>> {
-        let mut position = producer.head.position;
-        let outcome = post_each(
-            list,
-            #[inline(always)]
-            |posted| {
-                match Common::of(posted.request()) {
-                    Some(common) => self.append(producer, shape, position, posted, common)?,
-                    None => self.append(producer, shape, position, posted, posted.request())?,
-                }
-                // The last stamp can wait until the card has been told.
-                if posted.next().is_some() {
-                    self.stamp_ahead(shape, position);
-                }
-                position = position.wrapping_add(1);
-                Ok(())
-            },
-        );
+    ) -> Outcome<'a> {
+        let (slots, shape) = (self.queue.slots(), producer.shape());
+        if position == producer.head.position && list.next().is_none() {
+            let outcome = self.post_alone(producer, shape, list, list.request());
+            return outcome.map_err(|error| Refused { request: list, error });
+        }
+        let outcome = post_each(list, |posted| {
+            producer.append(&slots, shape, position, posted, posted.request())?;
+            self.stamp_ahead(&slots, shape, position);
+            position = position.wrapping_add(1);
+            Ok(())
+        });
         if position != producer.head.position {
-            self.ring_doorbell();
-            self.finish(producer, shape, position.wrapping_sub(1));
+            self.announce(producer, shape, position);
         }
         outcome
+    }
+
+    /// Rings for the WQEs before `end`. The last stamp has waited until the card has been told.
+    #[inline(always)]
+    fn announce(&self, producer: &mut Producer, shape: Shape, end: u32) {
+        producer.head.position = end;
+        self.ring_doorbell();
+        self.stamp_ahead(&self.queue.slots(), shape, end.wrapping_sub(1));
     }
 
     /// Posts a request that is alone in its list, by BlueFlame if that suits it.
@@ -179,62 +226,22 @@ impl SendQueue {
         posted: &PostedSend,
         form: impl Form<'a>,
     ) -> Result<()> {
-        let (position, slots) = (producer.head.position, producer.sender.slots);
-        let (slot, control) = self.write(producer, shape, position, posted, form)?;
-        match self.blue_flame {
-            Some(register) if control.suits_blue_flame && register.fits(control.units) => {
-                slot.publish(
-                    0,
-                    control.blue_flame_segment(position, slots, self.doorbell_word.get() >> 8),
-                );
-                register.push(slot, control.units);
-            }
-            _ => {
-                slot.publish(0, control.segment(position, slots));
-                self.ring_doorbell();
-            }
-        }
-        self.finish(producer, shape, position);
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn append<'a>(
-        &self,
-        producer: &mut Producer,
-        shape: Shape,
-        position: u32,
-        posted: &PostedSend,
-        form: impl Form<'a>,
-    ) -> Result<()> {
-        let (slot, control) = self.write(producer, shape, position, posted, form)?;
-        slot.publish(0, control.segment(position, producer.sender.slots));
-        Ok(())
-    }
-
-    /// Writes all but the control segment, so the WQE is not the card's yet.
-    #[inline(always)]
-    fn write<'a>(
-        &self,
-        producer: &mut Producer,
-        shape: Shape,
-        position: u32,
-        posted: &PostedSend,
-        form: impl Form<'a>,
-    ) -> Result<(Slot<'_, 64>, Control)> {
-        let queue = &*self.queue;
-        queue.check_room(&mut producer.head, position)?;
-        let slot = queue.ring.wrapping(position);
-        // The slot is free, so this is harmless even if the request is refused.
-        queue.set_id(position, posted.wr_id());
-        Ok((slot, producer.body(slot, shape, posted, form)?))
-    }
-
-    /// Ends a call whose last WQE, at `position`, the card has been told of.
-    #[inline(always)]
-    fn finish(&self, producer: &mut Producer, shape: Shape, position: u32) {
-        self.stamp_ahead(shape, position);
+        let (slots, position) = (self.queue.slots(), producer.head.position);
+        let slot = slots.claim(&mut producer.head, position, posted.wr_id())?;
+        let control = producer.body(slot, shape, posted, form)?;
         producer.head.position = position.wrapping_add(1);
+        if control.suits_blue_flame
+            && let Some(register) = self.blue_flame.filter(|register| register.fits(control.units))
+        {
+            let qpn = self.doorbell_word.get() >> 8;
+            slot.publish(0, control.blue_flame_segment(position, producer.sender.slots, qpn));
+            register.push(slot, control.units);
+        } else {
+            slot.publish(0, control.segment(position, producer.sender.slots));
+            self.ring_doorbell();
+        }
+        self.stamp_ahead(&self.queue.slots(), shape, position);
+        Ok(())
     }
 
     #[inline(always)]
@@ -247,15 +254,36 @@ impl SendQueue {
     /// Posting at `position` lets the card read ahead into one more slot. Its chunks still hold the
     /// previous lap's WQE, as far as that reached, and must not pass for the next one.
     #[inline(always)]
-    fn stamp_ahead(&self, shape: Shape, position: u32) {
+    fn stamp_ahead(&self, slots: &Slots<64>, shape: Shape, position: u32) {
         if shape.is_wide {
-            let slot = self.queue.ring.wrapping(position.wrapping_add(self.headroom));
+            let slot = slots.peek(position.wrapping_add(self.headroom));
             stamp(slot, u32::from(slot.load8(SIZE_BYTE) & SIZE_MASK) * UNIT);
         }
     }
 }
 
 impl Producer {
+    /// A shape that is right for any stride.
+    fn shape(&self) -> Shape {
+        Shape { qp_type: self.sender.qp_type, is_wide: true }
+    }
+
+    #[inline(always)]
+    fn append<'a>(
+        &mut self,
+        slots: &Slots<64>,
+        shape: Shape,
+        position: u32,
+        posted: &PostedSend,
+        form: impl Form<'a>,
+    ) -> Result<()> {
+        let slot = slots.claim(&mut self.head, position, posted.wr_id())?;
+        let control = self.body(slot, shape, posted, form)?;
+        slot.publish(0, control.segment(position, self.sender.slots));
+        Ok(())
+    }
+
+    /// Writes all but the control segment, so the WQE is not the card's yet.
     #[inline(always)]
     fn body<'a>(
         &self,
@@ -279,11 +307,7 @@ pub fn disown(slot: Slot<64>) {
 
 #[inline(always)]
 fn stamp(slot: Slot<64>, bytes: u32) {
-    let mut chunk = CHUNK;
-    while chunk < bytes {
-        slot.store32(chunk, STAMP);
-        chunk += CHUNK;
-    }
+    slot.store_every::<{ CHUNK as usize }>(bytes, STAMP);
 }
 
 #[derive(Clone, Copy)]
@@ -295,30 +319,28 @@ struct Shape {
 
 struct Specialised<const TYPE: u32, const IS_WIDE: bool>;
 
-impl<const TYPE: u32, const IS_WIDE: bool> SendPath<ConnectX> for Specialised<TYPE, IS_WIDE> {
-    #[inline(always)]
-    fn of(queues: &Queues) -> Option<impl Post<PostedSend>> {
-        let shape = Shape { qp_type: QpType::from_raw(TYPE)?, is_wide: IS_WIDE };
-        Some((queues.send.as_ref()?, shape))
-    }
+impl<const TYPE: u32, const IS_WIDE: bool> Specialised<TYPE, IS_WIDE> {
+    const SHAPE: Shape = Shape { qp_type: QpType::from_raw(TYPE).unwrap(), is_wide: IS_WIDE };
 }
 
-impl Post<PostedSend> for (&SendQueue, Shape) {
+impl<const TYPE: u32, const IS_WIDE: bool> SendPath<ConnectX> for Specialised<TYPE, IS_WIDE> {
     #[inline(always)]
-    fn post_list<'a>(&self, list: &'a PostedSend) -> Result<(), Refused<'a, PostedSend>> {
-        let (queue, shape) = *self;
-        queue.post(&mut queue.producer.lock(), shape, list)
+    fn post_quickly<'a>(queues: &Queues, posted: &PostedSend, form: impl Form<'a>) -> Option<()> {
+        let queue = queues.send.as_ref()?;
+        queue.post_alone(&mut *queue.producer.lock_at_once()?, Self::SHAPE, posted, form).ok()
     }
 
     #[inline(always)]
-    fn post_one(&self, request: &PostedSend) -> Result<()> {
-        let (queue, shape) = *self;
-        queue.post_alone(&mut queue.producer.lock(), shape, request, request.request())
-    }
-
-    #[inline(always)]
-    fn post_quickly(&self, request: &PostedSend) -> Option<()> {
-        let ((queue, shape), common) = (*self, Common::of(request.request())?);
-        queue.post_alone(&mut *queue.producer.lock_at_once()?, shape, request, common).ok()
+    fn post_list<'a>(
+        queues: &Queues,
+        list: &'a PostedSend,
+        whole: Option<NonZeroUsize>,
+    ) -> Option<Outcome<'a>> {
+        let queue = queues.send.as_ref()?;
+        let mut producer = queue.producer.lock();
+        if let Some(Err(refused)) = whole.map(|count| queue.check_batch(&producer, list, count)) {
+            return Some(Err(refused));
+        }
+        Some(queue.post_common(&mut producer, Self::SHAPE, list))
     }
 }

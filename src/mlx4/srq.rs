@@ -5,7 +5,7 @@ use crate::Result;
 use crate::family::SrqFormat;
 use crate::mem::{Purpose, Record, Ring, Shared, Slot};
 use crate::object::{Context, Placement};
-use crate::queue::{Post, Refused, SharedQueue};
+use crate::queue::{Outcome, Post, SharedQueue};
 use crate::sys::attributes::SrqInit;
 use crate::sys::request::PostedReceive;
 use crate::sys::{Raw, objects};
@@ -54,9 +54,9 @@ impl SrqFormat for Srq {
     }
 }
 
-impl Post<PostedReceive> for Srq {
+impl Post for Srq {
     #[inline(always)]
-    fn post_list<'a>(&self, list: &'a PostedReceive) -> Result<(), Refused<'a, PostedReceive>> {
+    fn post_list<'a>(&self, list: &'a PostedReceive) -> Outcome<'a, PostedReceive> {
         self.queue.post_list(&self.record, list)
     }
 

@@ -6,10 +6,11 @@
 
 use super::sizing::SendLayout;
 use crate::endian::{Be32, Be64};
-use crate::error::refuse;
+use crate::error::{refuse, unlikely};
 use crate::request::{Binding, InlineData, Opcode, QpType, SendFlags, SendRequest};
 use crate::sys::attributes::access;
-use crate::wqe::payload::{self, Form, InlineFormat, Kind, Written};
+use crate::wqe::form::{Form, write_transfer};
+use crate::wqe::payload::{InlineFormat, Kind};
 use crate::wqe::{self, Descriptor, INLINE_HEADER, SendLimits, Sink, UNIT, Unit};
 use crate::{Error, Result};
 
@@ -55,38 +56,77 @@ impl Sender {
 /// A control segment, apart from its place in the ring.
 #[derive(Clone, Copy, Debug)]
 pub struct Control {
-    pub opcode: Opcode,
+    /// The opcode, then the fence and the size; the flags, then the immediate data.
+    unplaced: Unit,
     /// The size of the whole WQE.
     pub units: u32,
-    pub is_fenced: bool,
-    /// The flags, under the remote SRQ's number or the start of a MAC address.
-    pub flags: Be32,
-    pub immediate: Be32,
     /// Latency matters more than the CPU's time: the card needs nothing but the WQE to start.
     pub suits_blue_flame: bool,
 }
 
 impl Control {
+    /// The segment of a WQE of `units`. `immediate` counts only for the opcodes that have one.
+    #[inline(always)]
+    #[expect(clippy::indexing_slicing, reason = "the tables cover every opcode, and three bits")]
+    pub fn new(opcode: Opcode, flags: SendFlags, units: u32, immediate: Be32) -> Self {
+        let (opcode, flags) = (opcode as usize, flags.0 as usize % 8);
+        let size = Be64::pair(Be32::ZERO, Be32::low_byte(units));
+        let immediate = Be32::from_raw(immediate.raw() & BITS.immediate_mask[opcode]);
+        let head = BITS.opcode[opcode] | BITS.fence[flags] | size;
+        let unplaced = Unit { head, tail: BITS.flags[flags] | Be64::pair(Be32::ZERO, immediate) };
+        Self { unplaced, units, suits_blue_flame: false }
+    }
+
+    /// Adds to the word of flags, and to the immediate word.
+    #[inline(always)]
+    fn add(&mut self, flags: u32, immediate: u32) {
+        self.unplaced.tail = self.unplaced.tail | wqe::join(flags, immediate);
+    }
+
     /// The segment for the `position`th WQE of a ring of `slots`.
     #[inline(always)]
     pub fn segment(&self, position: u32, slots: u32) -> Unit {
-        self.with_marks(position & slots != 0, Be32::ZERO, Be32::ZERO)
+        let owner = wqe::join(if position & slots != 0 { ODD_LAP } else { 0 }, 0);
+        Unit { head: self.unplaced.head | owner, ..self.unplaced }
     }
 
     /// The same for a BlueFlame copy, which has no doorbell to say where it belongs.
     #[inline(always)]
     pub fn blue_flame_segment(&self, position: u32, slots: u32, qpn: u32) -> Unit {
-        self.with_marks(position & slots != 0, Be32::new((position & 0xffff) << 8), doorbell(qpn))
-    }
-
-    #[inline(always)]
-    fn with_marks(&self, is_odd_lap: bool, index: Be32, qpn: Be32) -> Unit {
-        let owner = Be32::new(if is_odd_lap { ODD_LAP } else { 0 });
-        let opcode = Be32::low_byte(wqe::hardware_opcode(self.opcode).into());
-        let size = Be32::low_byte(self.units | if self.is_fenced { FENCE } else { 0 });
-        Unit::from_words([owner | index | opcode, qpn | size, self.flags, self.immediate])
+        let Unit { head, tail } = self.segment(position, slots);
+        Unit { head: head | Be64::pair(Be32::new((position & 0xffff) << 8), doorbell(qpn)), tail }
     }
 }
+
+/// What each opcode, and each combination of the three lowest send flags, puts into a control
+/// segment. Looking it up is shorter than working it out, and mixed traffic mispredicts nothing.
+struct Bits {
+    opcode: [Be64; Opcode::COUNT],
+    immediate_mask: [u32; Opcode::COUNT],
+    fence: [Be64; 8],
+    flags: [Be64; 8],
+}
+
+#[expect(clippy::indexing_slicing, reason = "evaluated at compile time")]
+static BITS: Bits = {
+    let (opcode, immediate_mask) = ([Be64::ZERO; _], [0; _]);
+    let mut bits = Bits { opcode, immediate_mask, fence: [Be64::ZERO; _], flags: [Be64::ZERO; _] };
+    let mut raw = 0;
+    while let Some(opcode) = Opcode::from_raw(raw) {
+        bits.opcode[raw as usize] = wqe::join(wqe::hardware_opcode(opcode) as u32, 0);
+        bits.immediate_mask[raw as usize] = if opcode.has_immediate() { u32::MAX } else { 0 };
+        raw += 1;
+    }
+    let mut asked = SendFlags(0);
+    while asked.0 < 8 {
+        let flags = asked.select(SendFlags::SIGNALED, COMPLETION)
+            | asked.select(SendFlags::SOLICITED, SOLICITED);
+        bits.fence[asked.0 as usize] = wqe::join(0, asked.select(SendFlags::FENCE, FENCE));
+        bits.flags[asked.0 as usize] = wqe::join(flags, 0);
+        asked.0 += 1;
+    }
+    bits
+};
 
 /// The word that tells the card to look at a send queue.
 #[inline(always)]
@@ -115,48 +155,58 @@ pub fn local_invalidate(rkey: u32) -> [Unit; 2] {
 
 /// Writes inline segments from `offset` on, and returns the offset after them. No segment crosses
 /// into another chunk, so each chunk starts with a header, which is written after its data.
-#[inline(always)]
 pub fn inline(sink: impl Sink, offset: u32, pieces: &[InlineData]) -> u32 {
+    let close = |header: u32, end: u32| {
+        sink.order();
+        sink.put_word(header, wqe::inline_header(end - header - INLINE_HEADER));
+        end
+    };
     let (mut header, mut next) = (offset, offset + INLINE_HEADER);
     for piece in pieces {
         let (mut rest, mut length) = (piece.bytes(), piece.len());
-        let room = CHUNK - next % CHUNK;
-        if let Some((part, later)) = rest.split_at_checked(room as usize) {
+        loop {
+            let room = CHUNK - next % CHUNK;
+            let Some((part, later)) = rest.split_at_checked(room as usize) else { break };
             sink.put_bytes(next, part);
-            header = close(sink, header, next + room);
-            (rest, length) = (later, length - room);
-            // From here on the chunks are whole, so their copies have a constant size.
-            while let Some((part, later)) = rest.split_first_chunk::<{ WHOLE as usize }>() {
-                sink.put_bytes(header + INLINE_HEADER, part);
-                header = close(sink, header, header + CHUNK);
-                (rest, length) = (later, length - WHOLE);
-            }
-            next = header + INLINE_HEADER;
+            header = close(header, next + room);
+            (next, rest, length) = (header + INLINE_HEADER, later, length - room);
         }
         sink.put_bytes(next, rest);
         next += length;
     }
-    if next == header + INLINE_HEADER { header } else { close(sink, header, next) }
-}
-
-/// The data of an inline segment that fills its chunk.
-const WHOLE: u32 = CHUNK - INLINE_HEADER;
-
-/// Makes the inline segment from `header` to `end` valid, and returns `end`.
-#[inline(always)]
-fn close(sink: impl Sink, header: u32, end: u32) -> u32 {
-    sink.order();
-    sink.put_word(header, wqe::inline_header(end - header - INLINE_HEADER));
-    end
+    if next == header + INLINE_HEADER { header } else { close(header, next) }
 }
 
 struct Chunked;
 
 impl InlineFormat for Chunked {
-    #[inline(always)]
     fn write(sink: impl Sink, offset: u32, pieces: &[InlineData], _total: u32) -> u32 {
         inline(sink, offset, pieces)
     }
+
+    /// With one piece, every segment but the last has a size that is known when compiling.
+    #[inline(always)]
+    fn write_one(sink: impl Sink, offset: u32, piece: InlineData) -> u32 {
+        const WHOLE: u32 = CHUNK - INLINE_HEADER;
+        let (mut header, mut rest) = (offset, piece.bytes());
+        let room = WHOLE - offset % CHUNK;
+        if let Some((part, later @ [_, ..])) = rest.split_at_checked(room as usize) {
+            (header, rest) = (segment(sink, header, part), later);
+            while let Some((part, later @ [_, ..])) = rest.split_at_checked(WHOLE as usize) {
+                (header, rest) = (segment(sink, header, part), later);
+            }
+        }
+        segment(sink, header, rest)
+    }
+}
+
+/// Writes one inline segment, and returns the offset after it.
+#[inline(always)]
+#[expect(clippy::cast_possible_truncation, reason = "it fits in a chunk")]
+fn segment(sink: impl Sink, header: u32, bytes: &[u8]) -> u32 {
+    let length = bytes.len() as u32;
+    sink.publish_bytes(header, wqe::inline_header(length), bytes);
+    header + INLINE_HEADER + length
 }
 
 /// Writes all of a WQE but its control segment, which it returns. A refusal writes nothing.
@@ -172,65 +222,61 @@ pub(super) fn body<'a>(
     mac: Option<[u8; 6]>,
 ) -> Result<Control> {
     let opcode = qp_type.opcodes().admit(form.opcode(), qp_type)?;
-    let asked = form.flags() | sender.flags;
-    let mut flags = Be32::low_byte(
-        asked.select(SendFlags::SIGNALED, COMPLETION)
-            | asked.select(SendFlags::SOLICITED, SOLICITED),
-    );
-    if matches!(qp_type, QpType::Ud | QpType::RawPacket) && asked.has(SendFlags::IP_CHECKSUM) {
-        if !sender.has_checksums {
-            let rule = "IBV_SEND_IP_CSUM is set, but this QP's port has no checksum offload for it";
-            return refuse(Error::Misuse { rule });
-        }
-        flags = flags | Be32::new(CHECKSUMS);
+    let asked = form.request().send_flags() | sender.flags;
+    let wants_checksums =
+        matches!(qp_type, QpType::Ud | QpType::RawPacket) && asked.has(SendFlags::IP_CHECKSUM);
+    if wants_checksums && !sender.has_checksums {
+        let rule = "IBV_SEND_IP_CSUM is set, but this QP's port has no checksum offload for it";
+        return refuse(Error::Misuse { rule });
     }
-
-    let (written, mut immediate) = operation(sink, qp_type, opcode, &sender.limits, form)?;
-    if matches!(opcode, Opcode::LocalInvalidate | Opcode::BindWindow) {
-        flags = flags | Be32::new(STRONG_ORDER);
+    let request = form.request();
+    let mut control = if matches!(opcode, Opcode::LocalInvalidate | Opcode::BindWindow) {
+        unlikely();
+        local_operation(sink, opcode, asked, request)?
+    } else {
+        let written = write_transfer::<Chunked>(sink, qp_type, opcode, &sender.limits, form)?;
+        let control = Control::new(opcode, asked, written.units, request.immediate());
+        Control { suits_blue_flame: suits_blue_flame(opcode, written.kind), ..control }
+    };
+    if opcode == Opcode::SendInvalidate {
+        unlikely();
+        control.add(0, request.key_to_invalidate());
+    }
+    if wants_checksums {
+        control.add(CHECKSUMS, 0);
     }
     if qp_type == QpType::XrcSend {
-        flags = flags | Be32::new(form.request().remote_srq() << 8);
+        control.add(request.remote_srq() << 8, 0);
     } else if qp_type == QpType::RawPacket {
         let [a, b, rest @ ..] = mac.unwrap_or_default();
-        flags = flags | Be32::new(u32::from_be_bytes([a, b, 0, 0]) | NO_ICRC);
-        immediate = Be32::new(u32::from_be_bytes(rest));
+        control.add(u32::from_be_bytes([a, b, 0, 0]) | NO_ICRC, u32::from_be_bytes(rest));
     }
-    let suits_blue_flame = match written.kind {
-        Kind::Inline => true,
-        Kind::EmptyInline => false,
-        Kind::Gather => opcode == Opcode::Read,
-        Kind::Nothing => matches!(opcode, Opcode::Read | Opcode::Write | Opcode::WriteImmediate),
-    };
-    let is_fenced = asked.has(SendFlags::FENCE);
-    Ok(Control { opcode, units: written.units, is_fenced, flags, immediate, suits_blue_flame })
+    Ok(control)
 }
 
-/// Writes the segments of an operation and its data, and returns its immediate word too.
+/// A bind or an invalidation. It carries no data, whatever entries the request has.
 #[inline(always)]
-fn operation<'a>(
+fn local_operation(
     sink: impl Sink,
-    qp_type: QpType,
     opcode: Opcode,
-    limits: &SendLimits,
-    form: impl Form<'a>,
-) -> Result<(Written, Be32)> {
-    let request = form.request();
-    let without_data = |segment: [Unit; 2]| {
-        sink.put_all(UNIT, segment);
-        Written { units: 3, kind: Kind::Nothing }
+    asked: SendFlags,
+    request: &SendRequest,
+) -> Result<Control> {
+    let segment = match opcode {
+        Opcode::BindWindow => bind(&request.binding()?),
+        _ => local_invalidate(request.key_to_invalidate()),
     };
-    let written = match opcode {
-        Opcode::LocalInvalidate => without_data(local_invalidate(request.key_to_invalidate())),
-        Opcode::BindWindow => without_data(bind(&request.binding()?)),
-        _ => payload::write_transfer::<Chunked>(sink, qp_type, opcode, limits, form)?,
-    };
-    let immediate = match opcode {
-        Opcode::SendImmediate | Opcode::WriteImmediate => request.immediate(),
-        Opcode::SendInvalidate => Be32::new(request.key_to_invalidate()),
-        _ => Be32::ZERO,
-    };
-    Ok((written, immediate))
+    sink.put_all(UNIT, segment);
+    let mut control = Control::new(opcode, asked, 3, Be32::ZERO);
+    control.add(STRONG_ORDER, 0);
+    Ok(control)
+}
+
+/// The same choice as the stock provider makes.
+#[inline(always)]
+fn suits_blue_flame(opcode: Opcode, payload: Kind) -> bool {
+    let is_write = matches!(opcode, Opcode::Write | Opcode::WriteImmediate);
+    payload == Kind::Inline || opcode == Opcode::Read || (is_write && payload == Kind::Nothing)
 }
 
 /// The WQE for `request` as the `position`th of its queue, when it is announced by a doorbell.

@@ -36,6 +36,10 @@ const FAILED_SEND: u8 = 0xff;
 const FLUSHED: u8 = 0x05;
 const NUMBER: u32 = 0xff_ffff;
 
+// Sets of a receive's opcodes, which are those of the message's last or only packet.
+const WRITE: u32 = 1 << 0x09 | 1 << 0x0b;
+const WITH_IMMEDIATE: u32 = 1 << 0x03 | 1 << 0x05 | WRITE;
+
 #[inline(always)]
 fn qpn(entry: Cqe) -> u32 {
     entry.load32(QPN).get() & NUMBER
@@ -80,24 +84,24 @@ pub fn read(
             Source::Own(queue) => queue.retire_slot(slot_index(entry, &queue.ring)?),
             Source::Shared(srq) => retire_shared(entry, srq)?,
         };
-        out.write(Completion { wr_id, qp_num: qpn, ..received(entry, opcode) });
+        let completion = out.write(Completion { wr_id, qp_num: qpn, ..received(entry) });
+        if WITH_IMMEDIATE >> (opcode % 32) & 1 != 0 {
+            completion.wc_flags |= flags::WITH_IMMEDIATE;
+            completion.imm_data = entry.load32(IMMEDIATE).raw();
+            if WRITE >> (opcode % 32) & 1 != 0 {
+                completion.opcode = Operation::ReceiveWriteImmediate;
+            }
+        }
     }
     Some(Reading::Consumed)
 }
 
-/// `opcode` is that of the message's last packet.
 #[inline(always)]
-fn received(entry: Cqe, opcode: u8) -> Completion {
-    let (immediate, path) = (entry.load32(IMMEDIATE), entry.load8(PATH));
-    let (opcode, wc_flags, imm_data) = match opcode & 0x1f {
-        0x03 | 0x05 => (Operation::Receive, flags::WITH_IMMEDIATE, immediate.raw()),
-        0x09 | 0x0b => (Operation::ReceiveWriteImmediate, flags::WITH_IMMEDIATE, immediate.raw()),
-        _ => (Operation::Receive, 0, 0),
-    };
+fn received(entry: Cqe) -> Completion {
+    let path = entry.load8(PATH);
     Completion {
-        opcode,
-        wc_flags: wc_flags | (u32::from(path >> 7) * flags::GRH),
-        imm_data,
+        opcode: Operation::Receive,
+        wc_flags: u32::from(path >> 7) * flags::GRH,
         byte_len: entry.load32(BYTE_COUNT).get(),
         src_qp: entry.load32(REMOTE_QPN).get() & NUMBER,
         pkey_index: entry.load16(IMMEDIATE),

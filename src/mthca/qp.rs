@@ -10,7 +10,7 @@ use super::sizing::{self, QpLayout, RingLayout};
 use super::{InfiniHost, abi};
 use crate::family::{NewQp, QpFormat};
 use crate::mem::{Buffer, Purpose, Record, Ring, Shared};
-use crate::queue::{Refused, WorkQueue};
+use crate::queue::{Outcome, WorkQueue};
 use crate::sys::attributes::QpInit;
 use crate::sys::request::PostedSend;
 use crate::verbs::PostSend;
@@ -117,12 +117,8 @@ impl QpFormat<InfiniHost> for Queues {
         self.send.as_ref().map(SendQueue::specialise)
     }
 
-    fn post_batch<'a>(
-        &self,
-        list: &'a PostedSend,
-        count: usize,
-    ) -> Option<Result<(), Refused<'a, PostedSend>>> {
-        self.send.as_ref().map(|send| send.post_batch(list, count))
+    fn post_sends<'a>(&self, list: &'a PostedSend) -> Option<Outcome<'a>> {
+        self.send.as_ref().map(|send| send.post(list))
     }
 
     fn reset(&self) {

@@ -9,7 +9,7 @@ use super::wqe::{
 use crate::Result;
 use crate::endian::{Be32, Be64};
 use crate::mem::{Record, Register, Shared, barrier};
-use crate::queue::{Post, ReceiveQueue, Refused, Scatter, WorkQueue, post_each};
+use crate::queue::{Outcome, Post, ReceiveQueue, Scatter, WorkQueue, post_each};
 use crate::sync::{Lock, Threading};
 use crate::sys::request::{EntryLimit, PostedReceive};
 use crate::wqe::{END_OF_LIST, Sink, UNIT};
@@ -146,9 +146,9 @@ impl TavorQueue {
     }
 }
 
-impl Post<PostedReceive> for Receiver {
+impl Post for Receiver {
     #[inline(always)]
-    fn post_list<'a>(&self, list: &'a PostedReceive) -> Result<(), Refused<'a, PostedReceive>> {
+    fn post_list<'a>(&self, list: &'a PostedReceive) -> Outcome<'a, PostedReceive> {
         let tavor = match self {
             Self::Arbel(arbel) => return arbel.post_list(list),
             Self::Tavor(tavor) => tavor,

@@ -1,23 +1,24 @@
 //! Posting to a send queue: linking each WQE to the one before it, and ringing for the chain.
 
+use std::num::NonZeroUsize;
+
 use super::qp::Queues;
 use super::wqe::{self, NEXT_ADDRESS, NEXT_SIZE, Summary};
 use super::{Generation, InfiniHost};
 use crate::Result;
 use crate::endian::{Be32, Be64};
+use crate::error::unlikely;
+use crate::family::SendPath;
 use crate::mem::{Record, Register, Shared, barrier};
-use crate::queue::{Head, Post, Refused, WorkQueue, check_batch, post_each};
+use crate::queue::{Head, Outcome, WorkQueue, check_batch, post_each};
 use crate::request::QpType;
 use crate::sync::{Lock, Threading};
-use crate::sys::request::{Posted, PostedSend};
-use crate::verbs::{PostSend, SendPath};
-use crate::wqe::payload::{Common, Form};
+use crate::sys::request::{Class, Posted, PostedSend};
+use crate::verbs::PostSend;
+use crate::wqe::form::Form;
 use crate::wqe::{Discard, SendLimits};
 
 const DOORBELL: usize = 0x10;
-
-/// The count in Arbel's doorbell has eight bits.
-const ARBEL_CHAIN: u32 = 255;
 
 pub struct SendQueue {
     producer: Lock<Producer>,
@@ -61,6 +62,14 @@ struct Chain {
     count: u32,
 }
 
+impl Chain {
+    /// The count in Arbel's doorbell has eight bits. Tavor's has no count.
+    #[inline(always)]
+    fn is_full(&self, shape: Shape) -> bool {
+        shape.generation == Generation::Arbel && self.count == 255
+    }
+}
+
 impl SendQueue {
     pub fn new(
         card: &'static InfiniHost,
@@ -101,47 +110,77 @@ impl SendQueue {
             QpType::Rc => of::<{ QpType::Rc as u32 }>(self.shape.generation),
             QpType::Uc => of::<{ QpType::Uc as u32 }>(self.shape.generation),
             QpType::Ud => of::<{ QpType::Ud as u32 }>(self.shape.generation),
-            _ => PostSend::REFUSE,
+            _ => PostSend::NONE,
         }
     }
 
-    pub fn post_batch<'a>(
-        &self,
-        list: &'a PostedSend,
-        count: usize,
-    ) -> Result<(), Refused<'a, PostedSend>> {
-        let mut producer = self.producer.lock();
-        let Shape { generation, qp_type } = self.shape;
-        check_batch(list, count, self.queue.room(producer.head.position), |request| {
-            wqe::body(Discard, generation, qp_type, &self.limits, request.request()).map(drop)
-        })?;
-        self.post(&mut producer, self.shape, list)
+    pub fn post<'a>(&self, list: &'a PostedSend) -> Outcome<'a> {
+        self.post_rest(&mut self.producer.lock(), Chain::default(), list)
     }
 
+    #[inline(never)]
+    fn check_batch<'a>(
+        &self,
+        producer: &Producer,
+        list: &'a PostedSend,
+        count: NonZeroUsize,
+    ) -> Outcome<'a> {
+        let Shape { generation, qp_type } = self.shape;
+        check_batch(list, count, self.queue.room(producer.head.position), |posted| {
+            wqe::body(Discard, generation, qp_type, &self.limits, posted.request()).map(drop)
+        })
+    }
+
+    /// Posts requests for as long as they are of the common classes, and all goes well.
     #[inline(always)]
-    fn post<'a>(
+    fn post_common<'a>(
         &self,
         producer: &mut Producer,
         shape: Shape,
-        list: &'a PostedSend,
-    ) -> Result<(), Refused<'a, PostedSend>> {
+        mut posted: &'a PostedSend,
+    ) -> Outcome<'a> {
         let mut chain = Chain::default();
-        let outcome = post_each(
-            list,
-            #[inline(always)]
-            |posted| {
-                match Common::of(posted.request()) {
-                    Some(common) => self.append(producer, shape, &mut chain, posted, common)?,
-                    None => self.append(producer, shape, &mut chain, posted, posted.request())?,
+        loop {
+            let is_appended = match posted.class() {
+                _ if chain.is_full(shape) => false,
+                Class::Single(form) => {
+                    self.append(producer, shape, &mut chain, posted, form).is_ok()
                 }
-                if shape.generation == Generation::Arbel && chain.count == ARBEL_CHAIN {
-                    self.ring_doorbell(producer, shape, std::mem::take(&mut chain));
+                Class::Inlined(form) => {
+                    self.append(producer, shape, &mut chain, posted, form).is_ok()
                 }
-                Ok(())
-            },
-        );
+                Class::Gathered(form) => {
+                    self.append(producer, shape, &mut chain, posted, form).is_ok()
+                }
+                Class::Other => false,
+            };
+            if !is_appended {
+                unlikely();
+                return self.post_rest(producer, chain, posted);
+            }
+            let Some(next) = posted.next() else { break };
+            posted = next;
+        }
+        self.ring_doorbell(producer, shape, chain);
+        Ok(())
+    }
+
+    /// Adds requests of any kind to `chain`, and rings for it.
+    #[inline(never)]
+    fn post_rest<'a>(
+        &self,
+        producer: &mut Producer,
+        mut chain: Chain,
+        list: &'a PostedSend,
+    ) -> Outcome<'a> {
+        let outcome = post_each(list, |posted| {
+            if chain.is_full(self.shape) {
+                self.ring_doorbell(producer, self.shape, std::mem::take(&mut chain));
+            }
+            self.append(producer, self.shape, &mut chain, posted, posted.request())
+        });
         if chain.count > 0 {
-            self.ring_doorbell(producer, shape, chain);
+            self.ring_doorbell(producer, self.shape, chain);
         }
         outcome
     }
@@ -217,30 +256,31 @@ impl SendQueue {
 
 struct Specialised<const TYPE: u32, const IS_ARBEL: bool>;
 
-impl<const TYPE: u32, const IS_ARBEL: bool> SendPath<InfiniHost> for Specialised<TYPE, IS_ARBEL> {
-    #[inline(always)]
-    fn of(queues: &Queues) -> Option<impl Post<PostedSend>> {
-        let generation = if IS_ARBEL { Generation::Arbel } else { Generation::Tavor };
-        Some((queues.send.as_ref()?, Shape { generation, qp_type: QpType::from_raw(TYPE)? }))
-    }
+impl<const TYPE: u32, const IS_ARBEL: bool> Specialised<TYPE, IS_ARBEL> {
+    const SHAPE: Shape = Shape {
+        generation: if IS_ARBEL { Generation::Arbel } else { Generation::Tavor },
+        qp_type: QpType::from_raw(TYPE).unwrap(),
+    };
 }
 
-impl Post<PostedSend> for (&SendQueue, Shape) {
+impl<const TYPE: u32, const IS_ARBEL: bool> SendPath<InfiniHost> for Specialised<TYPE, IS_ARBEL> {
     #[inline(always)]
-    fn post_list<'a>(&self, list: &'a PostedSend) -> Result<(), Refused<'a, PostedSend>> {
-        let (queue, shape) = *self;
-        queue.post(&mut queue.producer.lock(), shape, list)
+    fn post_quickly<'a>(queues: &Queues, posted: &PostedSend, form: impl Form<'a>) -> Option<()> {
+        let queue = queues.send.as_ref()?;
+        queue.post_alone(&mut *queue.producer.lock_at_once()?, Self::SHAPE, posted, form).ok()
     }
 
     #[inline(always)]
-    fn post_one(&self, request: &PostedSend) -> Result<()> {
-        let (queue, shape) = *self;
-        queue.post_alone(&mut queue.producer.lock(), shape, request, request.request())
-    }
-
-    #[inline(always)]
-    fn post_quickly(&self, request: &PostedSend) -> Option<()> {
-        let ((queue, shape), common) = (*self, Common::of(request.request())?);
-        queue.post_alone(&mut *queue.producer.lock_at_once()?, shape, request, common).ok()
+    fn post_list<'a>(
+        queues: &Queues,
+        list: &'a PostedSend,
+        whole: Option<NonZeroUsize>,
+    ) -> Option<Outcome<'a>> {
+        let queue = queues.send.as_ref()?;
+        let mut producer = queue.producer.lock();
+        if let Some(Err(refused)) = whole.map(|count| queue.check_batch(&producer, list, count)) {
+            return Some(Err(refused));
+        }
+        Some(queue.post_common(&mut producer, Self::SHAPE, list))
     }
 }

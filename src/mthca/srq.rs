@@ -11,7 +11,7 @@ use crate::endian::Be32;
 use crate::family::SrqFormat;
 use crate::mem::{Purpose, Record, Ring, Shared, Slot, barrier};
 use crate::object::{Pd, Placement};
-use crate::queue::{FreeList, Post, Refused, Scatter, SharedQueue, post_each};
+use crate::queue::{FreeList, Outcome, Post, Scatter, SharedQueue, post_each};
 use crate::sys::attributes::SrqInit;
 use crate::sys::request::PostedReceive;
 use crate::sys::{Raw, objects};
@@ -80,9 +80,9 @@ impl SrqFormat for Srq {
     }
 }
 
-impl Post<PostedReceive> for Srq {
+impl Post for Srq {
     #[inline(always)]
-    fn post_list<'a>(&self, requests: &'a PostedReceive) -> Result<(), Refused<'a, PostedReceive>> {
+    fn post_list<'a>(&self, requests: &'a PostedReceive) -> Outcome<'a, PostedReceive> {
         if let Some(record) = &self.record {
             return self.queue.post_list(record, requests);
         }

@@ -6,7 +6,8 @@ use super::Generation;
 use crate::Result;
 use crate::endian::{Be32, Be64};
 use crate::request::{InlineData, Opcode, Opcodes, QpType, SendFlags, SendRequest};
-use crate::wqe::payload::{self, Form, InlineFormat};
+use crate::wqe::form::{Form, write_transfer};
+use crate::wqe::payload::InlineFormat;
 use crate::wqe::{self, Descriptor, INLINE_HEADER, SendLimits, Sink, Unit, join};
 
 pub(super) const OPCODES: Opcodes = Opcodes::ALL.without(Opcodes::of(&[
@@ -108,14 +109,13 @@ pub(super) fn body<'a>(
     form: impl Form<'a>,
 ) -> Result<Summary> {
     let opcode = Opcodes(OPCODES.0 & qp_type.opcodes().0).admit(form.opcode(), qp_type)?;
-    let asked = form.flags();
-    let written = payload::write_transfer::<Contiguous>(sink, qp_type, opcode, limits, form)?;
+    let asked = form.request().send_flags();
+    let written = write_transfer::<Contiguous>(sink, qp_type, opcode, limits, form)?;
     let flags = Be32::low_byte(
         SEND | asked.select(SendFlags::SIGNALED, COMPLETION)
             | asked.select(SendFlags::SOLICITED, SOLICITED),
     );
-    let has_immediate = matches!(opcode, Opcode::SendImmediate | Opcode::WriteImmediate);
-    let immediate = if has_immediate { form.request().immediate() } else { Be32::ZERO };
+    let immediate = if opcode.has_immediate() { form.request().immediate() } else { Be32::ZERO };
     match generation {
         // Tavor follows links until one is empty, so the previous lap's must go.
         Generation::Tavor => {

@@ -25,7 +25,6 @@ pub struct QueuePair<F: Family> {
     signals_all: bool,
     send_cq: Option<&'static Cq<F>>,
     receive_cq: Option<&'static Cq<F>>,
-    srq: Option<&'static Srq<F>>,
     pub format: F::Qp,
     _placement: Placement,
 }
@@ -120,7 +119,7 @@ impl<F: Family> Qp<F> {
             .then(|| boxed(Lock::new(Batch::new(init.cap)?, placement.threading)));
         let batch = batch.transpose().inspect_err(|_| _ = context.kernel.destroy_qp(raw))?;
         let qp = qp.finish(QueuePair {
-            post_send: format.post_send().unwrap_or(PostSend::REFUSE),
+            post_send: format.post_send().unwrap_or(PostSend::NONE),
             batch,
             context,
             qp_type,
@@ -128,11 +127,11 @@ impl<F: Family> Qp<F> {
             signals_all: init.sq_sig_all != 0,
             send_cq,
             receive_cq,
-            srq,
             format,
             _placement: placement,
         });
-        qp.attach();
+        qp.attach(srq);
+        qp.close_if_extended(true);
         Ok(qp)
     }
 
@@ -141,7 +140,7 @@ impl<F: Family> Qp<F> {
         let qp = Blank::new()?;
         context.kernel.open_qp(qp.raw(), attributes)?;
         Ok(qp.finish(QueuePair {
-            post_send: PostSend::REFUSE,
+            post_send: PostSend::NONE,
             batch: None,
             context,
             qp_type: QpType::XrcReceive,
@@ -149,22 +148,18 @@ impl<F: Family> Qp<F> {
             signals_all: false,
             send_cq: None,
             receive_cq: None,
-            srq: None,
             format: F::Qp::default(),
             _placement: Placement::new(context, None),
         }))
     }
 
-    fn attach(&self) {
+    fn attach(&self, srq: Option<&Srq<F>>) {
         let number = self.raw.qp_num();
         if let Some((cq, queue)) = self.send_cq.zip(self.format.send_queue()) {
             let sender = Sender { queue: queue.clone(), is_datagram: self.qp_type == QpType::Ud };
             cq.consumer.lock().routes.add_sender(number, sender);
         }
-        if let Some((srq, cq)) = self.srq.zip(self.receive_cq) {
-            srq.add_user(cq);
-        }
-        let shared = self.srq.map(|srq| Source::Shared(srq.format.queue().clone()));
+        let shared = srq.map(|srq| Source::Shared(srq.format.queue().clone()));
         let source = shared.or(self.format.receive_queue().cloned().map(Source::Own));
         if let Some((cq, source)) = self.receive_cq.zip(source) {
             cq.consumer.lock().routes.add_receiver(Subject::Receive(number), source);
@@ -215,6 +210,9 @@ impl<F: Family> Qp<F> {
             self.sides().for_each(|(cq, subject)| cq.clean(subject));
             self.format.reset();
         }
+        if let Some(to) = to {
+            self.close_if_extended(to == RESET);
+        }
         Ok(())
     }
 
@@ -231,17 +229,47 @@ impl<F: Family> Qp<F> {
         })
     }
 
-    /// What keeps the full send queue full.
-    pub fn send_backlog(&self) -> Backlog {
-        match self.format.send_queue() {
+    /// The stock provider takes posts in the RESET state, so we do too. But it has no extended QPs,
+    /// and programs that use those expect the refusal that the specification calls for.
+    fn close_if_extended(&self, is_reset: bool) {
+        let is_closed = is_reset && self.batch.is_some();
+        self.format.send_queue().inspect(|queue| queue.set_closed(is_closed));
+        self.format.receive_queue().inspect(|queue| queue.set_closed(is_closed));
+    }
+
+    /// Adds what the queue could not know to the reason for refusing a send.
+    pub fn explain_send(&self, error: Error) -> Error {
+        self.explain(error, || match self.format.send_queue() {
             Some(queue) if !self.signals_all && !queue.has_signalled() => Backlog::Unsignalled,
             _ => self.send_cq.map_or(Backlog::Unknown, Cq::backlog),
+        })
+    }
+
+    /// The same for a receive.
+    pub fn explain_receive(&self, error: Error) -> Error {
+        match error {
+            // The stock provider's ENOMEM is peculiar to it, and so is kept to its kind of QP.
+            Error::TooManyEntries { count, limit_name, limit } if self.batch.is_some() => {
+                Error::AboveLimit {
+                    field: "num_sge",
+                    value: count,
+                    limit_name,
+                    limit: limit.into(),
+                }
+            }
+            _ => self.explain(error, || self.receive_cq.map_or(Backlog::Unknown, Cq::backlog)),
         }
     }
 
-    /// What keeps the full receive queue full.
-    pub fn receive_backlog(&self) -> Backlog {
-        self.receive_cq.map_or(Backlog::Unknown, Cq::backlog)
+    fn explain(&self, error: Error, backlog: impl FnOnce() -> Backlog) -> Error {
+        match error {
+            Error::QueueFull { .. } | Error::NoRoom { .. }
+                if self.batch.is_some() && self.raw.state() == RESET =>
+            {
+                Error::Misuse { rule: "the QP is in the RESET state" }
+            }
+            _ => error.with_backlog(backlog),
+        }
     }
 }
 
@@ -250,9 +278,6 @@ impl<F: Family> Destroy for Qp<F> {
         let _numbers = self.context.lock_numbers();
         self.context.kernel.destroy_qp(&self.raw)?;
         self.sides().for_each(|(cq, subject)| cq.detach(subject));
-        if let Some((srq, cq)) = self.srq.zip(self.receive_cq) {
-            srq.remove_user(cq);
-        }
         Ok(())
     }
 }

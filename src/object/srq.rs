@@ -1,13 +1,9 @@
 //! A shared receive queue, basic or XRC.
 
-use std::ptr;
-use std::sync::Mutex;
-
 use super::{Context, Cq, Destroy, Placement};
 use crate::family::{Family, SrqFormat};
 use crate::queue::{Source, Subject};
 use crate::request::QpType;
-use crate::sync::lock_mutex;
 use crate::sys::attributes::{SrqInit, SrqSizes};
 use crate::sys::{Blank, Object, objects};
 use crate::{Error, Result};
@@ -19,8 +15,6 @@ pub struct SharedReceiveQueue<F: Family> {
     pub context: &'static Context<F>,
     /// An XRC SRQ completes on its own CQ; any other, on the CQs of its QPs.
     xrc_cq: Option<&'static Cq<F>>,
-    /// The CQ that QPs first brought to it, and how many of its QPs are left.
-    first_cq: Mutex<Option<(&'static Cq<F>, u32)>>,
     _placement: Placement,
 }
 
@@ -65,38 +59,8 @@ impl<F: Family> Srq<F> {
         // A ring can be rounded up past what the device would accept again.
         *granted =
             SrqSizes { max_wr: init.attr.max_wr.min(context.limits.max_srq_wr), ..init.attr };
-        let state = SharedReceiveQueue {
-            format,
-            context,
-            xrc_cq,
-            first_cq: Mutex::new(None),
-            _placement: placement,
-        };
+        let state = SharedReceiveQueue { format, context, xrc_cq, _placement: placement };
         Ok(srq.finish(state))
-    }
-
-    /// A QP is about to complete this SRQ's receives on `cq`.
-    pub fn add_user(&self, cq: &'static Cq<F>) {
-        match &mut *lock_mutex(&self.first_cq) {
-            Some((first, users)) if ptr::eq(*first, cq) => *users += 1,
-            Some((first, _)) => {
-                let _no_poll_is_under_way = first.consumer.lock();
-                self.format.queue().expect_several_cqs();
-            }
-            // Without a real lock, there would be no way to tell it of a second CQ.
-            None if !cq.consumer.excludes_other_threads() => {
-                self.format.queue().expect_several_cqs()
-            }
-            none => *none = Some((cq, 1)),
-        }
-    }
-
-    pub fn remove_user(&self, cq: &Cq<F>) {
-        let mut first_cq = lock_mutex(&self.first_cq);
-        *first_cq = match *first_cq {
-            Some((first, users)) if ptr::eq(first, cq) => (users > 1).then_some((first, users - 1)),
-            other => other,
-        };
     }
 
     pub fn query(&self, sizes: &mut SrqSizes) -> Result<()> {

@@ -9,9 +9,11 @@ mod work;
 pub use receive::{ReceiveQueue, Scatter};
 pub use routes::{Link, Routes, Sender, Source, Subject};
 pub use shared::{FreeList, SharedQueue};
-pub use work::{Head, WorkQueue};
+pub use work::{Head, Slots, WorkQueue};
 
-use crate::sys::request::Posted;
+use std::num::NonZeroUsize;
+
+use crate::sys::request::{Posted, PostedReceive, PostedSend};
 use crate::{Error, Result};
 
 /// The request at which a list stopped, and why. Those before it were posted.
@@ -20,12 +22,15 @@ pub struct Refused<'a, R> {
     pub error: Error,
 }
 
+/// How posting a list went.
+pub type Outcome<'a, R = PostedSend> = Result<(), Refused<'a, R>>;
+
 /// Posts each request of a list in turn, up to the first that is refused.
 #[inline(always)]
 pub fn post_each<'a, R: Posted>(
     list: &'a R,
     mut post: impl FnMut(&'a R) -> Result<()>,
-) -> Result<(), Refused<'a, R>> {
+) -> Outcome<'a, R> {
     let mut request = list;
     loop {
         post(request).map_err(|error| Refused { request, error })?;
@@ -36,46 +41,31 @@ pub fn post_each<'a, R: Posted>(
     }
 }
 
-/// Something that takes lists of `R`.
-pub trait Post<R> {
-    fn post_list<'a>(&self, list: &'a R) -> Result<(), Refused<'a, R>>;
-
-    /// Posts a request that is alone in its list.
-    #[inline(always)]
-    fn post_one(&self, request: &R) -> Result<()> {
-        self.post_list(request).map_err(|refused| refused.error)
-    }
+/// A queue that takes receives.
+pub trait Post {
+    fn post_list<'a>(&self, list: &'a PostedReceive) -> Outcome<'a, PostedReceive>;
 
     /// Posts `request`, which is alone in its list, if it is of the commonest kind and nothing is
-    /// in the way. Otherwise it changes nothing, and [`Post::post_one`] takes over.
+    /// in the way. Otherwise it changes nothing, and [`Post::post_list`] takes over.
     ///
     /// It runs the same code with the rare exits cut off. That leaves a function which calls
     /// nothing, and so saves no registers.
-    fn post_quickly(&self, request: &R) -> Option<()>;
-}
-
-impl<R, P: Post<R>> Post<R> for &P {
-    #[inline(always)]
-    fn post_list<'a>(&self, list: &'a R) -> Result<(), Refused<'a, R>> {
-        P::post_list(self, list)
-    }
-
-    #[inline(always)]
-    fn post_quickly(&self, request: &R) -> Option<()> {
-        P::post_quickly(self, request)
-    }
+    fn post_quickly(&self, request: &PostedReceive) -> Option<()>;
 }
 
 /// Checks that all `count` requests of a list would be posted to a queue with `room` for more.
 #[inline(always)]
 pub fn check_batch<'a, R: Posted>(
     list: &'a R,
-    count: usize,
+    count: NonZeroUsize,
     room: u32,
     check: impl FnMut(&'a R) -> Result<()>,
-) -> Result<(), Refused<'a, R>> {
-    if count > room as usize {
-        return Err(Refused { request: list, error: Error::NoRoom { requests: count, room } });
+) -> Outcome<'a, R> {
+    if count.get() > room as usize {
+        return Err(Refused {
+            request: list,
+            error: Error::NoRoom { requests: count.get(), room },
+        });
     }
     post_each(list, check)
 }

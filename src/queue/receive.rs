@@ -1,14 +1,15 @@
 //! A receive queue that rings no doorbell: the card reads a counter from a record.
 //! ConnectX and Arbel both work so.
 
-use super::{Head, Post, Refused, WorkQueue, post_each};
+use super::{Head, Outcome, Post, Slots, WorkQueue, post_each};
 use crate::Result;
 use crate::endian::Be32;
 use crate::error::unlikely;
 use crate::mem::{Record, Shared, barrier};
+use crate::request::Sge;
 use crate::sync::{Lock, Threading};
 use crate::sys::request::{EntryLimit, Posted, PostedReceive};
-use crate::wqe::payload::{self, PlainEntry};
+use crate::wqe::payload;
 use crate::wqe::{END_OF_LIST, Sink, UNIT};
 
 /// Each WQE's scatter list starts at `OFFSET`.
@@ -36,13 +37,15 @@ impl<const OFFSET: u32> ReceiveQueue<OFFSET> {
     }
 
     #[inline(always)]
-    fn write(&self, head: &mut Head, position: u32, request: Scatter) -> Result<()> {
-        let queue = &*self.queue;
-        queue.check_room(head, position)?;
+    fn write(
+        &self,
+        slots: &Slots<16>,
+        head: &mut Head,
+        position: u32,
+        request: Scatter,
+    ) -> Result<()> {
         let limit = EntryLimit { most: self.entries, name: "max_recv_sge" };
-        request.write(queue.ring.wrapping(position), OFFSET, limit, true)?;
-        queue.set_id(position, request.wr_id());
-        Ok(())
+        request.write(slots.claim(head, position, request.wr_id())?, OFFSET, limit, true).map(drop)
     }
 
     #[inline(always)]
@@ -52,16 +55,16 @@ impl<const OFFSET: u32> ReceiveQueue<OFFSET> {
     }
 }
 
-impl<const OFFSET: u32> Post<PostedReceive> for ReceiveQueue<OFFSET> {
+impl<const OFFSET: u32> Post for ReceiveQueue<OFFSET> {
     #[inline(always)]
-    fn post_list<'a>(&self, list: &'a PostedReceive) -> Result<(), Refused<'a, PostedReceive>> {
+    fn post_list<'a>(&self, list: &'a PostedReceive) -> Outcome<'a, PostedReceive> {
         let mut head = self.head.lock();
-        let mut position = head.position;
+        let (slots, mut position) = (self.queue.slots(), head.position);
         let outcome = post_each(
             list,
             #[inline(always)]
             |request| {
-                self.write(&mut head, position, Scatter::of(request))?;
+                self.write(&slots, &mut head, position, Scatter::of(request))?;
                 position = position.wrapping_add(1);
                 Ok(())
             },
@@ -75,7 +78,7 @@ impl<const OFFSET: u32> Post<PostedReceive> for ReceiveQueue<OFFSET> {
         let request = Scatter::common(request)?;
         let mut head = self.head.lock_at_once()?;
         let position = head.position;
-        self.write(&mut head, position, request).ok()?;
+        self.write(&self.queue.slots(), &mut head, position, request).ok()?;
         self.announce(&mut head, position.wrapping_add(1));
         Some(())
     }
@@ -96,13 +99,13 @@ impl Record {
 #[derive(Clone, Copy)]
 pub struct Scatter<'a> {
     request: &'a PostedReceive,
-    only: Option<PlainEntry<'a>>,
+    only: Option<&'a Sge>,
 }
 
 impl<'a> Scatter<'a> {
     #[inline(always)]
     pub fn of(request: &'a PostedReceive) -> Self {
-        Self { request, only: request.only_entry().and_then(PlainEntry::new) }
+        Self { request, only: request.only_entry().filter(|entry| entry.is_plain()) }
     }
 
     #[inline(always)]
@@ -130,7 +133,7 @@ impl<'a> Scatter<'a> {
             unlikely();
             return payload::scatter(sink, offset, self.request.entries(limit)?, room);
         };
-        sink.put(offset, entry.segment(limit)?);
+        sink.put(offset, payload::only_segment(entry, limit)?);
         if room > 1 {
             sink.put(offset + UNIT, END_OF_LIST);
         }

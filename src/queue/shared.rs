@@ -1,9 +1,9 @@
 //! A shared receive queue. Its WQEs complete in any order, so they form a linked list: the card
 //! follows links in the ring, and we follow a private copy of them.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
-use super::{Refused, Scatter, post_each};
+use super::{Outcome, Scatter, post_each};
 use crate::error::refuse;
 use crate::mem::{Cyclic, Record, Ring, Shared, Slot};
 use crate::sync::{Lock, Threading};
@@ -24,8 +24,6 @@ pub struct SharedQueue {
     pub list: Lock<FreeList>,
     /// Polling adds them at the back. The last one is never posted, so the two ends never meet.
     last: AtomicU32,
-    /// While only one CQ adds them, that CQ's lock is all that the back needs.
-    has_several_cqs: AtomicBool,
     back: Lock<()>,
 }
 
@@ -61,15 +59,8 @@ impl SharedQueue {
             next,
             list: Lock::new(FreeList { first: 0, posted: 0, newest: last }, threading),
             last: AtomicU32::new(last),
-            has_several_cqs: AtomicBool::new(false),
             back: Lock::new((), threading),
         })
-    }
-
-    /// Makes [`Self::retire`] lock from now on. If a CQ already retires to this queue, the caller
-    /// holds that CQ's lock.
-    pub fn expect_several_cqs(&self) {
-        self.has_several_cqs.store(true, Ordering::Relaxed);
     }
 
     #[inline(always)]
@@ -99,7 +90,7 @@ impl SharedQueue {
         &self,
         record: &Record,
         requests: &'a PostedReceive,
-    ) -> Result<(), Refused<'a, PostedReceive>> {
+    ) -> Outcome<'a, PostedReceive> {
         let mut list = self.list.lock();
         let outcome = post_each(
             requests,
@@ -126,16 +117,11 @@ impl SharedQueue {
     }
 
     /// Puts a completed WQE at the back of the list, and returns its `wr_id`. `link` is as for `new`.
-    /// The caller holds its CQ's lock.
     #[inline(always)]
     pub fn retire(&self, index: u32, link: impl FnOnce(Slot<32>, u32)) -> Option<u64> {
         self.ring.get(index)?;
         let wr_id = self.id(index);
-        let _back = if self.has_several_cqs.load(Ordering::Relaxed) {
-            Some(self.back.lock())
-        } else {
-            None
-        };
+        let _back = self.back.lock();
         let last = self.last.load(Ordering::Relaxed);
         self.next.at(last).store(index, Ordering::Relaxed);
         link(self.ring.at(last), index);

@@ -1,10 +1,10 @@
 //! What the two ends of a send or receive queue share: the ring, each slot's `wr_id`, and how far
 //! completions have retired it.
 
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
 use crate::error::{refuse, unlikely};
-use crate::mem::{Cyclic, Ring, Shared};
+use crate::mem::{Cyclic, Pairs, Ring, Shared, Slot};
 use crate::{Backlog, Error, Result};
 
 /// The posting side writes it under the queue's lock, and the polling side under the CQ's.
@@ -13,7 +13,9 @@ pub struct WorkQueue<const MIN: u32> {
     ids: Cyclic<AtomicU64>,
     pub ring: Ring<MIN>,
     /// How many requests may be outstanding.
-    pub depth: u32,
+    depth: u32,
+    /// A closed queue has no room at all.
+    is_closed: AtomicBool,
     /// How many requests have been retired. Releasing it hands their slots back to the poster.
     tail: AtomicU32,
     /// The slot of the oldest outstanding request, for cards that name slots.
@@ -38,6 +40,7 @@ impl<const MIN: u32> WorkQueue<MIN> {
             ids,
             ring,
             depth,
+            is_closed: AtomicBool::new(false),
             tail: AtomicU32::new(0),
             oldest_slot: AtomicU32::new(0),
         })
@@ -46,7 +49,13 @@ impl<const MIN: u32> WorkQueue<MIN> {
     /// How many more requests fit, once `position` have been posted.
     #[inline(always)]
     pub fn room(&self, position: u32) -> u32 {
-        self.depth.saturating_sub(position.wrapping_sub(self.tail.load(Ordering::Acquire)))
+        let depth = if self.is_closed.load(Ordering::Relaxed) { 0 } else { self.depth };
+        depth.saturating_sub(position.wrapping_sub(self.tail.load(Ordering::Acquire)))
+    }
+
+    /// Only for a queue that is new or has just been reset, since a [`Head`] remembers its room.
+    pub fn set_closed(&self, is_closed: bool) {
+        self.is_closed.store(is_closed, Ordering::Relaxed);
     }
 
     /// Checks that a request may be posted at `position`.
@@ -63,6 +72,12 @@ impl<const MIN: u32> WorkQueue<MIN> {
             }
         }
         Ok(())
+    }
+
+    /// For posting to a ring of 2^n slots.
+    #[inline(always)]
+    pub fn slots(&self) -> Slots<'_, MIN> {
+        Slots { queue: self, pairs: self.ring.beside(&self.ids) }
     }
 
     /// `slot` is an index, or a position in a ring of 2^n slots.
@@ -115,6 +130,28 @@ impl<const MIN: u32> WorkQueue<MIN> {
         *head = Head::default();
         self.oldest_slot.store(0, Ordering::Relaxed);
         self.tail.store(0, Ordering::Release);
+    }
+}
+
+pub struct Slots<'a, const MIN: u32> {
+    queue: &'a WorkQueue<MIN>,
+    pairs: Pairs<'a, AtomicU64, MIN>,
+}
+
+impl<'a, const MIN: u32> Slots<'a, MIN> {
+    /// The slot for `position`, if it is free. It stays free until the position is counted as
+    /// posted, so the request may still be refused.
+    #[inline(always)]
+    pub fn claim(&self, head: &mut Head, position: u32, wr_id: u64) -> Result<Slot<'a, MIN>> {
+        self.queue.check_room(head, position)?;
+        let (slot, id) = self.pairs.wrapping(position);
+        id.store(wr_id, Ordering::Relaxed);
+        Ok(slot)
+    }
+
+    #[inline(always)]
+    pub fn peek(&self, position: u32) -> Slot<'a, MIN> {
+        self.pairs.wrapping(position).0
     }
 }
 

@@ -43,7 +43,7 @@ impl Device {
 #[repr(C)]
 pub struct ExtendedDevice {
     pub orig_attr: Device,
-    filled_by_the_library: [u64; 11],
+    filled_by_the_library: [u64; 10],
     pub rx_hash_fields_mask: u64,
     pub rx_hash_function: u8,
 }

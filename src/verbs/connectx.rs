@@ -5,16 +5,18 @@ use std::ffi::c_int;
 use super::Verbs;
 use super::context::Opened;
 use super::outcome::{Returned, created, status};
-use super::post::{self, Target};
+use super::receive::{self, Target};
+use super::send;
 use super::table::set_verbs;
+use crate::Error;
+use crate::family::QpFormat;
 use crate::mlx4::{ConnectX, Wq};
 use crate::object::{Cq, KernelObject, Mr, Pd, Qp, Srq};
 use crate::queue::Post;
 use crate::request::SendRequest;
 use crate::sys::attributes::{self, Opaque, Values, WqInit};
-use crate::sys::request::{PostedReceive, PostedSend, TypeOneBind};
+use crate::sys::request::{PostedSend, TypeOneBind};
 use crate::sys::{Function, Registration, objects};
-use crate::{Backlog, Error};
 
 type Device = Opened<ConnectX>;
 type Window = KernelObject<objects::Mw>;
@@ -101,7 +103,7 @@ extern "C" fn bind_mw(qp: &Qp<ConnectX>, window: &Window, bind: &TypeOneBind) ->
         let request = SendRequest::bind_raw(window.raw.get(), rkey, bind.bind_info);
         PostedSend::new(request.id(bind.wr_id).flags(bind.send_flags))
     };
-    let status = post::send(qp, Some(&request), None);
+    let status = send::status("ibv_bind_mw", qp, &request, qp.format.post_sends(&request), None);
     if status == 0 {
         // SAFETY: verbs lets nothing else use a window while it is being bound.
         unsafe { (*window.raw.get()).rkey = rkey };
@@ -146,7 +148,7 @@ extern "C" fn destroy_flow(flow: Returned<Flow>) -> c_int {
 extern "C" fn create_wq(device: &Device, init: &mut WqInit) -> Option<Box<Wq>> {
     let wq = created("ibv_create_wq", Wq::create(device.get(), init))?;
     // SAFETY: the program has not seen it yet.
-    unsafe { (*wq.raw.get()).post_recv = post::entry::<ToWorkQueue> as Function };
+    unsafe { (*wq.raw.get()).post_recv = receive::post::<Wq> as Function };
     Some(wq)
 }
 
@@ -170,25 +172,19 @@ extern "C" fn destroy_table(table: Returned<Table>) -> c_int {
     table.destroy("ibv_destroy_rwq_ind_table")
 }
 
-struct ToWorkQueue;
-
-impl Target for ToWorkQueue {
-    type Object = Wq;
-    type Request = PostedReceive;
-
+impl Target for Wq {
     const CALL: &str = "ibv_post_wq_recv";
-    const ABSENT: &str = "";
 
     #[inline(always)]
-    fn queue(wq: &Wq) -> Option<impl Post<PostedReceive>> {
-        Some(&wq.receive)
+    fn queue(&self) -> Option<&impl Post> {
+        Some(&self.receive)
     }
 
-    fn name(wq: &Wq) -> (&'static str, u32) {
-        ("WQ", wq.raw.wq_num())
+    fn name(&self) -> (&'static str, u32) {
+        ("WQ", self.raw.wq_num())
     }
 
-    fn backlog(wq: &Wq) -> Backlog {
-        wq.cq.backlog()
+    fn explain(&self, error: Error) -> Error {
+        error.with_backlog(|| self.cq.backlog())
     }
 }

@@ -36,6 +36,7 @@ pub extern "C" fn open<F: Family, const DRIVER_ID: u32>(
     _private: *mut c_void,
 ) -> *mut c_void {
     configure_log();
+    crate::sync::allow_favourites();
     try_open::<F>(device, descriptor, DRIVER_ID).unwrap_or_else(|error| {
         refuse("ibv_open_device", error);
         ptr::null_mut()

@@ -109,10 +109,7 @@ extern "C" fn start_poll<F: Family>(cq: &Cq<F>, comp_mask: &u32) -> c_int {
 
 unsafe extern "C" fn next_poll<F: Family>(cq: &Cq<F>) -> c_int {
     // SAFETY: verbs allows this call only between a successful `start_poll` and `end_poll`.
-    let mut consumer = unsafe { cq.consumer.resume() };
-    let status = advance(cq, &mut consumer, "ibv_next_poll");
-    consumer.keep();
-    status
+    unsafe { cq.consumer.with_kept(|consumer| advance(cq, consumer, "ibv_next_poll")) }
 }
 
 unsafe extern "C" fn end_poll<F: Family>(cq: &Cq<F>) {

@@ -13,11 +13,12 @@ mod lookup;
 mod memory;
 mod mlx4dv;
 mod outcome;
-mod post;
 mod queues;
+mod receive;
 mod register;
+mod send;
 mod table;
 mod work_request;
 
-pub use post::{PostSend, SendPath};
+pub use send::PostSend;
 pub use table::Verbs;

@@ -3,9 +3,12 @@
 use std::cell::Cell;
 use std::ffi::c_int;
 use std::fmt;
+use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
 use crate::object::Destroy;
+use crate::queue::Refused;
+use crate::sys::request::Posted;
 use crate::{Error, Result, log};
 
 /// A refusal. It is put into words only if somebody asks.
@@ -71,8 +74,29 @@ fn errno(error: Error) -> c_int {
 }
 
 #[cold]
+#[inline(never)]
 pub fn refuse(call: &'static str, error: Error) -> c_int {
     Reason { call, request: None, error }.report()
+}
+
+/// Where the program wants to hear which request was refused.
+pub type BadRequest<'a, R> = Option<&'a mut MaybeUninit<*const R>>;
+
+/// Reports a refused request.
+#[cold]
+#[inline(never)]
+pub fn report_refusal<R: Posted>(
+    call: &'static str,
+    (kind, number): (&'static str, u32),
+    refused: &Refused<R>,
+    bad: BadRequest<R>,
+    explain: impl FnOnce(Error) -> Error,
+) -> c_int {
+    if let Some(bad) = bad {
+        bad.write(refused.request);
+    }
+    let error = explain(refused.error);
+    Reason { call, request: Some((kind, number, refused.request.wr_id())), error }.report()
 }
 
 /// 0, or a positive errno.

@@ -2,8 +2,9 @@
 
 use std::ptr;
 
-use super::{context, cq, memory, post, queues};
+use super::{context, cq, memory, queues, receive, send};
 use crate::family::Family;
+use crate::object::{Qp, Srq};
 use crate::sys::{Function, VERB_COUNT, Verb};
 
 /// A function for each verb, or null. The signatures are those of `struct verbs_context_ops`.
@@ -53,9 +54,9 @@ impl Verbs {
             destroy_qp: queues::destroy_qp::<F>,
             attach_mcast: queues::attach_mcast::<F>,
             detach_mcast: queues::detach_mcast::<F>,
-            post_send: post::send::<F>,
-            post_recv: post::entry::<post::ToReceiveQueue<F>>,
-            post_srq_recv: post::entry::<post::ToSrq<F>>,
+            post_send: send::post::<F>,
+            post_recv: receive::post::<Qp<F>>,
+            post_srq_recv: receive::post::<Srq<F>>,
         );
         F::add_verbs(&mut verbs);
         verbs

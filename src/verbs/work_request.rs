@@ -3,11 +3,11 @@
 use std::ffi::{c_int, c_void};
 use std::slice;
 
-use super::outcome::{Reason, refuse};
-use super::post::{self, Target, ToSendQueue};
+use super::outcome::Reason;
+use super::send::post_whole;
 use crate::Error;
 use crate::endian::Be32;
-use crate::family::{Family, QpFormat};
+use crate::family::Family;
 use crate::object::Qp;
 use crate::request::{Remote, SendFlags, SendRequest, Sge};
 use crate::sys::batch::Batch;
@@ -62,9 +62,9 @@ impl<'a, F: Family> Started<'a, F> {
 
     #[inline(always)]
     fn edit(&self, edit: impl FnOnce(&mut Batch)) {
-        if let Some(mut batch) = self.resume() {
-            edit(&mut batch);
-            batch.keep();
+        if let Some(batch) = &self.0.batch {
+            // SAFETY: as above.
+            unsafe { batch.with_kept(edit) };
         }
     }
 
@@ -80,19 +80,13 @@ extern "C" fn abort<F: Family>(qp: Started<F>) {
 }
 
 extern "C" fn complete<F: Family>(started: Started<F>) -> c_int {
-    const CALL: &str = "ibv_wr_complete";
     let (qp, batch) = (started.0, started.resume());
     match batch.as_deref().map_or(Ok(None), Batch::list) {
         Ok(None) => 0,
-        // One request is posted whole or not at all as it is.
-        Ok(Some((request, 1))) => post::send(qp, Some(request), None),
-        Ok(Some((list, count))) => match qp.format.post_batch(list, count) {
-            Some(Ok(())) => 0,
-            Some(Err(refused)) => post::report::<ToSendQueue<F>>(CALL, qp, &refused, None),
-            None => refuse(CALL, Error::Misuse { rule: ToSendQueue::<F>::ABSENT }),
-        },
+        Ok(Some((list, count))) => post_whole(qp, list, count),
         Err((wr_id, error)) => {
-            Reason { call: CALL, request: Some(("QP", qp.raw.qp_num(), wr_id)), error }.report()
+            Reason { call: "ibv_wr_complete", request: Some(("QP", qp.raw.qp_num(), wr_id)), error }
+                .report()
         }
     }
 }

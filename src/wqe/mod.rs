@@ -4,6 +4,7 @@
 //! functions; a [`Sink`] puts their results into a ring, or into a [`Descriptor`] for inspection.
 
 pub(crate) mod describe;
+pub(crate) mod form;
 pub(crate) mod payload;
 mod sink;
 

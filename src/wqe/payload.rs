@@ -5,12 +5,10 @@
 //!
 //! Empty entries are dropped, because these cards do not take a byte count of 0 for empty.
 
-use super::{
-    Descriptor, END_OF_LIST, INLINE, Sink, UNIT, Unit, atomic, data, datagram, remote_address,
-};
+use super::{Descriptor, END_OF_LIST, INLINE, Sink, UNIT, Unit, data};
 use crate::error::{refuse, unlikely};
-use crate::request::{InlineData, Opcode, QpType, SendFlags, SendRequest, Sge};
-use crate::sys::request::{EntryLimit, Payload};
+use crate::request::{InlineData, Sge};
+use crate::sys::request::EntryLimit;
 use crate::{Error, Result};
 
 /// What one send WQE of a queue can hold.
@@ -54,9 +52,14 @@ impl SendLimits {
 pub trait InlineFormat {
     /// Writes `total` bytes, which is not 0, from `offset` on. Returns the offset after them.
     fn write(sink: impl Sink, offset: u32, pieces: &[InlineData], total: u32) -> u32;
+
+    #[inline(always)]
+    fn write_one(sink: impl Sink, offset: u32, piece: InlineData) -> u32 {
+        Self::write(sink, offset, &[piece], piece.len())
+    }
 }
 
-/// What [`write_transfer`] wrote.
+/// What was written.
 #[derive(Clone, Copy)]
 pub struct Written {
     /// The size of the WQE, in units.
@@ -73,199 +76,73 @@ pub enum Kind {
     EmptyInline,
 }
 
-/// A send request, in a form that the builders are compiled for.
-pub trait Form<'a>: Copy {
-    fn request(self) -> &'a SendRequest<'a>;
-
-    fn opcode(self) -> u32;
-
-    fn flags(self) -> SendFlags;
-
-    /// Writes the payload at `offset`.
-    fn write<I: InlineFormat>(
-        self,
-        sink: impl Sink,
-        offset: u32,
-        limits: &SendLimits,
-        direction: Direction,
-    ) -> Result<Written>;
-}
-
-/// The commonest kind of request: a send or a write of one entry that needs no special care.
-/// Knowing that much cuts most of a builder away.
-#[derive(Clone, Copy)]
-pub struct Common<'a> {
-    request: &'a SendRequest<'a>,
-    opcode: u32,
-    flags: SendFlags,
-    entry: PlainEntry<'a>,
-}
-
-impl<'a> Common<'a> {
+impl Written {
     #[inline(always)]
-    pub fn of(request: &'a SendRequest<'a>) -> Option<Self> {
-        let (opcode, flags) = (request.raw_opcode(), request.send_flags());
-        if opcode > Opcode::SendImmediate as u32 {
-            return None;
-        }
-        Some(Self { request, opcode, flags, entry: PlainEntry::new(request.only_entry()?)? })
-    }
-}
-
-/// An entry that can go into a data segment as it is.
-#[derive(Clone, Copy)]
-pub struct PlainEntry<'a>(&'a Sge);
-
-impl<'a> PlainEntry<'a> {
-    #[inline(always)]
-    pub fn new(entry: &'a Sge) -> Option<Self> {
-        (entry.length.cast_signed() > 0).then_some(Self(entry))
-    }
-
-    /// Its segment, if the WQE may have one.
-    #[inline(always)]
-    pub fn segment(self, limit: EntryLimit) -> Result<Unit> {
-        match limit.most {
-            0 => refuse(Error::TooManyEntries { count: 1, limit_name: limit.name, limit: 0 }),
-            _ => Ok(data(self.0)),
-        }
-    }
-}
-
-impl<'a> Form<'a> for Common<'a> {
-    #[inline(always)]
-    fn request(self) -> &'a SendRequest<'a> {
-        self.request
-    }
-
-    #[inline(always)]
-    fn opcode(self) -> u32 {
-        self.opcode
-    }
-
-    #[inline(always)]
-    fn flags(self) -> SendFlags {
-        self.flags
-    }
-
-    #[inline(always)]
-    fn write<I: InlineFormat>(
-        self,
-        sink: impl Sink,
-        offset: u32,
-        limits: &SendLimits,
-        direction: Direction,
-    ) -> Result<Written> {
-        sink.publish(offset, self.entry.segment(limits.entry_limit(direction))?);
-        Ok(Written { units: offset / UNIT + 1, kind: Kind::Gather })
-    }
-}
-
-impl<'a> Form<'a> for &'a SendRequest<'a> {
-    #[inline(always)]
-    fn request(self) -> Self {
-        self
-    }
-
-    #[inline(always)]
-    fn opcode(self) -> u32 {
-        self.raw_opcode()
-    }
-
-    #[inline(always)]
-    fn flags(self) -> SendFlags {
-        self.send_flags()
-    }
-
-    #[inline(always)]
-    fn write<I: InlineFormat>(
-        self,
-        sink: impl Sink,
-        offset: u32,
-        limits: &SendLimits,
-        direction: Direction,
-    ) -> Result<Written> {
+    fn up_to(end: u32, kind: Kind) -> Self {
         // Rounding up cannot overflow here, which `div_ceil` would allow for.
-        let written =
-            |end: u32, kind| Ok(Written { units: (end + UNIT - 1) >> UNIT.ilog2(), kind });
-        match self.payload(limits.entry_limit(direction))? {
-            Payload::Gather(entries) => match gather(sink, offset, entries)? {
-                end if end == offset => written(end, Kind::Nothing),
-                end => written(end, Kind::Gather),
-            },
-            Payload::Inline([]) => written(offset, Kind::Nothing),
-            Payload::Inline(_) if direction != Direction::Out => refuse(Error::Misuse {
-                rule: "IBV_SEND_INLINE is set, but a read or an atomic has no data to send",
-            }),
-            Payload::Inline([piece]) if (1..=limits.inline_bytes).contains(&piece.len()) => {
-                written(I::write(sink, offset, &[*piece], piece.len()), Kind::Inline)
-            }
-            Payload::Inline(pieces) => {
-                match inline_pieces::<I>(sink, offset, pieces, limits.inline_bytes) {
-                    Ok(end) if end == offset => written(end, Kind::EmptyInline),
-                    Ok(end) => written(end, Kind::Inline),
-                    Err(bytes) => {
-                        refuse(Error::TooMuchInline { bytes, limit: limits.inline_bytes })
-                    }
-                }
-            }
-        }
+        Self { units: (end + UNIT - 1) >> UNIT.ilog2(), kind }
     }
 }
 
-/// Writes what follows the first unit of a send, write, read or atomic. Both families agree on it,
-/// apart from inline data.
+/// The segment of a plain entry, if the WQE may have one.
 #[inline(always)]
-pub fn write_transfer<'a, I: InlineFormat>(
-    sink: impl Sink,
-    qp_type: QpType,
-    opcode: Opcode,
-    limits: &SendLimits,
-    form: impl Form<'a>,
-) -> Result<Written> {
-    let request = form.request();
-    if qp_type == QpType::Ud {
-        let (address, qpn, qkey) = request.destination()?;
-        let written = form.write::<I>(sink, 4 * UNIT, limits, Direction::Out)?;
-        sink.put_all(UNIT, datagram(address, qpn, qkey));
-        return Ok(written);
+pub fn only_segment(entry: &Sge, limit: EntryLimit) -> Result<Unit> {
+    match limit.most {
+        0 => refuse(Error::TooManyEntries { count: 1, limit_name: limit.name, limit: 0 }),
+        _ => Ok(data(entry)),
     }
-    let (written, remote) = match opcode {
-        Opcode::Write | Opcode::WriteImmediate => {
-            (form.write::<I>(sink, 2 * UNIT, limits, Direction::Out)?, request.remote())
-        }
-        Opcode::Read => {
-            (form.write::<I>(sink, 2 * UNIT, limits, Direction::Read)?, request.remote())
-        }
-        Opcode::CompareSwap | Opcode::FetchAdd => {
-            let written = form.write::<I>(sink, 3 * UNIT, limits, Direction::Atomic)?;
-            let (remote, compare_add, swap) = request.operands();
-            let swaps = opcode == Opcode::CompareSwap;
-            sink.put(
-                2 * UNIT,
-                if swaps { atomic(swap, compare_add) } else { atomic(compare_add, 0) },
-            );
-            (written, remote)
-        }
-        _ => return form.write::<I>(sink, UNIT, limits, Direction::Out),
-    };
-    sink.put(UNIT, remote_address(remote));
-    Ok(written)
 }
 
-/// Returns the offset after the data, or its length if that is over `limit`.
-#[inline(never)]
-fn inline_pieces<I: InlineFormat>(
+#[inline(always)]
+pub fn write_entry(
+    sink: impl Sink,
+    offset: u32,
+    entry: &Sge,
+    limit: EntryLimit,
+) -> Result<Written> {
+    sink.publish(offset, only_segment(entry, limit)?);
+    Ok(Written::up_to(offset + UNIT, Kind::Gather))
+}
+
+#[inline(always)]
+pub fn write_entries(sink: impl Sink, offset: u32, entries: &[Sge]) -> Result<Written> {
+    let end = gather(sink, offset, entries)?;
+    Ok(Written {
+        units: end / UNIT,
+        kind: if end == offset { Kind::Nothing } else { Kind::Gather },
+    })
+}
+
+/// `piece` is not empty.
+#[inline(always)]
+pub fn write_piece<I: InlineFormat>(
+    sink: impl Sink,
+    offset: u32,
+    piece: InlineData,
+    limit: u32,
+) -> Result<Written> {
+    if piece.len() > limit {
+        return refuse(Error::TooMuchInline { bytes: piece.len().into(), limit });
+    }
+    Ok(Written::up_to(I::write_one(sink, offset, piece), Kind::Inline))
+}
+
+#[inline(always)]
+pub fn write_pieces<I: InlineFormat>(
     sink: impl Sink,
     offset: u32,
     pieces: &[InlineData],
     limit: u32,
-) -> Result<u32, u64> {
+) -> Result<Written> {
     let bytes = pieces.iter().map(|piece| u64::from(piece.len())).sum();
-    match u32::try_from(bytes) {
-        Ok(0) => Ok(offset),
-        Ok(total) if total <= limit => Ok(I::write(sink, offset, pieces, total)),
-        _ => Err(bytes),
+    match (pieces, u32::try_from(bytes)) {
+        ([], _) => Ok(Written::up_to(offset, Kind::Nothing)),
+        (_, Ok(0)) => Ok(Written::up_to(offset, Kind::EmptyInline)),
+        ([piece], _) => write_piece::<I>(sink, offset, *piece, limit),
+        (_, Ok(total)) if total <= limit => {
+            Ok(Written::up_to(I::write(sink, offset, pieces, total), Kind::Inline))
+        }
+        _ => refuse(Error::TooMuchInline { bytes, limit }),
     }
 }
 
@@ -273,7 +150,7 @@ fn inline_pieces<I: InlineFormat>(
 /// makes the chunk valid to a card that reads ahead, is the last one written in it.
 #[inline(always)]
 fn gather(sink: impl Sink, offset: u32, entries: &[Sge]) -> Result<u32> {
-    if entries.iter().all(|entry| PlainEntry::new(entry).is_some()) {
+    if entries.iter().rev().all(Sge::is_plain) {
         return Ok(sink.publish_backwards(offset, entries, data));
     }
     unlikely();

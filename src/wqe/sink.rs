@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use super::{UNIT, Unit};
+use super::{INLINE_HEADER, UNIT, Unit};
 use crate::Result;
 use crate::endian::{Be32, Be64};
 
@@ -34,6 +34,14 @@ pub trait Sink: Copy {
     #[inline(always)]
     fn publish(self, offset: u32, unit: Unit) {
         self.put_halves(offset, unit.head, unit.tail, true);
+    }
+
+    /// Writes `bytes`, and then the word before them, which makes them valid.
+    #[inline(always)]
+    fn publish_bytes(self, offset: u32, header: Be32, bytes: &[u8]) {
+        self.put_bytes(offset + INLINE_HEADER, bytes);
+        self.order();
+        self.put_word(offset, header);
     }
 
     /// Publishes a unit for each item, the last one first. Returns the offset after them.

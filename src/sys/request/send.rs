@@ -1,14 +1,14 @@
-//! `struct ibv_send_wr` and `struct ibv_recv_wr`. The posting paths read the program's own
-//! structures, field by field, as each is needed.
+//! A send request: how it is built, and how its fields are read.
 
 use std::marker::PhantomData;
-use std::ptr::{self, NonNull};
+use std::ptr;
 use std::{mem, slice};
 
-use super::objects::{Ah, Mr, Mw};
+use super::{EntryLimit, entries};
 use crate::endian::Be32;
 use crate::error::refuse;
 use crate::request::{Binding, Opcode, Remote, SendFlags, Sge};
+use crate::sys::objects::{Ah, Mr, Mw};
 use crate::wqe::Address;
 use crate::{Error, Result};
 
@@ -19,23 +19,23 @@ use crate::{Error, Result};
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct SendRequest<'a> {
-    pub(super) wr_id: u64,
-    pub(super) next: *const SendRequest<'a>,
-    pub(super) sg_list: *const Sge,
-    pub(super) num_sge: i32,
-    pub(super) opcode: u32,
-    pub(super) send_flags: SendFlags,
+    pub(in crate::sys) wr_id: u64,
+    pub(in crate::sys) next: *const SendRequest<'a>,
+    pub(in crate::sys) sg_list: *const Sge,
+    pub(in crate::sys) num_sge: i32,
+    pub(in crate::sys) opcode: u32,
+    pub(in crate::sys) send_flags: SendFlags,
     /// Immediate data in network order, or the key to invalidate in host order.
-    pub(super) imm_data: u32,
-    pub(super) wr: Target,
-    pub(super) qp_type: u32,
-    pub(super) bind_mw: Bind,
+    pub(in crate::sys) imm_data: u32,
+    pub(in crate::sys) wr: Target,
+    pub(in crate::sys) qp_type: u32,
+    pub(in crate::sys) bind_mw: Bind,
     borrows: PhantomData<&'a [Sge]>,
 }
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(super) union Target {
+pub(in crate::sys) union Target {
     pub rdma: Remote,
     pub atomic: Atomic,
     pub ud: Datagram,
@@ -43,7 +43,7 @@ pub(super) union Target {
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(super) struct Atomic {
+pub(in crate::sys) struct Atomic {
     pub remote_addr: u64,
     pub compare_add: u64,
     pub swap: u64,
@@ -52,7 +52,7 @@ pub(super) struct Atomic {
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(super) struct Datagram {
+pub(in crate::sys) struct Datagram {
     /// Null, or just before an [`Address`]: ours follows the `ibv_ah`.
     pub ah: *const Ah,
     pub remote_qpn: u32,
@@ -61,7 +61,7 @@ pub(super) struct Datagram {
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(super) struct Bind {
+pub(in crate::sys) struct Bind {
     pub mw: *const Mw,
     pub rkey: u32,
     pub bind_info: BindInfo,
@@ -71,10 +71,10 @@ pub(super) struct Bind {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct BindInfo {
-    pub(super) mr: *const Mr,
-    pub(super) addr: u64,
-    pub(super) length: u64,
-    pub(super) mw_access_flags: u32,
+    pub(in crate::sys) mr: *const Mr,
+    pub(in crate::sys) addr: u64,
+    pub(in crate::sys) length: u64,
+    pub(in crate::sys) mw_access_flags: u32,
 }
 
 /// `struct ibv_mw_bind`.
@@ -96,6 +96,13 @@ impl<'a> InlineData<'a> {
         let length = u32::try_from(bytes.len()).unwrap_or(u32::MAX);
         let address = bytes.as_ptr().expose_provenance() as u64;
         Self(Sge { address, length, lkey: 0 }, PhantomData)
+    }
+
+    /// # Safety
+    /// The entry's address and length are those of memory that lives for `'a`.
+    #[inline(always)]
+    pub(super) unsafe fn from_entry(entry: Sge) -> Self {
+        Self(entry, PhantomData)
     }
 
     #[inline(always)]
@@ -258,14 +265,19 @@ impl<'a> SendRequest<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn set_entries(&mut self, first: *const Sge, count: usize, is_inline: bool) {
+    pub(in crate::sys) fn set_entries(&mut self, first: *const Sge, count: usize, is_inline: bool) {
         let flag = SendFlags::INLINE.0;
         self.send_flags.0 = self.send_flags.0 & !flag | if is_inline { flag } else { 0 };
         (self.sg_list, self.num_sge) = (first, i32::try_from(count).unwrap_or(i32::MAX));
     }
 
     #[inline(always)]
-    pub(super) fn set_destination(&mut self, ah: *const Ah, remote_qpn: u32, remote_qkey: u32) {
+    pub(in crate::sys) fn set_destination(
+        &mut self,
+        ah: *const Ah,
+        remote_qpn: u32,
+        remote_qkey: u32,
+    ) {
         // Only a send's target is ever read as a pointer.
         if self.is_send() {
             self.wr.ud = Datagram { ah, remote_qpn, remote_qkey };
@@ -279,7 +291,7 @@ impl<'a> SendRequest<'a> {
 }
 
 /// What a request carries.
-pub(crate) enum Payload<'a> {
+pub enum Payload<'a> {
     Gather(&'a [Sge]),
     Inline(&'a [InlineData<'a>]),
 }
@@ -357,14 +369,6 @@ impl<'a> SendRequest<'a> {
         })
     }
 
-    /// The entry, if the request has exactly one and it is not inline.
-    #[inline(always)]
-    pub(crate) fn only_entry(&self) -> Option<&'a Sge> {
-        let is_plain = self.num_sge == 1 && !self.send_flags.has(SendFlags::INLINE);
-        // SAFETY: the list is null, or as long as the request says.
-        if is_plain { unsafe { self.sg_list.as_ref() } } else { None }
-    }
-
     #[inline(always)]
     pub(crate) fn payload(&self, limit: EntryLimit) -> Result<Payload<'a>> {
         // SAFETY: the list is null, or as long as the request says. In an inline request its
@@ -378,127 +382,5 @@ impl<'a> SendRequest<'a> {
                 }
             })
         }
-    }
-}
-
-/// A request that a program posted, as opposed to one that was only built. Its entries are known
-/// to be addresses in this process.
-#[repr(transparent)]
-pub struct PostedSend(pub(super) SendRequest<'static>);
-
-impl PostedSend {
-    /// # Safety
-    /// All that the request points at comes from the program, and outlives the result.
-    pub unsafe fn new(request: SendRequest<'static>) -> Self {
-        Self(request)
-    }
-
-    #[inline(always)]
-    pub fn request(&self) -> &SendRequest<'_> {
-        &self.0
-    }
-
-    /// The destination address that starts an Ethernet frame, however the frame is split up.
-    #[inline(always)]
-    pub fn destination_mac(&self, limit: EntryLimit) -> Result<[u8; 6]> {
-        // SAFETY: the list is null, or as long as the request says.
-        let entries = unsafe { entries(self.0.sg_list, self.0.num_sge, limit) }?;
-        // A raw packet's memory is registered at its own address, so it can be read like inline data.
-        let mut pieces = entries.iter().map(|&entry| InlineData(entry, PhantomData).bytes());
-        if let Some(&mac) = pieces.clone().next().and_then(|piece| piece.first_chunk()) {
-            return Ok(mac);
-        }
-        let mut mac = [0; 6];
-        match mac.iter_mut().zip(pieces.by_ref().flatten()).map(|(to, from)| *to = *from).count() {
-            6 => Ok(mac),
-            length => {
-                let rule = "an Ethernet frame starts with a 6-byte address";
-                refuse(Error::invalid("the length", i64::try_from(length).unwrap_or(0), rule))
-            }
-        }
-    }
-}
-
-/// `struct ibv_recv_wr`.
-#[repr(C)]
-pub struct PostedReceive {
-    pub(super) wr_id: u64,
-    pub(super) next: *const PostedReceive,
-    pub(super) sg_list: *const Sge,
-    pub(super) num_sge: i32,
-}
-
-impl PostedReceive {
-    /// The entry, if the request has exactly one.
-    #[inline(always)]
-    pub fn only_entry(&self) -> Option<&Sge> {
-        // SAFETY: the list is null, or as long as the request says.
-        if self.num_sge == 1 { unsafe { self.sg_list.as_ref() } } else { None }
-    }
-
-    #[inline(always)]
-    pub fn entries(&self, limit: EntryLimit) -> Result<&[Sge]> {
-        // SAFETY: as above.
-        unsafe { entries(self.sg_list, self.num_sge, limit) }
-    }
-}
-
-/// A request in a list.
-pub trait Posted {
-    fn wr_id(&self) -> u64;
-    fn next(&self) -> Option<&Self>;
-}
-
-impl Posted for PostedSend {
-    #[inline(always)]
-    fn wr_id(&self) -> u64 {
-        self.0.wr_id
-    }
-
-    #[inline(always)]
-    fn next(&self) -> Option<&Self> {
-        // SAFETY: the link is null, or leads to another posted request.
-        unsafe { self.0.next.cast::<Self>().as_ref() }
-    }
-}
-
-impl Posted for PostedReceive {
-    #[inline(always)]
-    fn wr_id(&self) -> u64 {
-        self.wr_id
-    }
-
-    #[inline(always)]
-    fn next(&self) -> Option<&Self> {
-        // SAFETY: the link is null, or leads to another posted request.
-        unsafe { self.next.as_ref() }
-    }
-}
-
-/// The most entries that a request may have, and what the program knows that number as.
-#[derive(Clone, Copy)]
-pub struct EntryLimit {
-    pub most: u32,
-    pub name: &'static str,
-}
-
-/// # Safety
-/// `first` is null, or the start of `count` entries that live for `'a`.
-#[inline(always)]
-unsafe fn entries<'a>(first: *const Sge, count: i32, limit: EntryLimit) -> Result<&'a [Sge]> {
-    // A negative count is caught as a huge one.
-    if count.cast_unsigned() > limit.most {
-        return refuse(match u64::try_from(count) {
-            Ok(count) => Error::TooManyEntries { count, limit_name: limit.name, limit: limit.most },
-            Err(_) => Error::invalid("num_sge", count, "it cannot be negative"),
-        });
-    }
-    match NonNull::new(first.cast_mut()) {
-        Some(first) => {
-            // SAFETY: the caller's promise.
-            Ok(unsafe { slice::from_raw_parts(first.as_ptr(), count.cast_unsigned() as usize) })
-        }
-        None if count == 0 => Ok(&[]),
-        None => refuse(Error::Missing { field: "sg_list" }),
     }
 }
