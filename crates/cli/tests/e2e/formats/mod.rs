@@ -1,3 +1,8 @@
 //! What the providers write to rings and device pages, as the card's trace shows it.
 
 mod decode;
+mod differential;
+mod fixtures;
+mod prefetch;
+mod stepping;
+mod trace;
