@@ -5,7 +5,7 @@
 
 #include "support/work.h"
 
-enum { THREADS = 8, BATCH = 50, WINDOW = 16 * BATCH };
+enum { THREADS = 8, BATCH = 50, WINDOW = 16 * BATCH, BURST_INTERVAL = 20 };
 
 /* A message is a send and a receive, so this makes a million completions. */
 enum { MESSAGES = 500 * 1000 };
@@ -36,6 +36,14 @@ static void post_batch(int first)
 		sends[i] = request(end, IBV_WR_SEND_WITH_IMM, first + i, NULL, 0);
 		sends[i].imm_data = first + i;
 	}
+	/* A burst of calls from one thread is what makes the provider's locks change hands the hard way. */
+	if (first / BATCH % BURST_INTERVAL == 0) {
+		for (int i = 0; i < BATCH; i++)
+			OK(try_recv_list(end, &receives[i], &bad_receive));
+		for (int i = 0; i < BATCH; i++)
+			OK(try_post_list(end, &sends[i], &bad_send));
+		return;
+	}
 	CHAIN(receives, BATCH);
 	CHAIN(sends, BATCH);
 	OK(try_recv_list(end, receives, &bad_receive));
@@ -50,7 +58,7 @@ static void count_once(atomic_char *seen, uint64_t number)
 
 static int poll_some(void)
 {
-	struct ibv_wc wcs[16];
+	struct ibv_wc wcs[4];
 	int found = ibv_poll_cq(end->send_cq, COUNT(wcs), wcs);
 
 	CHECK_THAT(found, >=, 0);
@@ -72,7 +80,9 @@ static void *work(void *unused)
 
 		if (first >= 0)
 			post_batch(first);
-		if (poll_some() || first >= 0)
+		while (poll_some())
+			progress = now();
+		if (first >= 0)
 			progress = now();
 		else
 			keep_waiting_at(__FILE__, __LINE__, progress, "a lost completion");
