@@ -5,6 +5,8 @@
 pub mod support;
 
 mod commands;
+mod completions;
+mod events;
 mod explanations;
 mod formats;
 mod harness;
@@ -13,7 +15,9 @@ mod middleware;
 mod observer;
 mod owner_tools;
 mod process;
+mod queues;
 mod rdma_cm;
 mod reporting;
 mod run;
 mod survival;
+mod traffic;

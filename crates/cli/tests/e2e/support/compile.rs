@@ -27,6 +27,11 @@ pub fn library(name: &str) -> PathBuf {
     build(&format!("preload/{name}.c"), &format!("{name}.so"), &args)
 }
 
+/// Builds `standalone/NAME.c`, which has its own `main` and is not linked against libibverbs.
+pub fn standalone(name: &str) -> PathBuf {
+    build(&format!("standalone/{name}.c"), name, &[])
+}
+
 /// The names of a program's `CASE`s.
 pub fn case_names(name: &str) -> BTreeSet<String> {
     let output = Command::new(program(name)).arg("--list").output().unwrap();

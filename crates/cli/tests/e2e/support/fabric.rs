@@ -218,4 +218,12 @@ impl<'a> Job<'a> {
     pub fn passes(self) -> Output {
         self.run().passed()
     }
+
+    /// As [`Self::passes`], and the card found no fault with the provider.
+    #[track_caller]
+    pub fn conforms(self) -> Output {
+        let output = self.passes();
+        assert!(!output.blames_the_provider(), "{output}");
+        output
+    }
 }

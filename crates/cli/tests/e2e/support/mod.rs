@@ -5,10 +5,13 @@ mod fabric;
 mod pair;
 mod process;
 
-pub use compile::{case_names, library, program};
+pub use compile::{case_names, library, program, standalone};
 pub use fabric::{Card, Fabric, Job, Provider};
 pub use pair::{PollingLock, listens_on};
 pub use process::{Output, Process};
+
+/// The provider as the tool carries it, for tests that load it by themselves.
+pub const PROVIDER_LIBRARY: &str = concat!(env!("OUT_DIR"), "/libferrule.so");
 
 /// One card for each ring format.
 pub const FORMATS: &[Card] = &[Card::ConnectX3, Card::Arbel, Card::Tavor];
@@ -47,7 +50,7 @@ macro_rules! cases {
             #[test]
             fn $case() {
                 for fabric in $crate::support::fabrics($cards, $providers) {
-                    fabric.case($program, stringify!($case)).passes();
+                    fabric.case($program, stringify!($case)).conforms();
                 }
             }
         )+)*

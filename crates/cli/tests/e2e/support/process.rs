@@ -188,6 +188,11 @@ impl Output {
         self
     }
 
+    /// Whether the card reported a ring or doorbell that breaks its rules, even if it carried on.
+    pub fn blames_the_provider(&self) -> bool {
+        self.stderr.contains("a fault in the provider")
+    }
+
     #[track_caller]
     pub fn stdout_has(self, text: &str) -> Self {
         assert!(self.stdout.contains(text), "stdout lacks {text:?}: {self}");
