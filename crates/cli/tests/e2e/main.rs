@@ -24,3 +24,4 @@ mod run;
 mod sizing;
 mod survival;
 mod traffic;
+mod utilities;
