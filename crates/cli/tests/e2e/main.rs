@@ -4,10 +4,15 @@
 #[macro_use]
 pub mod support;
 
+mod batches;
 mod commands;
 mod completions;
+mod direct;
+mod domains;
+mod ethernet;
 mod events;
 mod explanations;
+mod extended_cq;
 mod formats;
 mod harness;
 mod install;
@@ -25,3 +30,6 @@ mod sizing;
 mod survival;
 mod traffic;
 mod utilities;
+mod variants;
+mod windows;
+mod xrc;

@@ -1,0 +1,16 @@
+//! Thread domains and parent domains, which the stock provider lacks.
+
+use crate::support::*;
+
+cases! {
+    "domains":
+    CONNECTX3, OURS => [
+        threads_work_in_domains_of_their_own,
+        parent_domain_protects_as_its_pd_does,
+        domains_in_use_cannot_be_freed,
+        parent_domain_needs_a_pd,
+        custom_allocator_supplies_the_rings,
+        custom_allocator_may_decline,
+        custom_allocator_may_run_out,
+    ];
+}

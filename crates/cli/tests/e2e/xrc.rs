@@ -1,0 +1,16 @@
+//! XRC domains, SRQs and QPs.
+
+use crate::support::*;
+
+cases! {
+    "xrc":
+    MLX4, BOTH => [
+        sends_reach_the_srq_that_they_name,
+        write_read_and_atomic,
+        srq_of_another_domain_is_out_of_reach,
+        second_context_shares_the_domain_and_the_target,
+        destroying_an_srq_cleans_its_completions,
+        ordinary_srq_has_no_number,
+    ];
+    CONNECTX3, OURS => [destroying_an_srq_spares_a_datagram_with_its_number];
+}
