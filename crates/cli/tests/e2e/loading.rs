@@ -1,0 +1,95 @@
+//! How the provider is loaded, and how it sits in libibverbs.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use crate::support::*;
+
+cases! {
+    "loading", elsewhere [list_the_verbs_that_are_set, print_the_path_of_libibverbs]:
+    FORMATS, BOTH => [queries_write_no_more_than_they_are_given];
+}
+
+/// Asserts that ours sets each verb that stock sets, under the libibverbs that `prepare` chooses.
+pub fn check_table_of_verbs(card: Card, prepare: impl for<'a> Fn(&'a Fabric, Job<'a>) -> Job<'a>) {
+    let [stock, ours] = [Provider::Stock, Provider::Ferrule].map(|provider| {
+        let fabric = Fabric::new(card, provider);
+        let output =
+            prepare(&fabric, fabric.case("loading", "list_the_verbs_that_are_set")).passes();
+        output.stdout.lines().map(String::from).collect::<BTreeSet<_>>()
+    });
+    assert!(stock.len() >= 27, "stock has at least as many verbs as mthca: {stock:?}");
+    let missing: Vec<_> = stock.difference(&ours).collect();
+    assert!(missing.is_empty(), "{card:?}: only stock sets the slots {missing:?}");
+}
+
+#[test]
+fn every_verb_that_stock_sets_is_set() {
+    for &card in FORMATS {
+        check_table_of_verbs(card, |_, job| job);
+    }
+}
+
+/// `ferrule run` is asked for the stock provider, so it supplies the card and nothing else.
+#[test]
+fn a_link_and_rdmav_drivers_are_enough() {
+    for fabric in fabrics(FORMATS, &[Provider::Stock]) {
+        let home = fabric.home().display();
+        symlink(fabric.stage(PROVIDER_LIBRARY), format!("{home}/libferrule-rdmav34.so")).unwrap();
+        let by_name = vec!["RDMAV_DRIVERS=ferrule".to_owned(), format!("LD_LIBRARY_PATH={home}")];
+        let by_path = vec![format!("RDMAV_DRIVERS={home}/libferrule")];
+        for settings in [by_name, by_path] {
+            let job = fabric.case("traffic", "rdma_write").under(settings).under(["env"]);
+            let output = job.served_by(Some(Provider::Ferrule)).passes().stderr_is_empty();
+            assert_eq!(
+                output.libraries,
+                [fabric.stage(PROVIDER_LIBRARY).canonicalize().unwrap()].into()
+            );
+        }
+    }
+}
+
+/// A program that opens the device through a privately loaded libibverbs.
+pub fn private_loader(fabric: &Fabric) -> Job<'_> {
+    fabric.job(fabric.stage(standalone("private"))).served_by(None)
+}
+
+#[test]
+fn libibverbs_may_be_loaded_privately() {
+    for fabric in fabrics(FORMATS, OURS) {
+        private_loader(&fabric).passes().stdout_has("/libferrule.so").stderr_is_empty();
+    }
+}
+
+/// The hash that ELF keeps beside the name of a symbol version.
+fn elf_hash(name: &str) -> [u8; 4] {
+    let step = |hash: u32, byte| {
+        let hash = (hash << 4) + u32::from(byte);
+        (hash ^ (hash >> 24 & 0xf0)) & 0x0fff_ffff
+    };
+    name.bytes().fold(0, step).to_ne_bytes()
+}
+
+fn replace(image: &mut [u8], old: &[u8], new: &[u8]) {
+    let at = image.windows(old.len()).position(|bytes| bytes == old).expect("it is in the library");
+    image[at..][..old.len()].copy_from_slice(new);
+}
+
+/// The installed libibverbs is made to look newer by renaming a version that nothing here uses.
+#[test]
+fn an_unknown_release_is_explained_once_and_left_to_stock() {
+    let (known, unknown) = ("IBVERBS_1.14", "IBVERBS_1.99");
+    for fabric in fabrics(FORMATS, OURS) {
+        let path = fabric.case("loading", "print_the_path_of_libibverbs").passes().stdout;
+        let mut image = fs::read(path.trim()).unwrap();
+        replace(&mut image, known.as_bytes(), unknown.as_bytes());
+        replace(&mut image, &elf_hash(known), &elf_hash(unknown));
+        fs::write(fabric.home().join("libibverbs.so.1"), image).unwrap();
+
+        let job = fabric.case("traffic", "two_contexts_and_a_large_message");
+        let job = job.env("LD_LIBRARY_PATH", fabric.home()).served_by(Some(Provider::Stock));
+        let output = job.passes().stderr_has("ferrule: ").stderr_has("1.99");
+        assert_eq!(output.stderr.lines().count(), 1, "{output}");
+    }
+}

@@ -1,0 +1,49 @@
+/* How the provider sits in libibverbs. */
+#include <dlfcn.h>
+#include <malloc.h>
+
+#include "support/work.h"
+
+/* libibverbs fills unset slots with static functions of its own; a provider may use its exported ones. */
+static bool was_set_by_the_provider(void *slot)
+{
+	Dl_info place;
+
+	return dladdr(slot, &place) && (place.dli_saddr == slot || !strstr(place.dli_fname, "/libibverbs.so"));
+}
+
+/* Prints positions in the private state of libibverbs, which holds its whole table of verbs. */
+CASE(list_the_verbs_that_are_set)
+{
+	void **words = (void **)verbs_get_ctx(dev.context)->priv;
+
+	for (size_t i = 0; i < malloc_usable_size(words) / sizeof *words; i++)
+		if (was_set_by_the_provider(words[i]))
+			printf("%zu\n", i);
+}
+
+CASE(print_the_path_of_libibverbs)
+{
+	Dl_info place;
+
+	CHECK(dladdr(ibv_get_device_name, &place));
+	puts(place.dli_fname);
+}
+
+/* A program that was built against an older header passes a shorter structure. */
+CASE(queries_write_no_more_than_they_are_given)
+{
+	struct verbs_context *verbs = verbs_get_ctx(dev.context);
+	union {
+		struct ibv_device_attr_ex attr;
+		uint8_t bytes[2 * sizeof(struct ibv_device_attr_ex)];
+	} answer;
+
+	for (size_t size = sizeof answer.attr.orig_attr; size <= sizeof answer.attr; size += 8) {
+		trying("%zu bytes", size);
+		fill(answer.bytes + size, sizeof answer - size, 1);
+		OK(verbs->query_device_ex(dev.context, NULL, &answer.attr, size));
+		CHECK_EQ(answer.attr.orig_attr.max_qp_wr, dev.limits.max_qp_wr);
+		CHECK_FILLED(answer.bytes + size, sizeof answer - size, 1);
+	}
+}
