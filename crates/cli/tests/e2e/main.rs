@@ -32,6 +32,7 @@ mod reporting;
 mod rings;
 mod run;
 mod sizing;
+mod stock_faults;
 mod survival;
 mod traffic;
 mod utilities;
