@@ -5,6 +5,7 @@ use std::ptr::{self, NonNull};
 
 use super::{Buffer, Cyclic, Shared, barrier};
 use crate::endian::{Be32, Be64};
+use crate::error::unlikely;
 use crate::wqe::{Sink, UNIT, Unit};
 use crate::{Error, Result};
 
@@ -170,7 +171,11 @@ impl<const MIN: u32> Slot<'_, MIN> {
     fn span(self, offset: u32, length: usize) -> Option<*mut u8> {
         let is_inside = offset as usize + length <= self.len() as usize;
         debug_assert!(is_inside, "{length} bytes at {offset} of a slot of {}", self.length);
-        is_inside.then(|| self.start.as_ptr().wrapping_add(offset as usize))
+        if !is_inside {
+            unlikely();
+            return None;
+        }
+        Some(self.start.as_ptr().wrapping_add(offset as usize))
     }
 
     /// The address of `count` values at `offset`, rounded down to their alignment.
@@ -325,28 +330,29 @@ unsafe fn store_unit(target: *mut Unit, unit: Unit, is_ordered: bool) {
     }
 }
 
-/// `memcpy`, without the call for up to 64 bytes: two moves that may overlap cover any length up
-/// to twice their size. These stores are not volatile; the barrier after them keeps them in place.
+/// `memcpy`, without the call for up to 64 bytes: a few moves from each end, which may overlap,
+/// cover any length. These stores are not volatile; the barrier after them keeps them in place.
 ///
 /// # Safety
 /// `target` has room for `bytes`, and does not overlap them.
 #[inline(always)]
 unsafe fn copy(bytes: &[u8], target: *mut u8) {
     let (source, length) = (bytes.as_ptr(), bytes.len());
-    // SAFETY: each arm below passes a size of at most `length`.
-    let both_ends = |size: usize| unsafe {
-        ptr::copy_nonoverlapping(source, target, size);
-        ptr::copy_nonoverlapping(source.add(length - size), target.add(length - size), size);
+    // SAFETY: each arm below passes sizes of at most `length`.
+    let ends = |front: usize, back: usize| unsafe {
+        ptr::copy_nonoverlapping(source, target, front);
+        ptr::copy_nonoverlapping(source.add(length - back), target.add(length - back), back);
     };
+    // Most of it goes from the back, since a segment that fills its chunk ends aligned.
     match length {
-        // SAFETY: the caller's promise.
-        65.. => unsafe { ptr::copy_nonoverlapping(source, target, length) },
-        33.. => both_ends(32),
-        16.. => both_ends(16),
-        8.. => both_ends(8),
-        4.. => both_ends(4),
-        2.. => both_ends(2),
-        1 => both_ends(1),
+        65.. => ends(length, 0),
+        49.. => ends(16, 48),
+        33.. => ends(16, 32),
+        16.. => ends(16, 16),
+        8.. => ends(8, 8),
+        4.. => ends(4, 4),
+        2.. => ends(2, 2),
+        1 => ends(1, 0),
         0 => {}
     }
 }

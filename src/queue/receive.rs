@@ -64,7 +64,12 @@ impl<const OFFSET: u32> Post for ReceiveQueue<OFFSET> {
             list,
             #[inline(always)]
             |request| {
-                self.write(&slots, &mut head, position, Scatter::of(request))?;
+                match Scatter::common(request) {
+                    Some(common) => self.write(&slots, &mut head, position, common)?,
+                    None => {
+                        self.write(&slots, &mut head, position, Scatter { request, only: None })?
+                    }
+                }
                 position = position.wrapping_add(1);
                 Ok(())
             },
@@ -105,7 +110,7 @@ pub struct Scatter<'a> {
 impl<'a> Scatter<'a> {
     #[inline(always)]
     pub fn of(request: &'a PostedReceive) -> Self {
-        Self { request, only: request.only_entry().filter(|entry| entry.is_plain()) }
+        Self { request, only: request.only_entry() }
     }
 
     #[inline(always)]

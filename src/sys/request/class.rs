@@ -4,8 +4,9 @@
 
 use std::hint::assert_unchecked;
 
-use super::{EntryLimit, InlineData, PostedSend, entries};
+use super::{EntryLimit, InlineData, PostedSend, entries, plain_entry};
 use crate::Result;
+use crate::error::unlikely;
 use crate::request::{Opcode, SendFlags, Sge};
 
 pub enum Class<'a> {
@@ -23,18 +24,26 @@ impl PostedSend {
     pub fn class(&self) -> Class<'_> {
         let request = &self.0;
         let is_inline = request.send_flags.has(SendFlags::INLINE);
-        if request.num_sge == 1 && request.opcode <= LAST_SEND_OR_WRITE {
-            // SAFETY: the list is null, or as long as the request says.
-            return match unsafe { request.sg_list.as_ref() } {
-                Some(entry) if entry.is_plain() && !is_inline => Class::Single(Single(self)),
-                Some(entry) if entry.is_plain() => Class::Inlined(Inlined(self)),
-                _ => Class::Other,
-            };
+        // Marking the exits as unlikely keeps each test a branch of its own, which is cheapest.
+        let other = || {
+            unlikely();
+            if !is_inline && request.opcode <= LAST_TRANSFER {
+                Class::Gathered(Gathered(self))
+            } else {
+                Class::Other
+            }
+        };
+        if request.num_sge != 1 {
+            return other();
         }
-        if !is_inline && request.opcode <= LAST_TRANSFER {
-            Class::Gathered(Gathered(self))
-        } else {
-            Class::Other
+        if request.opcode > LAST_SEND_OR_WRITE {
+            return other();
+        }
+        // SAFETY: the list is null, or has the one entry.
+        match unsafe { plain_entry(request.sg_list) } {
+            Some(_) if is_inline => Class::Inlined(Inlined(self)),
+            Some(_) => Class::Single(Single(self)),
+            None => Class::Other,
         }
     }
 }

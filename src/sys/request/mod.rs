@@ -12,7 +12,7 @@ pub use class::{Class, Gathered, Inlined, Single};
 pub use posted::{Posted, PostedReceive, PostedSend};
 pub use send::{BindInfo, InlineData, Payload, Region, SendRequest, TypeOneBind, Window};
 
-use crate::error::refuse;
+use crate::error::{refuse, unlikely};
 use crate::request::Sge;
 use crate::{Error, Result};
 
@@ -41,5 +41,21 @@ unsafe fn entries<'a>(first: *const Sge, count: i32, limit: EntryLimit) -> Resul
         }
         None if count == 0 => Ok(&[]),
         None => refuse(Error::Missing { field: "sg_list" }),
+    }
+}
+
+/// The entry, unless it is missing, empty or too long.
+///
+/// # Safety
+/// `entry` is null, or lives for `'a`.
+#[inline(always)]
+unsafe fn plain_entry<'a>(entry: *const Sge) -> Option<&'a Sge> {
+    // SAFETY: the caller's promise.
+    match unsafe { entry.as_ref() } {
+        Some(entry) if entry.is_plain() => Some(entry),
+        _ => {
+            unlikely();
+            None
+        }
     }
 }

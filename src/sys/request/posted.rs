@@ -1,7 +1,7 @@
 //! Requests as programs post them: in lists, and with addresses that are their own.
 
-use super::{EntryLimit, InlineData, SendRequest, entries};
-use crate::error::refuse;
+use super::{EntryLimit, InlineData, SendRequest, entries, plain_entry};
+use crate::error::{refuse, unlikely};
 use crate::request::Sge;
 use crate::{Error, Result};
 
@@ -54,16 +54,20 @@ pub struct PostedReceive {
 }
 
 impl PostedReceive {
-    /// The entry, if the request has exactly one.
+    /// The entry, if the request has exactly one and it is plain.
     #[inline(always)]
     pub fn only_entry(&self) -> Option<&Sge> {
-        // SAFETY: the list is null, or as long as the request says.
-        if self.num_sge == 1 { unsafe { self.sg_list.as_ref() } } else { None }
+        if self.num_sge != 1 {
+            unlikely();
+            return None;
+        }
+        // SAFETY: the list is null, or has the one entry.
+        unsafe { plain_entry(self.sg_list) }
     }
 
     #[inline(always)]
     pub fn entries(&self, limit: EntryLimit) -> Result<&[Sge]> {
-        // SAFETY: as above.
+        // SAFETY: the list is null, or as long as the request says.
         unsafe { entries(self.sg_list, self.num_sge, limit) }
     }
 }
