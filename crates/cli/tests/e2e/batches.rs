@@ -4,7 +4,7 @@ use crate::support::*;
 
 cases! {
     "batches":
-    CONNECTX3, OURS => [
+    FORMATS, OURS => [
         abort_discards_the_batch,
         nothing_starts_before_the_batch_is_complete,
         empty_batch,
@@ -17,40 +17,41 @@ cases! {
 }
 
 /// Runs the cases that were written for `ibv_post_send` with every send made through `ibv_wr_*`.
-fn rerun(card: Card, program: &str, cases: impl IntoIterator<Item: AsRef<str>>) {
-    let fabric = Fabric::new(card, Provider::Ferrule);
+fn rerun(cards: &[Card], program: &str, cases: impl IntoIterator<Item: AsRef<str>>) {
     for case in cases {
-        fabric.case(program, case.as_ref()).env("EXTENDED_QPS", "1").conforms();
+        for fabric in fabrics(cards, OURS) {
+            fabric.case(program, case.as_ref()).env("EXTENDED_QPS", "1").conforms();
+        }
     }
 }
 
 #[test]
 fn every_opcode_on_rc_uc_and_ud() {
-    rerun(Card::ConnectX3, "traffic", case_names("traffic"));
+    rerun(FORMATS, "traffic", case_names("traffic"));
 }
 
 #[test]
 fn errors_and_flushes() {
-    rerun(Card::ConnectX3, "completions", case_names("completions"));
+    rerun(FORMATS, "completions", case_names("completions"));
 }
 
 #[test]
 fn long_batches_and_full_descriptors() {
-    rerun(Card::ConnectX3, "queues", ["long_lists", "small_rings_wrap_at_every_stride"]);
-    rerun(Card::ConnectX3, "sizing", ["f1_every_entry_count", "f1_every_inline_length"]);
+    rerun(FORMATS, "queues", ["long_lists", "small_rings_wrap_at_every_stride"]);
+    rerun(FORMATS, "sizing", ["f1_every_entry_count", "f1_every_inline_length"]);
 }
 
 #[test]
 fn xrc() {
-    rerun(Card::ConnectX3, "xrc", case_names("xrc"));
+    rerun(CONNECTX3, "xrc", case_names("xrc"));
 }
 
 #[test]
 fn windows() {
-    rerun(Card::ConnectX3, "windows", case_names("windows"));
+    rerun(CONNECTX3, "windows", case_names("windows"));
 }
 
 #[test]
 fn raw_packets_and_roce() {
-    rerun(Card::Roce, "ethernet", case_names("ethernet"));
+    rerun(ROCE, "ethernet", case_names("ethernet"));
 }

@@ -4,7 +4,7 @@ use crate::support::*;
 
 cases! {
     "domains":
-    CONNECTX3, OURS => [
+    FORMATS, OURS => [
         threads_work_in_domains_of_their_own,
         parent_domain_protects_as_its_pd_does,
         domains_in_use_cannot_be_freed,

@@ -12,3 +12,12 @@ cases! {
     ];
     CONNECTX3, BOTH => [timestamps_lie_between_readings_of_the_clock];
 }
+
+#[test]
+fn infinihost_has_it_too_on_ours() {
+    for fabric in fabrics(MTHCA, OURS) {
+        for case in ["fields_of_a_receive", "batch_of_sends_and_an_error"] {
+            fabric.case("extended_cq", case).conforms();
+        }
+    }
+}

@@ -209,6 +209,72 @@ CASE(resize_down_and_to_the_same_size)
 	}
 }
 
+enum { STREAMED = 3000 };
+
+static void *stream(void *sender)
+{
+	struct end *from = sender;
+
+	for (int id = 0; id < STREAMED; id++) {
+		post_send(from, id, 0, SLOT);
+		EXPECT_OK(from->send_cq, id);
+	}
+	return NULL;
+}
+
+CASE(resize_while_completions_arrive)
+{
+	enum { OUTSTANDING = 16 };
+	struct pair p = PAIR(.depth = OUTSTANDING);
+	pthread_t sender;
+
+	for (int id = 0; id < OUTSTANDING; id++)
+		post_recv(p.b, id, id * SLOT, SLOT);
+	OK(pthread_create(&sender, NULL, stream, p.a));
+	for (int id = 0; id < STREAMED; id++) {
+		if (id % 7 == 0)
+			OK(ibv_resize_cq(p.b->recv_cq, 31 << id % 3));
+		EXPECT_OK(p.b->recv_cq, id);
+		post_recv(p.b, id + OUTSTANDING, id % OUTSTANDING * SLOT, SLOT);
+	}
+	OK(pthread_join(sender, NULL));
+}
+
+/* More doorbell records and address vectors than fit in a page, with freed ones taken again. */
+CASE(many_queues_at_once)
+{
+	static struct end *ends[1100];
+
+	for (int round = 1; round <= 2; round++) {
+		for (int i = 0; i < COUNT(ends); i += round) {
+			if (ends[i])
+				free_end(ends[i]);
+			ends[i] = END(.type = IBV_QPT_UD, .depth = 1, .bytes = 4096);
+			bring_up(ends[i], ends[i]);
+		}
+	}
+	for (int i = 0; i < COUNT(ends); i++) {
+		ends[i]->peer = ends[(i + 1) % COUNT(ends)];
+		CHECK_TRAFFIC(ends[i]);
+	}
+}
+
+CASE(posts_before_the_qp_is_ready_are_accepted)
+{
+	struct end *a = END(), *b = END();
+
+	post_send(a, 1, 0, SLOT);
+	b->peer = a;
+	move_to(b, IBV_QPS_INIT);
+	post_recv(b, 2, 0, SLOT);
+	move_to(b, IBV_QPS_RTR);
+	move_to(a, IBV_QPS_RESET);
+	bring_up(a, b);
+	post_send(a, 3, 0, 5);
+	EXPECT_OK(a->send_cq, 3);
+	CHECK_EQ(EXPECT_OK(b->recv_cq, 2).byte_len, 5);
+}
+
 enum { CHURNERS = 4, LIVES = 150 };
 
 static void *churn(void *numbers)

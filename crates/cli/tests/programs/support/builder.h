@@ -3,7 +3,7 @@
 
 #include <infiniband/verbs.h>
 
-/* The IBV_QP_EX_WITH_* flags of all that a ConnectX card does on a type of QP. */
+/* The IBV_QP_EX_WITH_* flags of all that the open device does on a type of QP. */
 uint64_t every_send_op(enum ibv_qp_type type);
 
 /* Adds one request, between ibv_wr_start and ibv_wr_complete. */
