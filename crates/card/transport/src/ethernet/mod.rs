@@ -20,7 +20,7 @@ use crate::failure::Attempt;
 use crate::qp::{Endpoint, Intake};
 use crate::{Fabric, LinkLayer, QpId};
 
-/// From a bare header to a jumbo frame of the largest MTU that the card's network driver takes.
+/// From a bare header to a tagged jumbo frame with an MTU of 9900.
 const SHORTEST_FRAME: u64 = 14;
 const LONGEST_FRAME: u64 = 9918;
 
