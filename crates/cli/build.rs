@@ -12,6 +12,7 @@ use std::{env, fs, io};
 const SOURCES: &[&str] = &[
     "Cargo.lock",
     "Cargo.toml",
+    "build",
     "build.rs",
     "providers.toml",
     "src",
