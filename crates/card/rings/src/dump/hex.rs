@@ -118,7 +118,8 @@ fn hexdump_label(line: &str) -> Option<Line<'_>> {
 
 /// `00000010: 0001 ...`, perhaps behind a log's prefix or with a debugger's `<symbol>`.
 fn colon_label(line: &str) -> Option<Line<'_>> {
-    line.match_indices(':').find_map(|(colon, _)| {
+    const MOST_PREFIX_COLONS: usize = 12;
+    line.match_indices(':').take(MOST_PREFIX_COLONS).find_map(|(colon, _)| {
         let (before, data) = (&line[..colon], &line[colon + 1..]);
         let before = before
             .strip_suffix('>')
@@ -208,8 +209,8 @@ impl Dump {
 
 /// Reads a labelled line's data, up to the column that shows the same bytes as text.
 fn read_row(line: usize, data: &str) -> Result<Vec<u8>, HexError> {
-    let (mut row, mut rest) = (Vec::new(), data);
-    while !rest.trim().is_empty() && !is_text_column(rest, &row) {
+    let (mut row, mut rest) = (Vec::new(), data.trim_end());
+    while !rest.is_empty() && !is_text_column(rest, &row) {
         let text = rest.trim_start();
         let (word, after) = text.split_at(text.find(char::is_whitespace).unwrap_or(text.len()));
         row.extend(read_word(line, word, 2)?);

@@ -16,7 +16,7 @@ fn path(card: Card) -> PathBuf {
 
 /// Puts under each request that the program printed the WQE and the doorbell that it led to.
 fn transcribe(fabric: &Fabric) -> String {
-    let trace = Trace::of(fabric, fabric.case("fixtures", "post").flags(["--quiet"]));
+    let trace = Trace::of(fabric, fabric.case("fixtures", "post"));
     let (mut wqes, mut doorbells) = (trace.wqes.iter(), trace.doorbells.iter());
     let (mut text, mut sender) = (String::new(), None);
     for line in trace.stdout.lines() {

@@ -73,7 +73,7 @@ fn names(verb: &str, qpn: u64, queue: Queue) -> bool {
 
 /// Replays a run, and gives the rules that it broke with the strides at which it did.
 fn broken_rules(fabric: &Fabric, job: Job<'_>) -> BTreeSet<(Rule, u64)> {
-    let (card, trace) = (fabric.card, Trace::of(fabric, job.flags(["--quiet"])));
+    let (card, trace) = (fabric.card, Trace::of(fabric, job));
     let mut queues = queues(&trace);
     let (mut memory, mut steps, mut step) = (Memory::default(), Vec::new(), Step::new());
     let (mut broken, mut strides) = (BTreeSet::new(), BTreeSet::new());

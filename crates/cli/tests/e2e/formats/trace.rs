@@ -41,16 +41,17 @@ pub struct Doorbell {
 
 pub struct Trace {
     pub stdout: String,
-    pub stderr: String,
     pub wqes: Vec<Wqe>,
     pub doorbells: Vec<Doorbell>,
 }
 
 impl Trace {
-    /// Runs `job`, which must pass and post no malformed WQE.
+    /// Runs `job`, which must pass and post no malformed WQE. Ours must break no other rule either.
     pub fn of(fabric: &Fabric, job: Job<'_>) -> Self {
-        let Output { stdout, stderr, .. } = job.flags(["--trace", "trace.jsonl"]).passes();
-        let mut trace = Self { stdout, stderr, wqes: Vec::new(), doorbells: Vec::new() };
+        let job = job.flags(["--trace", "trace.jsonl"]);
+        let Output { stdout, .. } =
+            if fabric.provider == Provider::Stock { job.passes() } else { job.conforms() };
+        let mut trace = Self { stdout, wqes: Vec::new(), doorbells: Vec::new() };
         let mut store = String::new();
         for line in fs::read_to_string(fabric.home().join("trace.jsonl")).unwrap().lines() {
             let record: Value = serde_json::from_str(line).unwrap();

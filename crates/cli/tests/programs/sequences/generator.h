@@ -8,7 +8,7 @@
 
 #include "../support/work.h"
 
-enum { MOST_ENTRIES = 32, LONGEST_LIST = 600, LONGEST_ENTRY = 30, RECEIVE_BYTES = 1100 };
+enum { MOST_ENTRIES = 32, MOST_READ_ENTRIES = 30, LONGEST_LIST = 600, LONGEST_ENTRY = 30, RECEIVE_BYTES = 1100 };
 /* The region's thirds: only read; written by receives, reads and atomics; reached by rkey. */
 enum { AREA = 128 * 1024, SOURCE = 0, SINK = AREA, TARGET = 2 * AREA, REGION_BYTES = 3 * AREA };
 
@@ -70,6 +70,12 @@ static void scatter_bytes(struct ibv_sge *list, uint32_t count, uint32_t total, 
 	}
 }
 
+/* Often one, since providers have paths of their own for that. */
+static uint32_t entry_count(uint32_t least, uint32_t most)
+{
+	return one_in(3) ? 1 : between(least, most);
+}
+
 static enum ibv_wr_opcode any_opcode(enum ibv_qp_type type)
 {
 	static const enum ibv_wr_opcode opcodes[] = {
@@ -93,7 +99,7 @@ static void make_atomic(struct ibv_send_wr *wr)
 static void make_transfer(const struct options *options, struct ibv_send_wr *wr)
 {
 	bool is_read = wr->opcode == IBV_WR_RDMA_READ;
-	uint32_t count = below(lesser(options->sges, is_read ? 30 : MOST_ENTRIES) + 1);
+	uint32_t count = entry_count(0, lesser(options->sges, is_read ? MOST_READ_ENTRIES : MOST_ENTRIES));
 	uint32_t total = between(count, count * LONGEST_ENTRY);
 
 	if (!is_read && options->inline_bytes && one_in(2)) {
@@ -112,7 +118,7 @@ static void make_transfer(const struct options *options, struct ibv_send_wr *wr)
 static void add_receive(struct batch *batch, const struct end *to, uint64_t id)
 {
 	struct ibv_sge *list = batch->scatter[batch->receives];
-	uint32_t count = between(1, to->options.sges);
+	uint32_t count = entry_count(1, to->options.sges);
 
 	scatter_bytes(list, count, RECEIVE_BYTES, SINK);
 	batch->receive[batch->receives++] = (struct ibv_recv_wr){ .wr_id = id, .sg_list = list, .num_sge = count };
