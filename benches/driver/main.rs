@@ -30,7 +30,7 @@ struct Arguments {
     /// Groups or rows to run, such as `mlx4` or `arbel/poll` [default: all]
     rows: Vec<String>,
     /// How many fresh processes each side of a row is sampled in
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..))]
     processes: u16,
     /// Draw the mlx4 group as an SVG chart; a relative path starts at the repository's root
     #[arg(long, value_name = "FILE", group = "mode")]

@@ -6,7 +6,7 @@ use crate::probe::{Probe, Programs};
 use crate::rows::{Row, Unit};
 
 /// Short samples in turn, so that whatever else the machine does hits both sides alike.
-const SAMPLES_PER_PROCESS: usize = 25;
+const SAMPLES_PER_PROCESS: usize = 11;
 
 pub struct Measurement<'row> {
     pub row: &'row Row,
@@ -15,7 +15,7 @@ pub struct Measurement<'row> {
 }
 
 impl<'row> Measurement<'row> {
-    /// Each process has its own memory layout, which can move a row by several per cent.
+    /// Each process has its own memory layout, and an unlucky one can double a row's time.
     pub fn take(programs: &Programs, row: &'row Row, processes: u16) -> Result<Self> {
         // Memory use does not depend on the moment or the layout.
         let (processes, turns) =

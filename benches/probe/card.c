@@ -99,6 +99,7 @@ static bool connect_to_new_process(void)
 	is_peer = !child;
 	peer_socket = sockets[is_peer];
 	close(sockets[!is_peer]);
+	pin_to_allowed_cpu(is_peer);
 
 	open_rig(false);
 	shape = shape_of(IBV_QPT_RC, DEPTH, DEPTH);

@@ -1,7 +1,6 @@
 #include "replay.h"
 
 #include <pthread.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -20,7 +19,6 @@ enum {
 
 static struct replay replay;
 static struct undo_log first_log, second_log;
-static cpu_set_t allowed_cpus;
 static pthread_barrier_t sample_begins;
 static volatile sig_atomic_t steps;
 
@@ -32,19 +30,6 @@ static void both_batches(void)
 {
 	replay.batch();
 	replay.second_batch();
-}
-
-/* Every probe picks the same CPUs, so that both providers meet the same neighbours. */
-static void pin_to_allowed_cpu(int rank)
-{
-	cpu_set_t chosen;
-
-	REQUIRE(CPU_COUNT(&allowed_cpus) > rank);
-	CPU_ZERO(&chosen);
-	for (int cpu = 0; !CPU_COUNT(&chosen); cpu++)
-		if (CPU_ISSET(cpu, &allowed_cpus) && !rank--)
-			CPU_SET(cpu, &chosen);
-	REQUIRE(!sched_setaffinity(0, sizeof(chosen), &chosen));
 }
 
 /* What the batch writes goes out to memory, and all else at least out of the core. */
@@ -167,11 +152,10 @@ static void start_second_thread(void)
 struct meter start_replay(struct replay wanted)
 {
 	replay = wanted;
-	REQUIRE(!sched_getaffinity(0, sizeof(allowed_cpus), &allowed_cpus));
 	unplug_device_pages();
 	first_log = record_undo_log(replay.batch);
 	if (replay.second_batch)
 		start_second_thread();
-	pin_to_allowed_cpu(0);
+	pin_to_allowed_cpu(0); /* last, since a new thread inherits the choice */
 	return (struct meter){ sample, instructions };
 }

@@ -1,6 +1,7 @@
 #include "rig.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -40,6 +41,18 @@ double median(double *values, unsigned count)
 {
 	qsort(values, count, sizeof(*values), ascending);
 	return values[count / 2];
+}
+
+void pin_to_allowed_cpu(int rank)
+{
+	cpu_set_t allowed, chosen;
+
+	REQUIRE(!sched_getaffinity(0, sizeof(allowed), &allowed) && CPU_COUNT(&allowed) > rank);
+	CPU_ZERO(&chosen);
+	for (int cpu = 0; !CPU_COUNT(&chosen); cpu++)
+		if (CPU_ISSET(cpu, &allowed) && !rank--)
+			CPU_SET(cpu, &chosen);
+	REQUIRE(!sched_setaffinity(0, sizeof(chosen), &chosen));
 }
 
 static struct ibv_pd *create_parent_domain(void)

@@ -37,6 +37,8 @@ struct qp_shape {
 _Noreturn void fail(const char *file, int line, const char *condition);
 double now_ns(void);
 double median(double *values, unsigned count);
+/* Every probe picks the same CPUs, so that both providers meet the same neighbours. */
+void pin_to_allowed_cpu(int rank);
 
 void open_rig(bool thread_domain);
 struct ibv_sge local_bytes(uint32_t offset, uint32_t length);
