@@ -11,6 +11,7 @@ use serde::Deserialize;
 
 use crate::install::{self, State};
 use crate::libraries::Provider;
+use crate::say::say;
 use crate::verbs::{self, Context, Device, Library};
 
 const KERNEL_DEVICES: &str = "/sys/class/infiniband";
@@ -18,6 +19,8 @@ const VERBS_MODULE: &str = "/sys/class/infiniband_verbs";
 const MIB: u64 = 1 << 20;
 /// Less than this stops common programs, MPI among them.
 const ENOUGH_MEMLOCK: u64 = 64 * MIB;
+const RAISE_MEMLOCK: &str = "add `* - memlock unlimited` to /etc/security/limits.conf and log in \
+    again, or give a service LimitMEMLOCK=infinity";
 const PACKAGES: &str = "libibverbs1 and ibverbs-providers on Debian, libibverbs on Fedora";
 
 /// Show the libibverbs release, the devices and their providers, and how to fix what is wrong
@@ -34,7 +37,7 @@ struct Examination {
 }
 
 fn show(subject: &str, text: impl AsRef<str>) {
-    println!("{subject:12} {}", text.as_ref());
+    say(format!("{subject:12} {}", text.as_ref()));
 }
 
 /// The oldest and the newest release of libibverbs in the provider's tables.
@@ -198,12 +201,13 @@ impl Examination {
             return show("memlock", "unlimited");
         };
         show("memlock", format!("{} KiB", limit / 1024));
-        if has_real_card && limit < ENOUGH_MEMLOCK && !rustix::process::geteuid().is_root() {
-            self.problem(
-                "queues and registered memory count against this limit, and will exceed it",
-                "add `* - memlock unlimited` to /etc/security/limits.conf and log in again; \
-                 for a service, set LimitMEMLOCK=infinity",
-            );
+        if limit >= ENOUGH_MEMLOCK || rustix::process::geteuid().is_root() {
+            return;
+        }
+        if has_real_card {
+            self.problem("queues and registered memory will soon exceed this", RAISE_MEMLOCK);
+        } else {
+            show("", format!("too low for a real card: {RAISE_MEMLOCK}"));
         }
     }
 }

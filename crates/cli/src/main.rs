@@ -10,6 +10,7 @@ mod install;
 mod libraries;
 mod os;
 mod run;
+mod say;
 mod selftest;
 mod status;
 mod try_provider;

@@ -2,14 +2,14 @@
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
-use crate::libraries::{self, Provider};
+use crate::libraries::{self, PROVIDER_FILES, Provider};
 use crate::run;
 
 /// Run one program on a real card with Ferrule's provider, without installing it
@@ -25,22 +25,32 @@ pub struct Args {
 
 /// A folder that holds this build's provider. It stays, since a program may load it at any time.
 pub fn cached_folder() -> Result<PathBuf> {
-    let cache = dirs::cache_dir().context("there is no cache folder: set HOME")?.join("ferrule");
-    let folder = cache.join(env!("FERRULE_BUILD"));
+    let cache = dirs::cache_dir().context("there is no cache folder: set HOME")?;
+    // Per user, since sudo may keep HOME.
+    let user = rustix::process::geteuid().as_raw();
+    let folder = cache.join(format!("ferrule-{user}/{}", env!("FERRULE_BUILD")));
     let listable = !folder.to_string_lossy().contains([':', ';']);
     ensure!(listable, "a search path cannot hold {}: set XDG_CACHE_HOME", cache.display());
-    if !folder.exists() {
-        let unpack = || -> io::Result<()> {
-            fs::create_dir_all(&cache)?;
-            let new = TempDir::new_in(&cache)?;
-            libraries::write_provider(new.path())?;
-            // Losing a race with another process is as good as winning it.
-            fs::rename(&new, &folder)
-                .or_else(|error| if folder.exists() { Ok(()) } else { Err(error) })
-        };
-        unpack().with_context(|| format!("cannot write the provider to {}", folder.display()))?;
-    }
+    unpack(&folder)
+        .with_context(|| format!("cannot write the provider to {}", folder.display()))?;
     Ok(folder)
+}
+
+fn unpack(folder: &Path) -> io::Result<()> {
+    let is_whole = || PROVIDER_FILES.iter().all(|(name, _)| folder.join(name).exists());
+    if folder.exists() {
+        if is_whole() {
+            return Ok(());
+        }
+        // A cache cleaner has taken some of it.
+        fs::remove_dir_all(folder)?;
+    }
+    let parent = folder.parent().unwrap_or(folder);
+    fs::create_dir_all(parent)?;
+    let new = TempDir::new_in(parent)?;
+    libraries::write_provider(new.path())?;
+    // Losing a race with another process is as good as winning it.
+    fs::rename(&new, folder).or_else(|error| if is_whole() { Ok(()) } else { Err(error) })
 }
 
 /// Becomes the command, so it returns only on failure.

@@ -10,6 +10,8 @@ use std::process::Command;
 use anyhow::{Context, Result, anyhow, ensure};
 use tempfile::{Builder, NamedTempFile};
 
+use crate::say::say;
+
 /// Whatever the umask: every user's programs must be able to read these.
 const FILE_MODE: u32 = 0o644;
 const FOLDER_MODE: u32 = 0o755;
@@ -135,13 +137,13 @@ impl Root {
         self.changed = true;
         match self.mode {
             Mode::Rehearse => {}
-            Mode::DryRun => println!("would {action}"),
+            Mode::DryRun => say(format!("would {action}")),
             Mode::Act => {
                 act().map_err(|error| match error.kind() {
                     ErrorKind::PermissionDenied => anyhow!("cannot {action}: run this as root"),
                     _ => anyhow!("cannot {action}: {error}"),
                 })?;
-                println!("{action}");
+                say(action);
             }
         }
         Ok(())
@@ -215,9 +217,9 @@ impl Root {
 
     pub fn conclude(&self, after_changes: &str, otherwise: &str) {
         if !self.changed {
-            println!("{otherwise}");
+            say(otherwise);
         } else if self.mode == Mode::Act && self.is_running_system() {
-            println!("{after_changes}");
+            say(after_changes);
         }
     }
 }

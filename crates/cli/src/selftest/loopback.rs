@@ -38,7 +38,11 @@ impl Choice {
         let mut refusal = None;
         // Listing fails where the kernel has no RDMA support, which also means no devices.
         for device in library.devices().unwrap_or_default() {
-            if self.device.as_ref().is_some_and(|wanted| *wanted != device.name) {
+            if self
+                .device
+                .as_ref()
+                .is_some_and(|wanted| !wanted.trim().eq_ignore_ascii_case(&device.name))
+            {
                 continue;
             }
             match device.open() {

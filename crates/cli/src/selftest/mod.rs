@@ -11,6 +11,7 @@ mod transfer;
 mod worker;
 
 use std::env;
+use std::io::{self, Write};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -43,7 +44,7 @@ pub fn main(args: &Args) -> Result<()> {
     if let Some(obstacle) = report.common_obstacle() {
         anyhow::bail!("{obstacle}");
     }
-    print!("{report}");
+    write!(io::stdout(), "{report}").context("cannot print the report")?;
     ensure!(report.passed(), "the self-test failed");
     Ok(())
 }

@@ -14,12 +14,10 @@ const STOCK_SYSTEM: &str = "mkdir -p root/etc/ld.so.conf.d root/etc/libibverbs.d
 
 /// Lays the staging root over the system's folders in a private mount namespace, and runs "$@".
 const OVERLAY: &str = "
-    mount --bind root/etc/libibverbs.d /etc/libibverbs.d
-    mount --bind root/usr/local/lib /usr/local/lib
-    cp /etc/ld.so.conf.d/* root/etc/ld.so.conf.d
-    mount --bind root/etc/ld.so.conf.d /etc/ld.so.conf.d
-    ldconfig -X -i -C ld.so.cache
-    mount --bind ld.so.cache /etc/ld.so.cache
+    mkdir -p root/var
+    cp -r /etc/ld.so.conf /etc/ld.so.conf.d root/etc
+    for folder in etc usr/local var; do mount --bind root/$folder /$folder; done
+    ldconfig -X
     exec \"$@\"";
 
 struct Staging(Fabric);
@@ -73,12 +71,17 @@ impl Staging {
         assert!(self.contents() == before, "a refused {words:?} changed the root");
     }
 
+    /// A command that sees the staging root as its system, and has no more rights over the real one.
+    fn inside(&self, words: &[&str]) -> Job<'_> {
+        self.0.ferrule();
+        let overlay = ["--map-root-user", "--mount", "sh", "-ec", OVERLAY, "sh"];
+        self.0.plain("unshare").args(overlay).args(words)
+    }
+
     /// Runs a program on the software card, and leaves the choice of provider to the staged system.
     fn expect_choice(&self, provider: Provider, program: &Path, arguments: &[&str]) {
-        let overlay = ["--map-root-user", "--mount", "sh", "-ec", OVERLAY, "sh"];
-        let job = self.0.plain("unshare").args(overlay).args([self.0.ferrule()]);
-        job.args(["run", "--card", self.0.card.name(), "--provider", "stock", "--"])
-            .args(["env", "-u", "RDMAV_DRIVERS"])
+        self.inside(&["./ferrule", "run", "--card", self.0.card.name(), "--provider", "stock"])
+            .args(["--", "env", "-u", "RDMAV_DRIVERS"])
             .args([program])
             .args(arguments)
             .preload("witness")
@@ -186,4 +189,30 @@ fn programs_that_use_libmlx4_get_ours() {
         let program = staging.0.stage(program(name));
         staging.expect_choice(Provider::Ferrule, &program, &["mlx4dv_is_ours"]);
     }
+}
+
+#[test]
+fn a_running_system_gets_its_loader_cache_renewed() {
+    let script = "./ferrule install; ldconfig -p | grep -m1 libmlx4.so.1 | grep /lib/ferrule/
+        ./ferrule uninstall; ! ldconfig -p | grep ferrule";
+    let staging = Staging::stock();
+    staging.inside(&["sh", "-ec", script]).passes().stdout_has("from now on use the stock");
+}
+
+#[test]
+fn doctor_notices_a_configuration_file_put_back() {
+    let staging = Staging::stock();
+    let doctor = || staging.inside(&["./ferrule", "run", "--", "./ferrule", "doctor"]).run();
+    staging.tool(&["install"]).passes();
+    doctor().passed().stdout_has("installed    /usr/local/lib/ferrule");
+    staging.shell("echo driver mlx4 > root/etc/libibverbs.d/mlx4.driver");
+    doctor().exited_with(1).stdout_has("fix:       sudo ferrule install");
+}
+
+#[test]
+fn stock_can_still_be_asked_for() {
+    let staging = Staging::stock();
+    staging.tool(&["install"]).passes();
+    let job = staging.inside(&["./ferrule", "run", "--provider", "stock", "--", "ibv_devinfo"]);
+    job.preload("witness").served_by(Some(Provider::Stock)).passes();
 }

@@ -55,11 +55,13 @@ fn doctor_names_the_release_the_device_and_its_provider() {
 }
 
 #[test]
-fn doctor_says_how_to_bring_ports_up() {
+fn doctor_says_how_to_bring_ports_up_and_lock_more_memory() {
     let fabric = stock(Card::ConnectX3);
-    let script = "./ferrule fault port-down 1; ./ferrule fault port-down 2; exec ./ferrule doctor";
+    let script = "./ferrule fault port-down 1; ./ferrule fault port-down 2; ulimit -l 64
+        exec ./ferrule doctor";
     let report = fabric.job("sh").args(["-ec", script]).served_by(None).run().exited_with(1);
-    report.stdout_has("no port is active").stdout_has("subnet manager");
+    let report = report.stdout_has("no port is active").stdout_has("subnet manager");
+    report.stdout_has("memlock      64 KiB").stdout_has("limits.conf");
 }
 
 #[test]
@@ -74,10 +76,13 @@ fn doctor_works_without_a_usable_libibverbs() {
 }
 
 #[test]
-fn try_puts_ours_ahead_of_stock_for_one_command() {
+fn try_puts_ours_ahead_of_stock_even_after_its_cache_is_cleaned() {
     for fabric in fabrics(FORMATS, &[Provider::Stock]) {
         let devinfo = on_card(&fabric, &["try", "ibv_devinfo", "-v"]);
-        devinfo.served_by(Some(Provider::Ferrule)).passes().stderr_is_empty();
+        let devinfo = devinfo.served_by(Some(Provider::Ferrule));
+        devinfo.clone().passes().stderr_is_empty();
+        fabric.plain("sh").args(["-c", "rm .cache/ferrule-*/*/libferrule.so"]).passes();
+        devinfo.passes().stderr_is_empty();
     }
 }
 
