@@ -2,6 +2,8 @@
 
 #![no_main]
 
+mod setup;
+
 use std::fs::{self, File};
 use std::rc::Rc;
 use std::sync::LazyLock;
@@ -44,21 +46,59 @@ enum Word {
     Pair(u8, u8),
     Halves([u16; 4]),
     Any(u64),
+    /// These three are big-endian, for rings.
+    RingPair(u8, u8),
+    LengthAndKey(u16),
+    Address(u16),
 }
 
 #[derive(Arbitrary, Debug)]
 enum Action {
-    Command { number: u8, answer_words: u8, body: Vec<Word> },
-    ExtendedCommand { number: u8, core_words: u8, answer_words: [u8; 2], body: Vec<Word> },
-    ConnectionCommand { number: u8, answer_bytes: u16, body: Vec<Word> },
-    Method { object: u8, method: u8, attributes: Vec<(u16, u8, u8, Word)> },
-    Poke { page: u8, body: Vec<Word> },
+    Command {
+        number: u8,
+        answer_words: u8,
+        body: Vec<Word>,
+    },
+    ExtendedCommand {
+        number: u8,
+        core_words: u8,
+        answer_words: [u8; 2],
+        body: Vec<Word>,
+    },
+    ConnectionCommand {
+        number: u8,
+        answer_bytes: u16,
+        body: Vec<Word>,
+    },
+    Method {
+        object: u8,
+        method: u8,
+        attributes: Vec<(u16, u8, u8, Word)>,
+    },
+    Poke {
+        unit: u16,
+        body: Vec<Word>,
+    },
+    Record {
+        index: u8,
+        count: u8,
+    },
+    /// A doorbell with the connected QP's number.
+    Ring {
+        receive: bool,
+        high: u32,
+        low: u8,
+    },
     Packet(Vec<u8>),
-    Store { offset: u8, wide: bool, value: u64 },
+    Store {
+        offset: u8,
+        wide: bool,
+        value: u64,
+    },
     Close(u8),
 }
 
-fn encode(words: &[Word]) -> Vec<u8> {
+fn encode(words: &[Word], key: u32) -> Vec<u8> {
     let value = |word: &Word| match *word {
         Word::Zero => 0,
         Word::Response => RESPONSE,
@@ -66,6 +106,9 @@ fn encode(words: &[Word]) -> Vec<u8> {
         Word::Pair(low, high) => u64::from(high) << 32 | u64::from(low),
         Word::Halves(halves) => halves.iter().fold(0, |value, &half| value << 16 | u64::from(half)),
         Word::Any(value) => value,
+        Word::RingPair(first, second) => (u64::from(first) << 32 | u64::from(second)).to_be(),
+        Word::LengthAndKey(length) => (u64::from(length) << 32 | u64::from(key)).to_be(),
+        Word::Address(offset) => (BASE + 2 * u64::from(offset)).to_be(),
     };
     words.iter().take(64).flat_map(|word| value(word).to_le_bytes()).collect()
 }
@@ -80,6 +123,8 @@ struct Session {
     memory: Rc<PlainMemory>,
     process: ProcessId,
     driver_id: u16,
+    qpn: u32,
+    key: u32,
     /// The verbs device, `rdma_cm`, and then those that commands have opened.
     files: Vec<FileId>,
 }
@@ -93,13 +138,13 @@ impl Session {
         kernel.fabric_mut().set_traced(process, true);
         let files = [Node::Uverbs, Node::RdmaCm].map(|node| kernel.open(process, node).id).into();
         let driver_id = if matches!(card, Card::Arbel | Card::Tavor) { MTHCA } else { MLX4 };
-        Self { kernel, memory, process, driver_id, files }
+        Self { kernel, memory, process, driver_id, qpn: 0, key: 0, files }
     }
 
     fn act(&mut self, action: Action) {
         match action {
             Action::Command { number, answer_words, body } => {
-                let body = encode(&body);
+                let body = encode(&body, self.key);
                 self.write(
                     0,
                     &[header(number.into(), 2 + body.len() / 4, answer_words.into()), body]
@@ -107,7 +152,7 @@ impl Session {
                 );
             }
             Action::ExtendedCommand { number, core_words, answer_words: [core, driver], body } => {
-                let body = encode(&body);
+                let body = encode(&body, self.key);
                 let core_words = usize::from(core_words).min(body.len() / 8);
                 let first = header(EXTENDED | u32::from(number), core_words, core.into());
                 let mut second = header(0, body.len() / 8 - core_words, driver.into());
@@ -115,7 +160,7 @@ impl Session {
                 self.write(0, &[first, RESPONSE.to_le_bytes().into(), second, body].concat());
             }
             Action::ConnectionCommand { number, answer_bytes, body } => {
-                let body = encode(&body);
+                let body = encode(&body, self.key);
                 self.write(
                     1,
                     &[header(number.into(), body.len(), answer_bytes.into()), body].concat(),
@@ -124,8 +169,28 @@ impl Session {
             Action::Method { object, method, attributes } => {
                 self.method(object, method, attributes)
             }
-            Action::Poke { page, body } => {
-                self.memory.write(BASE + u64::from(page % PAGES) * PAGE, &encode(&body)).unwrap()
+            Action::Poke { unit, body } => {
+                let address = u64::from(setup::QUEUES) + u64::from(unit % 512) * 16;
+                self.memory.write(address, &encode(&body, self.key)).unwrap();
+            }
+            Action::Record { index, count } => {
+                let label = self.qpn << 8 | u32::from(index % 4 + 1) << 5;
+                let record = u64::from(count) << 32 | u64::from(label);
+                self.memory
+                    .write(
+                        u64::from(setup::RECORDS + u32::from(index % 4) * 8),
+                        &record.to_be_bytes(),
+                    )
+                    .unwrap();
+            }
+            Action::Ring { receive, high, low } => {
+                let store = (u64::from(high) << 32 | u64::from(self.qpn << 8 | u32::from(low)))
+                    .to_be_bytes();
+                let (offset, bytes) = match self.driver_id {
+                    MLX4 => (0x14, &store[4..]),
+                    _ => (if receive { 0x18 } else { 0x10 }, &store[..]),
+                };
+                self.kernel.store(self.process, Page::Uar, offset, bytes);
             }
             Action::Packet(bytes) => self.packet(&bytes),
             Action::Store { offset, wide, value } => {
@@ -144,10 +209,12 @@ impl Session {
         self.files[choice as usize % self.files.len()]
     }
 
-    fn write(&mut self, file: u64, command: &[u8]) {
+    fn write(&mut self, file: u64, command: &[u8]) -> bool {
         self.memory.write(BASE, command).unwrap();
         let reply = self.kernel.write(self.process, self.file(file), BASE, command.len());
-        self.files.extend(reply.ok().and_then(|reply| reply.file).map(|handover| handover.file.id));
+        let Ok(reply) = reply else { return false };
+        self.files.extend(reply.file.map(|handover| handover.file.id));
+        true
     }
 
     fn method(&mut self, object: u8, method: u8, mut attributes: Vec<(u16, u8, u8, Word)>) {
@@ -173,7 +240,7 @@ impl Session {
                     .iter()
                     .flat_map(|field| field.to_le_bytes()),
             );
-            command.extend(encode(&[data]));
+            command.extend(encode(&[data], self.key));
         }
         self.memory.write(BASE, &command).unwrap();
         let _ = self.kernel.ioctl(self.process, self.file(0), VERBS_IOCTL, BASE);
@@ -198,9 +265,14 @@ impl Session {
     }
 }
 
-libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Action>)| {
-    let mut session = Session::new(Card::ALL[usize::from(input.0) % Card::ALL.len()]);
-    for action in input.1 {
+libfuzzer_sys::fuzz_target!(|input: (u8, Option<u8>, Vec<Action>)| {
+    let (card, service, actions) = input;
+    let card = Card::ALL[usize::from(card) % Card::ALL.len()];
+    let mut session = Session::new(card);
+    if let Some(service) = service {
+        session.connect(card, service);
+    }
+    for action in actions {
         session.act(action);
         session.kernel.tick();
     }
