@@ -103,12 +103,19 @@ fn timed(name: &str, title: &'static str, card: &'static str, entries: &[Entry])
     Group { title, columns: PROVIDERS, rows: rows.collect() }
 }
 
-/// For what stock lacks: ours runs with `option`, and stock does the same work without it.
-fn ours_with(option: &str, mut group: Group) -> Group {
-    for row in &mut group.rows {
-        row.subjects[1].workload += &format!(" {option}");
+impl Group {
+    /// For what stock lacks: ours runs with `option`, and stock does the same work without it.
+    fn ours_with(self, option: &str) -> Self {
+        self.with(option, &["ferrule"])
     }
-    group
+
+    fn with(mut self, option: &str, providers: &[&str]) -> Self {
+        let subjects = self.rows.iter_mut().flat_map(|row| &mut row.subjects);
+        for subject in subjects.filter(|subject| providers.contains(&subject.provider)) {
+            subject.workload += &format!(" {option}");
+        }
+        self
+    }
 }
 
 fn qp_costs() -> Group {
@@ -166,10 +173,12 @@ fn card_under_load() -> Group {
 fn all() -> Vec<Group> {
     vec![
         timed("mlx4", "ConnectX", CONNECTX, DATA_PATH),
-        ours_with("thread_domain=1", timed("td", "ConnectX, thread domain", CONNECTX, DATA_PATH)),
+        timed("td", "ConnectX, thread domain", CONNECTX, DATA_PATH).ours_with("thread_domain=1"),
+        timed("turns", "ConnectX, threads take turns", CONNECTX, DATA_PATH)
+            .with("take_turns=1", &PROVIDERS),
         timed("arbel", "InfiniHost, Arbel", "arbel", DATA_PATH),
         timed("tavor", "InfiniHost, Tavor", "tavor", DATA_PATH),
-        ours_with("wr_api=1", timed("wr", "ibv_wr_* against ibv_post_send", CONNECTX, WR_API)),
+        timed("wr", "ibv_wr_* against ibv_post_send", CONNECTX, WR_API).ours_with("wr_api=1"),
         timed("cq-ex", "Extended CQ", CONNECTX, EXTENDED_CQ),
         timed("apps", "What programs do", CONNECTX, PROGRAMS),
         qp_costs(),

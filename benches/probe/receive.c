@@ -119,18 +119,21 @@ static void deliver_batch(void)
 	await_successes(send_cq, messages);
 }
 
-static void warm_up(void (*poll)(void))
+static void deliver_and_poll(void)
+{
+	deliver_batch();
+	(extended_cq ? poll_extended_batch : poll_batch)();
+}
+
+static void set_up(void)
 {
 	create_queues();
-	for (unsigned round = 0; round < WARM_UP_BATCHES; round++) {
-		deliver_batch();
-		poll();
-	}
+	warm_up(deliver_and_poll);
 }
 
 struct meter post_receives(void)
 {
-	warm_up(poll_batch);
+	set_up();
 	for (unsigned i = 0; i < options.list; i++) {
 		sges[i] = local_bytes(RECEIVE_AREA + i * MESSAGE_BYTES, MESSAGE_BYTES);
 		wrs[i] = (struct ibv_recv_wr){ .sg_list = &sges[i], .num_sge = 1 };
@@ -143,13 +146,13 @@ struct meter poll_receives(void)
 {
 	void (*poll)(void) = options.extended_cq ? poll_extended_batch : poll_batch;
 
-	warm_up(poll);
+	set_up();
 	deliver_batch();
 	return start_replay((struct replay){ poll, NULL, messages });
 }
 
 struct meter poll_empty(void)
 {
-	warm_up(poll_batch);
+	set_up();
 	return start_replay((struct replay){ poll_nothing, NULL, BATCH });
 }

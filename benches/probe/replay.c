@@ -136,6 +136,24 @@ static double instructions(void)
 	return (double)(steps_in(replay.batch) - steps_in(nothing)) / replay.requests;
 }
 
+static void *run_round(void *round)
+{
+	((void (*)(void))round)();
+	return NULL;
+}
+
+void warm_up(void (*round)(void))
+{
+	for (unsigned i = 0; i < WARM_UP_BATCHES; i++) {
+		pthread_t thread;
+
+		round();
+		if (options.take_turns)
+			REQUIRE(!pthread_create(&thread, NULL, run_round, round) &&
+				!pthread_join(thread, NULL));
+	}
+}
+
 static void start_second_thread(void)
 {
 	pthread_t thread;

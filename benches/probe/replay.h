@@ -15,5 +15,8 @@ struct replay {
 	unsigned requests;	    /* in each */
 };
 
+/* Repeats a round of real traffic. With take_turns, every other round is a second thread's. */
+void warm_up(void (*round)(void));
+
 /* From this call on the card hears nothing more. */
 struct meter start_replay(struct replay replay);

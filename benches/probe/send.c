@@ -16,6 +16,8 @@ enum {
 static struct ibv_qp *sender, *receiver;
 static struct ibv_send_wr wrs[BATCH];
 static struct ibv_sge sges[BATCH][MAX_SGES];
+static void (*post_batch)(void);
+static unsigned receives_per_batch;
 
 static void post_same_list(void)
 {
@@ -117,16 +119,20 @@ static void describe_list(enum ibv_wr_opcode opcode)
 }
 
 /* The card carries out the very batch that will be timed, which shows that it is valid. */
+static void carry_out_batch(void)
+{
+	for (unsigned i = 0; i < receives_per_batch; i++)
+		post_receive(receiver, local_bytes(RECEIVE_AREA + i * RECEIVE_BYTES, RECEIVE_BYTES));
+	post_batch();
+	await_successes(sender->send_cq, BATCH);
+	await_successes(receiver->recv_cq, receives_per_batch);
+}
+
 static struct meter measure(void (*batch)(void), unsigned receives)
 {
-	for (unsigned round = 0; round < WARM_UP_BATCHES; round++) {
-		for (unsigned i = 0; i < receives; i++)
-			post_receive(receiver,
-				     local_bytes(RECEIVE_AREA + i * RECEIVE_BYTES, RECEIVE_BYTES));
-		batch();
-		await_successes(sender->send_cq, BATCH);
-		await_successes(receiver->recv_cq, receives);
-	}
+	post_batch = batch;
+	receives_per_batch = receives;
+	warm_up(carry_out_batch);
 	return start_replay((struct replay){ batch, NULL, BATCH });
 }
 
