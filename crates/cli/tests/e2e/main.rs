@@ -23,6 +23,7 @@ mod middleware;
 mod observer;
 mod owner_tools;
 mod process;
+mod pyverbs;
 mod queues;
 mod rdma_cm;
 mod reasons;
