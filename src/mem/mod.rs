@@ -11,10 +11,12 @@ mod heap;
 mod pool;
 mod record;
 mod ring;
+mod tagged;
 
 pub use buffer::{Allocator, Buffer, Purpose, page_size};
 pub use device::{DevicePage, Register};
 pub use heap::{Cyclic, Shared, boxed, boxed_zeroes, reserve};
 pub use pool::{Lease, Pool, PoolRules};
 pub use record::Record;
-pub use ring::{Pairs, Ring, Slot};
+pub use ring::{Ring, Slot};
+pub use tagged::{Tagged, TaggedSlot, TaggedView};

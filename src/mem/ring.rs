@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
 
-use super::{Buffer, Cyclic, Shared, barrier};
+use super::{Buffer, Shared, barrier};
 use crate::endian::{Be32, Be64};
 use crate::error::unlikely;
 use crate::wqe::{Sink, UNIT, Unit};
@@ -104,13 +104,6 @@ impl<const MIN: u32> Ring<MIN> {
         unsafe { self.slot(index.min(self.last)) }
     }
 
-    /// The ring of 2^n slots together with an array that has an item for each.
-    #[inline(always)]
-    pub fn beside<'a, T>(&'a self, items: &'a Cyclic<T>) -> Pairs<'a, T, MIN> {
-        let (first, stride) = (self.wrapping(0), self.stride as usize);
-        Pairs { first, stride, items: items.start(), mask: self.last & (items.len() - 1) }
-    }
-
     pub fn slots(&self) -> impl Iterator<Item = (u32, Slot<'_, MIN>)> {
         (0..self.count).map(|index| (index, self.at(index)))
     }
@@ -122,25 +115,6 @@ impl<const MIN: u32> Ring<MIN> {
         // SAFETY: `new` checked that every slot is inside the buffer.
         let start = unsafe { self.start.add(index as usize * self.stride as usize) };
         Slot { start, length: self.slot_length, ring: PhantomData }
-    }
-}
-
-/// What [`Ring::beside`] returns. It is a copy, so a loop keeps it in registers across barriers.
-pub struct Pairs<'a, T, const MIN: u32> {
-    first: Slot<'a, MIN>,
-    stride: usize,
-    items: NonNull<T>,
-    mask: u32,
-}
-
-impl<'a, T: 'a, const MIN: u32> Pairs<'a, T, MIN> {
-    #[inline(always)]
-    pub fn wrapping(&self, position: u32) -> (Slot<'a, MIN>, &'a T) {
-        let index = (position & self.mask) as usize;
-        // SAFETY: the mask keeps the index inside both the ring and the array.
-        let (start, item) =
-            unsafe { (self.first.start.add(index * self.stride), self.items.add(index).as_ref()) };
-        (Slot { start, ..self.first }, item)
     }
 }
 
@@ -159,9 +133,20 @@ impl<const MIN: u32> Slot<'_, MIN> {
         Self { start, length: MIN, ring: PhantomData }
     }
 
+    /// # Safety
+    /// They are those of a ring's slot, which outlives this one.
+    #[inline(always)]
+    pub(super) unsafe fn from_parts(start: NonNull<u8>, length: u32) -> Self {
+        Self { start, length, ring: PhantomData }
+    }
+
+    pub(super) fn start(self) -> NonNull<u8> {
+        self.start
+    }
+
     #[inline(always)]
     pub fn len(self) -> u32 {
-        // SAFETY: both constructors see to it.
+        // SAFETY: the constructors see to it.
         unsafe { std::hint::assert_unchecked(self.length >= MIN) };
         self.length
     }

@@ -31,9 +31,9 @@ impl Qp<ConnectX> {
             rdb: receive.map_or(0, |receive| address(&receive.record)),
             sdb: self.context.family.uar.register::<Be32>(DOORBELL).address().addr().get(),
             doorbell_qpn: send.map_or(Be32::ZERO, |send| send.doorbell_word),
-            sq: send.map(|send| queue(&send.queue.ring)).unwrap_or_default(),
-            rq: receive.map(|receive| queue(&receive.queue.ring)).unwrap_or_default(),
-            buf: send.map(|send| buffer(&send.queue.ring)).unwrap_or_default(),
+            sq: send.map(|send| queue(&send.queue().ring)).unwrap_or_default(),
+            rq: receive.map(|receive| queue(&receive.queue().ring)).unwrap_or_default(),
+            buf: send.map(|send| buffer(&send.queue().ring)).unwrap_or_default(),
             comp_mask: 0,
             uar_mmap_offset: 0,
         }
@@ -75,7 +75,7 @@ impl Srq<ConnectX> {
 
 impl Wq {
     pub fn describe(&self) -> mlx4dv::Wq {
-        let ring = &self.receive.queue.ring;
+        let ring = &self.receive.queue().ring;
         mlx4dv::Wq {
             rdb: address(&self.receive.record),
             rq: queue(ring),

@@ -167,11 +167,11 @@ impl QpFormat<ConnectX> for Queues {
     type Receive = ReceiveQueue<0>;
 
     fn send_queue(&self) -> Option<&Shared<WorkQueue<64>>> {
-        self.send.as_ref().map(|send| &send.queue)
+        self.send.as_ref().map(SendQueue::queue)
     }
 
     fn receive_queue(&self) -> Option<&Shared<WorkQueue<16>>> {
-        self.receive.as_ref().map(|receive| &receive.queue)
+        self.receive.as_ref().map(ReceiveQueue::queue)
     }
 
     #[inline(always)]

@@ -11,7 +11,9 @@ use crate::endian::Be32;
 use crate::error::unlikely;
 use crate::family::SendPath;
 use crate::mem::{DevicePage, Register, Shared, Slot, barrier};
-use crate::queue::{Head, Link, Outcome, Refused, Slots, WorkQueue, check_batch, post_each};
+use crate::queue::{
+    Head, Link, Outcome, PostingEnd, Refused, Slots, WorkQueue, check_batch, post_each,
+};
 use crate::request::QpType;
 use crate::sync::{Lock, Threading};
 use crate::sys::request::{Class, Posted, PostedSend};
@@ -61,7 +63,7 @@ impl BlueFlame {
 
 pub struct SendQueue {
     producer: Lock<Producer>,
-    pub queue: Shared<WorkQueue<64>>,
+    end: PostingEnd<64>,
     headroom: u32,
     doorbell: Register<Be32>,
     pub doorbell_word: Be32,
@@ -88,7 +90,7 @@ impl SendQueue {
                 Producer { head: Head::default(), sender, is_ethernet: false },
                 threading,
             ),
-            queue,
+            end: PostingEnd::new(queue),
             headroom: layout.headroom,
             doorbell: card.uar.register(DOORBELL),
             doorbell_word: wqe::doorbell(qpn),
@@ -96,15 +98,19 @@ impl SendQueue {
         }
     }
 
+    pub fn queue(&self) -> &Shared<WorkQueue<64>> {
+        self.end.queue()
+    }
+
     /// Takes every WQE away from the card, which is about to start at the first one.
     pub fn prepare(&self) {
         self.reset();
         let _producer = self.producer.lock();
-        self.queue.ring.slots().for_each(|(_, slot)| disown(slot));
+        self.queue().ring.slots().for_each(|(_, slot)| disown(slot));
     }
 
     pub fn reset(&self) {
-        self.queue.reset(&mut self.producer.lock().head);
+        self.queue().reset(&mut self.producer.lock().head);
     }
 
     pub fn set_link(&self, link: Link) {
@@ -121,7 +127,7 @@ impl SendQueue {
                 true => PostSend::new::<Specialised<TYPE, true>>(),
             }
         }
-        let is_wide = self.queue.ring.stride() > CHUNK;
+        let is_wide = self.queue().ring.stride() > CHUNK;
         match self.producer.lock().sender.qp_type {
             QpType::Rc => of::<{ QpType::Rc as u32 }>(is_wide),
             QpType::Uc => of::<{ QpType::Uc as u32 }>(is_wide),
@@ -145,8 +151,12 @@ impl SendQueue {
         list: &'a PostedSend,
         count: NonZeroUsize,
     ) -> Outcome<'a> {
-        check_batch(list, count, self.queue.room(producer.head.position), |posted| {
-            producer.body(Discard, producer.shape(), posted, posted.request()).map(drop)
+        check_batch(list, count, self.queue().room(producer.head.position), |posted| {
+            let shape = producer.shape();
+            match posted.class() {
+                Class::Single(form) => producer.body(Discard, shape, posted, form).map(drop),
+                _ => producer.body(Discard, shape, posted, posted.request()).map(drop),
+            }
         })
     }
 
@@ -158,7 +168,7 @@ impl SendQueue {
         shape: Shape,
         mut posted: &'a PostedSend,
     ) -> Outcome<'a> {
-        let (slots, mut position) = (self.queue.slots(), producer.head.position);
+        let (slots, mut position) = (self.end.slots(), producer.head.position);
         loop {
             let is_appended = match posted.class() {
                 Class::Single(form) => {
@@ -192,7 +202,7 @@ impl SendQueue {
         mut position: u32,
         list: &'a PostedSend,
     ) -> Outcome<'a> {
-        let (slots, shape) = (self.queue.slots(), producer.shape());
+        let (slots, shape) = (self.end.slots(), producer.shape());
         if position == producer.head.position && list.next().is_none() {
             let outcome = self.post_alone(producer, shape, list, list.request());
             return outcome.map_err(|error| Refused { request: list, error });
@@ -214,7 +224,7 @@ impl SendQueue {
     fn announce(&self, producer: &mut Producer, shape: Shape, end: u32) {
         producer.head.position = end;
         self.ring_doorbell();
-        self.stamp_ahead(&self.queue.slots(), shape, end.wrapping_sub(1));
+        self.stamp_ahead(&self.end.slots(), shape, end.wrapping_sub(1));
     }
 
     /// Posts a request that is alone in its list, by BlueFlame if that suits it.
@@ -226,7 +236,7 @@ impl SendQueue {
         posted: &PostedSend,
         form: impl Form<'a>,
     ) -> Result<()> {
-        let (slots, position) = (self.queue.slots(), producer.head.position);
+        let (slots, position) = (self.end.slots(), producer.head.position);
         let slot = slots.claim(&mut producer.head, position, posted.wr_id())?;
         let control = producer.body(slot, shape, posted, form)?;
         producer.head.position = position.wrapping_add(1);
@@ -240,7 +250,7 @@ impl SendQueue {
             slot.publish(0, control.segment(position, producer.sender.slots));
             self.ring_doorbell();
         }
-        self.stamp_ahead(&self.queue.slots(), shape, position);
+        self.stamp_ahead(&self.end.slots(), shape, position);
         Ok(())
     }
 
@@ -256,7 +266,7 @@ impl SendQueue {
     #[inline(always)]
     fn stamp_ahead(&self, slots: &Slots<64>, shape: Shape, position: u32) {
         if shape.is_wide {
-            let slot = slots.peek(position.wrapping_add(self.headroom));
+            let slot = slots.wrapping(position.wrapping_add(self.headroom));
             stamp(slot, u32::from(slot.load8(SIZE_BYTE) & SIZE_MASK) * UNIT);
         }
     }

@@ -60,7 +60,7 @@ impl Wq {
         *init = granted;
 
         let wq = wq.finish(State { receive, context, cq, _placement: placement });
-        let source = Source::Own(wq.receive.queue.clone());
+        let source = Source::Own(wq.receive.queue().clone());
         cq.consumer.lock().routes.add_receiver(wq.subject(), source);
         Ok(wq)
     }

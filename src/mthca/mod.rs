@@ -9,6 +9,7 @@ pub mod address;
 mod context;
 mod cq;
 mod cqe;
+mod cursor;
 mod qp;
 mod receive;
 mod records;

@@ -101,7 +101,7 @@ impl QpFormat<InfiniHost> for Queues {
     type Receive = Receiver;
 
     fn send_queue(&self) -> Option<&Shared<WorkQueue<64>>> {
-        self.send.as_ref().map(|send| &send.queue)
+        self.send.as_ref().map(SendQueue::queue)
     }
 
     fn receive_queue(&self) -> Option<&Shared<WorkQueue<16>>> {

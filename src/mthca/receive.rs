@@ -2,14 +2,16 @@
 //! and rings a doorbell.
 
 use super::InfiniHost;
-use super::send::Producer;
+use super::cursor::{Cursor, Producer};
 use super::wqe::{
     COMPLETION, FLAGS, HAS_DOORBELL, NEXT_ADDRESS, NEXT_SIZE, RECEIVE, tavor_receive_doorbell,
 };
 use crate::Result;
 use crate::endian::{Be32, Be64};
 use crate::mem::{Record, Register, Shared, barrier};
-use crate::queue::{Outcome, Post, ReceiveQueue, Scatter, WorkQueue, post_each};
+use crate::queue::{
+    Outcome, Post, PostingEnd, ReceiveQueue, Scatter, WorkQueue, post_each_receive,
+};
 use crate::sync::{Lock, Threading};
 use crate::sys::request::{EntryLimit, PostedReceive};
 use crate::wqe::{END_OF_LIST, Sink, UNIT};
@@ -72,7 +74,7 @@ pub enum Receiver {
 
 pub struct TavorQueue {
     producer: Lock<Producer>,
-    queue: Shared<WorkQueue<16>>,
+    end: PostingEnd<16>,
     entries: u32,
     doorbell: Doorbell,
 }
@@ -102,22 +104,23 @@ impl Receiver {
         match record {
             Some(record) => Self::Arbel(ReceiveQueue::new(queue, entries, record, threading)),
             None => {
-                let producer = Lock::new(Producer::new(&queue), threading);
-                Self::Tavor(TavorQueue { producer, queue, entries, doorbell })
+                let end = PostingEnd::new(queue);
+                let producer = Lock::new(Producer::new(&end), threading);
+                Self::Tavor(TavorQueue { producer, end, entries, doorbell })
             }
         }
     }
 
     pub fn queue(&self) -> &Shared<WorkQueue<16>> {
         match self {
-            Self::Tavor(tavor) => &tavor.queue,
-            Self::Arbel(arbel) => &arbel.queue,
+            Self::Tavor(tavor) => tavor.end.queue(),
+            Self::Arbel(arbel) => arbel.queue(),
         }
     }
 
     pub fn reset(&self) {
         match self {
-            Self::Tavor(tavor) => tavor.producer.lock().reset(&tavor.queue),
+            Self::Tavor(tavor) => tavor.producer.lock().reset(&tavor.end),
             Self::Arbel(arbel) => arbel.reset(),
         }
     }
@@ -125,54 +128,67 @@ impl Receiver {
 
 impl TavorQueue {
     #[inline(always)]
-    fn append(&self, producer: &mut Producer, chain: &mut Chain, request: Scatter) -> Result<()> {
-        let (queue, position) = (&*self.queue, producer.head.position);
-        queue.check_room(&mut producer.head, position)?;
-        let index = queue.ring.after(producer.newest);
-        let (previous, slot) = (queue.ring.at(producer.newest), queue.ring.at(index));
-        let offset = queue.ring.offset_of(index);
-        queue.set_id(index, request.wr_id());
+    fn append(
+        &self,
+        producer: &mut Producer,
+        cursor: &mut Cursor<16>,
+        chain: &mut Chain,
+        request: Scatter,
+    ) -> Result<()> {
+        let claimed = cursor.claim(producer, request.wr_id())?;
         let limit = EntryLimit { most: self.entries, name: "max_recv_sge" };
         // The link gives the size, so the list needs no end marker.
-        let units = 1 + request.write(slot, UNIT, limit, false)?;
-        slot.store32(NEXT_SIZE, Be32::new(HAS_DOORBELL));
+        let units = 1 + request.write(claimed.slot, UNIT, limit, false)?;
+        claimed.slot.store32(NEXT_SIZE, Be32::new(HAS_DOORBELL));
         // The card may follow the link as soon as it has a size.
         barrier::to_device();
-        previous.store32(NEXT_SIZE, Be32::low_byte(HAS_DOORBELL | units));
-
-        (producer.newest, producer.head.position) = (index, position.wrapping_add(1));
-        self.doorbell.extend(chain, offset, units);
+        cursor.advance(claimed).store32(NEXT_SIZE, Be32::low_byte(HAS_DOORBELL | units));
+        self.doorbell.extend(chain, claimed.offset, units);
         Ok(())
+    }
+}
+
+impl Post for TavorQueue {
+    #[inline(always)]
+    fn post_list<'a>(&self, list: &'a PostedReceive) -> Outcome<'a, PostedReceive> {
+        let (mut producer, mut chain) = (self.producer.lock(), Chain::default());
+        let mut cursor = producer.cursor(&self.end);
+        let outcome = post_each_receive(
+            list,
+            #[inline(always)]
+            |request| self.append(&mut producer, &mut cursor, &mut chain, request),
+        );
+        producer.save(&cursor);
+        self.doorbell.ring(chain);
+        outcome
+    }
+
+    #[inline(always)]
+    fn post_quickly(&self, request: &PostedReceive) -> Option<()> {
+        let request = Scatter::common(request)?;
+        let (mut producer, mut chain) = (self.producer.lock_at_once()?, Chain::default());
+        let mut cursor = producer.cursor(&self.end);
+        self.append(&mut producer, &mut cursor, &mut chain, request).ok()?;
+        producer.save(&cursor);
+        self.doorbell.ring(chain);
+        Some(())
     }
 }
 
 impl Post for Receiver {
     #[inline(always)]
     fn post_list<'a>(&self, list: &'a PostedReceive) -> Outcome<'a, PostedReceive> {
-        let tavor = match self {
-            Self::Arbel(arbel) => return arbel.post_list(list),
-            Self::Tavor(tavor) => tavor,
-        };
-        let (mut producer, mut chain) = (tavor.producer.lock(), Chain::default());
-        let outcome = post_each(
-            list,
-            #[inline(always)]
-            |request| tavor.append(&mut producer, &mut chain, Scatter::of(request)),
-        );
-        tavor.doorbell.ring(chain);
-        outcome
+        match self {
+            Self::Tavor(tavor) => tavor.post_list(list),
+            Self::Arbel(arbel) => arbel.post_list(list),
+        }
     }
 
     #[inline(always)]
     fn post_quickly(&self, request: &PostedReceive) -> Option<()> {
-        let tavor = match self {
-            Self::Arbel(arbel) => return arbel.post_quickly(request),
-            Self::Tavor(tavor) => tavor,
-        };
-        let request = Scatter::common(request)?;
-        let (mut producer, mut chain) = (tavor.producer.lock_at_once()?, Chain::default());
-        tavor.append(&mut producer, &mut chain, request).ok()?;
-        tavor.doorbell.ring(chain);
-        Some(())
+        match self {
+            Self::Tavor(tavor) => tavor.post_quickly(request),
+            Self::Arbel(arbel) => arbel.post_quickly(request),
+        }
     }
 }

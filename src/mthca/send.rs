@@ -2,6 +2,7 @@
 
 use std::num::NonZeroUsize;
 
+use super::cursor::{Cursor, Producer};
 use super::qp::Queues;
 use super::wqe::{self, NEXT_ADDRESS, NEXT_SIZE, Summary};
 use super::{Generation, InfiniHost};
@@ -10,7 +11,7 @@ use crate::endian::{Be32, Be64};
 use crate::error::unlikely;
 use crate::family::SendPath;
 use crate::mem::{Record, Register, Shared, barrier};
-use crate::queue::{Head, Outcome, WorkQueue, check_batch, post_each};
+use crate::queue::{Outcome, PostingEnd, WorkQueue, check_batch, post_each};
 use crate::request::QpType;
 use crate::sync::{Lock, Threading};
 use crate::sys::request::{Class, Posted, PostedSend};
@@ -22,30 +23,12 @@ const DOORBELL: usize = 0x10;
 
 pub struct SendQueue {
     producer: Lock<Producer>,
-    pub queue: Shared<WorkQueue<64>>,
+    end: PostingEnd<64>,
     limits: SendLimits,
     shape: Shape,
     qpn: u32,
     doorbell: Register<Be64>,
     record: Option<Record>,
-}
-
-/// Where posting stands, in a ring whose length need not be a power of two.
-pub struct Producer {
-    pub head: Head,
-    /// The slot of the newest WQE, whose link is the next to be written.
-    pub newest: u32,
-}
-
-impl Producer {
-    pub fn new<const MIN: u32>(queue: &WorkQueue<MIN>) -> Self {
-        Self { head: Head::default(), newest: queue.ring.count() - 1 }
-    }
-
-    pub fn reset<const MIN: u32>(&mut self, queue: &WorkQueue<MIN>) {
-        queue.reset(&mut self.head);
-        *self = Self::new(queue);
-    }
 }
 
 #[derive(Clone, Copy)]
@@ -55,14 +38,14 @@ struct Shape {
 }
 
 /// The WQEs that have been linked since the last doorbell.
-#[derive(Clone, Copy, Default)]
-struct Chain {
-    first: Summary,
-    first_offset: u32,
+struct Chain<'a> {
+    cursor: Cursor<'a, 64>,
     count: u32,
+    /// The first one, and its offset.
+    first: (Summary, u32),
 }
 
-impl Chain {
+impl Chain<'_> {
     /// The count in Arbel's doorbell has eight bits. Tavor's has no count.
     #[inline(always)]
     fn is_full(&self, shape: Shape) -> bool {
@@ -88,13 +71,24 @@ impl SendQueue {
                 );
             }
         }
-        let (producer, doorbell) =
-            (Lock::new(Producer::new(&queue), threading), card.uar.register(DOORBELL));
-        Self { producer, queue, limits, shape, qpn, doorbell, record }
+        let (end, doorbell) = (PostingEnd::new(queue), card.uar.register(DOORBELL));
+        Self {
+            producer: Lock::new(Producer::new(&end), threading),
+            end,
+            limits,
+            shape,
+            qpn,
+            doorbell,
+            record,
+        }
+    }
+
+    pub fn queue(&self) -> &Shared<WorkQueue<64>> {
+        self.end.queue()
     }
 
     pub fn reset(&self) {
-        self.producer.lock().reset(&self.queue);
+        self.producer.lock().reset(&self.end);
         self.record.iter().for_each(|record| record.set_first(Be32::ZERO));
     }
 
@@ -115,7 +109,9 @@ impl SendQueue {
     }
 
     pub fn post<'a>(&self, list: &'a PostedSend) -> Outcome<'a> {
-        self.post_rest(&mut self.producer.lock(), Chain::default(), list)
+        let mut producer = self.producer.lock();
+        let chain = self.start_chain(&producer);
+        self.post_rest(&mut producer, chain, list)
     }
 
     #[inline(never)]
@@ -126,8 +122,12 @@ impl SendQueue {
         count: NonZeroUsize,
     ) -> Outcome<'a> {
         let Shape { generation, qp_type } = self.shape;
-        check_batch(list, count, self.queue.room(producer.head.position), |posted| {
-            wqe::body(Discard, generation, qp_type, &self.limits, posted.request()).map(drop)
+        check_batch(list, count, self.queue().room(producer.head.position), |posted| {
+            match posted.class() {
+                Class::Single(form) => wqe::body(Discard, generation, qp_type, &self.limits, form),
+                _ => wqe::body(Discard, generation, qp_type, &self.limits, posted.request()),
+            }
+            .map(drop)
         })
     }
 
@@ -139,7 +139,7 @@ impl SendQueue {
         shape: Shape,
         mut posted: &'a PostedSend,
     ) -> Outcome<'a> {
-        let mut chain = Chain::default();
+        let mut chain = self.start_chain(producer);
         loop {
             let is_appended = match posted.class() {
                 _ if chain.is_full(shape) => false,
@@ -161,7 +161,7 @@ impl SendQueue {
             let Some(next) = posted.next() else { break };
             posted = next;
         }
-        self.ring_doorbell(producer, shape, chain);
+        self.ring_doorbell(producer, shape, &chain);
         Ok(())
     }
 
@@ -175,14 +175,20 @@ impl SendQueue {
     ) -> Outcome<'a> {
         let outcome = post_each(list, |posted| {
             if chain.is_full(self.shape) {
-                self.ring_doorbell(producer, self.shape, std::mem::take(&mut chain));
+                self.ring_doorbell(producer, self.shape, &chain);
+                chain.count = 0;
             }
             self.append(producer, self.shape, &mut chain, posted, posted.request())
         });
         if chain.count > 0 {
-            self.ring_doorbell(producer, self.shape, chain);
+            self.ring_doorbell(producer, self.shape, &chain);
         }
         outcome
+    }
+
+    #[inline(always)]
+    fn start_chain(&self, producer: &Producer) -> Chain<'_> {
+        Chain { cursor: producer.cursor(&self.end), count: 0, first: Default::default() }
     }
 
     #[inline(always)]
@@ -193,9 +199,9 @@ impl SendQueue {
         posted: &PostedSend,
         form: impl Form<'a>,
     ) -> Result<()> {
-        let mut chain = Chain::default();
+        let mut chain = self.start_chain(producer);
         self.append(producer, shape, &mut chain, posted, form)?;
-        self.ring_doorbell(producer, shape, chain);
+        self.ring_doorbell(producer, shape, &chain);
         Ok(())
     }
 
@@ -208,46 +214,37 @@ impl SendQueue {
         posted: &PostedSend,
         form: impl Form<'a>,
     ) -> Result<()> {
-        let queue = &*self.queue;
-        let position = producer.head.position.wrapping_add(chain.count);
-        queue.check_room(&mut producer.head, position)?;
-        let index = queue.ring.after(producer.newest);
-        let (previous, slot) = (queue.ring.at(producer.newest), queue.ring.at(index));
-        let offset = queue.ring.offset_of(index);
-        // The slot is free, so this is harmless even if the request is refused.
-        queue.set_id(index, posted.wr_id());
-        let summary = wqe::body(slot, shape.generation, shape.qp_type, &self.limits, form)?;
-
-        let [address, size] = summary.link(shape.generation, offset, chain.count == 0);
+        let claimed = chain.cursor.claim(producer, posted.wr_id())?;
+        let summary = wqe::body(claimed.slot, shape.generation, shape.qp_type, &self.limits, form)?;
+        let previous = chain.cursor.advance(claimed);
+        let [address, size] = summary.link(shape.generation, claimed.offset, chain.count == 0);
         previous.store32(NEXT_ADDRESS, address);
         // A card that is still at work follows the link as soon as it has a size.
         barrier::to_device();
         previous.store32(NEXT_SIZE, size);
 
         if chain.count == 0 {
-            (chain.first, chain.first_offset) = (summary, offset);
+            chain.first = (summary, claimed.offset);
         }
         chain.count += 1;
-        producer.newest = index;
         Ok(())
     }
 
     #[inline(always)]
-    fn ring_doorbell(&self, producer: &mut Producer, shape: Shape, chain: Chain) {
-        let first = producer.head.position;
-        let end = first.wrapping_add(chain.count);
-        producer.head.position = end;
+    fn ring_doorbell(&self, producer: &mut Producer, shape: Shape, chain: &Chain) {
+        producer.save(&chain.cursor);
+        let ((first, offset), end) = (chain.first, chain.cursor.position);
         let doorbell = match &self.record {
             Some(record) if shape.generation == Generation::Arbel => {
                 record.announce(end);
                 // If the card drops the doorbell it reads the record, which must be there by then.
                 barrier::flush();
-                chain.first.arbel_doorbell(self.qpn, first, chain.count)
+                first.arbel_doorbell(self.qpn, end.wrapping_sub(chain.count), chain.count)
             }
             _ => {
                 // The card must find the chain when it comes to look.
                 barrier::to_device();
-                chain.first.tavor_doorbell(self.qpn, chain.first_offset)
+                first.tavor_doorbell(self.qpn, offset)
             }
         };
         self.doorbell.write(doorbell);

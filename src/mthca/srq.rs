@@ -11,7 +11,7 @@ use crate::endian::Be32;
 use crate::family::SrqFormat;
 use crate::mem::{Purpose, Record, Ring, Shared, Slot, barrier};
 use crate::object::{Pd, Placement};
-use crate::queue::{FreeList, Outcome, Post, Scatter, SharedQueue, post_each};
+use crate::queue::{FreeList, Outcome, Post, Scatter, SharedQueue, post_each_receive};
 use crate::sys::attributes::SrqInit;
 use crate::sys::request::PostedReceive;
 use crate::sys::{Raw, objects};
@@ -87,10 +87,10 @@ impl Post for Srq {
             return self.queue.post_list(record, requests);
         }
         let (mut list, mut chain) = (self.queue.list.lock(), Chain::default());
-        let outcome = post_each(
+        let outcome = post_each_receive(
             requests,
             #[inline(always)]
-            |request| self.append_for_tavor(&mut list, &mut chain, Scatter::of(request)),
+            |request| self.append_for_tavor(&mut list, &mut chain, request),
         );
         self.doorbell.ring(chain);
         outcome

@@ -99,6 +99,18 @@ impl InlineFormat for Contiguous {
     }
 }
 
+#[inline(always)]
+#[expect(clippy::indexing_slicing, reason = "the table covers two bits")]
+fn flags_word(asked: SendFlags) -> Be32 {
+    const fn word(flags: u32) -> Be32 {
+        Be32::new(SEND | flags)
+    }
+    // By `SIGNALED` and `SOLICITED`, which are neighbours.
+    const WORDS: [Be32; 4] =
+        [word(0), word(COMPLETION), word(SOLICITED), word(COMPLETION | SOLICITED)];
+    WORDS[(asked.0 / SendFlags::SIGNALED.0 % 4) as usize]
+}
+
 /// Writes a send WQE, which nothing leads to yet. A refusal writes nothing.
 #[inline(always)]
 pub(super) fn body<'a>(
@@ -111,11 +123,8 @@ pub(super) fn body<'a>(
     let opcode = Opcodes(OPCODES.0 & qp_type.opcodes().0).admit(form.opcode(), qp_type)?;
     let asked = form.request().send_flags();
     let written = write_transfer::<Contiguous>(sink, qp_type, opcode, limits, form)?;
-    let flags = Be32::low_byte(
-        SEND | asked.select(SendFlags::SIGNALED, COMPLETION)
-            | asked.select(SendFlags::SOLICITED, SOLICITED),
-    );
-    let immediate = if opcode.has_immediate() { form.request().immediate() } else { Be32::ZERO };
+    let flags = flags_word(asked);
+    let immediate = wqe::immediate(opcode, form.request().immediate());
     match generation {
         // Tavor follows links until one is empty, so the previous lap's must go.
         Generation::Tavor => {

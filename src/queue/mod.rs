@@ -6,10 +6,10 @@ mod shared;
 mod table;
 mod work;
 
-pub use receive::{ReceiveQueue, Scatter};
+pub use receive::{ReceiveQueue, Scatter, post_each_receive};
 pub use routes::{Link, Routes, Sender, Source, Subject};
 pub use shared::{FreeList, SharedQueue};
-pub use work::{Head, Slots, WorkQueue};
+pub use work::{Head, PostingEnd, Slots, WorkQueue};
 
 use std::num::NonZeroUsize;
 

@@ -1,7 +1,7 @@
 //! A receive queue that rings no doorbell: the card reads a counter from a record.
 //! ConnectX and Arbel both work so.
 
-use super::{Head, Outcome, Post, Slots, WorkQueue, post_each};
+use super::{Head, Outcome, Post, PostingEnd, Slots, WorkQueue, post_each};
 use crate::Result;
 use crate::endian::Be32;
 use crate::error::unlikely;
@@ -17,7 +17,7 @@ pub struct ReceiveQueue<const OFFSET: u32> {
     head: Lock<Head>,
     /// `max_recv_sge`.
     entries: u32,
-    pub queue: Shared<WorkQueue<16>>,
+    end: PostingEnd<16>,
     pub record: Record,
 }
 
@@ -28,11 +28,20 @@ impl<const OFFSET: u32> ReceiveQueue<OFFSET> {
         record: Record,
         threading: Threading,
     ) -> Self {
-        Self { head: Lock::new(Head::default(), threading), entries, queue, record }
+        Self {
+            head: Lock::new(Head::default(), threading),
+            entries,
+            end: PostingEnd::new(queue),
+            record,
+        }
+    }
+
+    pub fn queue(&self) -> &Shared<WorkQueue<16>> {
+        self.end.queue()
     }
 
     pub fn reset(&self) {
-        self.queue.reset(&mut self.head.lock());
+        self.queue().reset(&mut self.head.lock());
         self.record.set_first(Be32::ZERO);
     }
 
@@ -59,17 +68,12 @@ impl<const OFFSET: u32> Post for ReceiveQueue<OFFSET> {
     #[inline(always)]
     fn post_list<'a>(&self, list: &'a PostedReceive) -> Outcome<'a, PostedReceive> {
         let mut head = self.head.lock();
-        let (slots, mut position) = (self.queue.slots(), head.position);
-        let outcome = post_each(
+        let (slots, mut position) = (self.end.slots(), head.position);
+        let outcome = post_each_receive(
             list,
             #[inline(always)]
             |request| {
-                match Scatter::common(request) {
-                    Some(common) => self.write(&slots, &mut head, position, common)?,
-                    None => {
-                        self.write(&slots, &mut head, position, Scatter { request, only: None })?
-                    }
-                }
+                self.write(&slots, &mut head, position, request)?;
                 position = position.wrapping_add(1);
                 Ok(())
             },
@@ -83,7 +87,7 @@ impl<const OFFSET: u32> Post for ReceiveQueue<OFFSET> {
         let request = Scatter::common(request)?;
         let mut head = self.head.lock_at_once()?;
         let position = head.position;
-        self.write(&self.queue.slots(), &mut head, position, request).ok()?;
+        self.write(&self.end.slots(), &mut head, position, request).ok()?;
         self.announce(&mut head, position.wrapping_add(1));
         Some(())
     }
@@ -99,6 +103,22 @@ impl Record {
     }
 }
 
+/// Posts each request of a list in turn. `post` is compiled twice, once for the common kind.
+#[inline(always)]
+pub fn post_each_receive<'a>(
+    list: &'a PostedReceive,
+    mut post: impl FnMut(Scatter<'a>) -> Result<()>,
+) -> Outcome<'a, PostedReceive> {
+    post_each(
+        list,
+        #[inline(always)]
+        |request| match Scatter::common(request) {
+            Some(common) => post(common),
+            None => post(Scatter { request, only: None }),
+        },
+    )
+}
+
 /// A receive request, and its entry if that is a single plain one. That kind is written without a
 /// loop, and where the compiler knows that it is of that kind, nothing else is left.
 #[derive(Clone, Copy)]
@@ -109,13 +129,8 @@ pub struct Scatter<'a> {
 
 impl<'a> Scatter<'a> {
     #[inline(always)]
-    pub fn of(request: &'a PostedReceive) -> Self {
-        Self { request, only: request.only_entry() }
-    }
-
-    #[inline(always)]
     pub fn common(request: &'a PostedReceive) -> Option<Self> {
-        Some(Self::of(request)).filter(|scatter| scatter.only.is_some())
+        Some(Self { request, only: Some(request.only_entry()?) })
     }
 
     #[inline(always)]

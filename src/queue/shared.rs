@@ -3,7 +3,7 @@
 
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
-use super::{Outcome, Scatter, post_each};
+use super::{Outcome, Scatter, post_each_receive};
 use crate::error::refuse;
 use crate::mem::{Cyclic, Record, Ring, Shared, Slot};
 use crate::sync::{Lock, Threading};
@@ -92,10 +92,10 @@ impl SharedQueue {
         requests: &'a PostedReceive,
     ) -> Outcome<'a, PostedReceive> {
         let mut list = self.list.lock();
-        let outcome = post_each(
+        let outcome = post_each_receive(
             requests,
             #[inline(always)]
-            |request| self.write(&mut list, Scatter::of(request)).map(drop),
+            |request| self.write(&mut list, request).map(drop),
         );
         record.announce(list.posted);
         outcome

@@ -4,7 +4,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
 use crate::error::{refuse, unlikely};
-use crate::mem::{Cyclic, Pairs, Ring, Shared, Slot};
+use crate::mem::{Cyclic, Ring, Shared, Slot, Tagged, TaggedSlot, TaggedView};
 use crate::{Backlog, Error, Result};
 
 /// The posting side writes it under the queue's lock, and the polling side under the CQ's.
@@ -60,7 +60,7 @@ impl<const MIN: u32> WorkQueue<MIN> {
 
     /// Checks that a request may be posted at `position`.
     #[inline(always)]
-    pub fn check_room(&self, head: &mut Head, position: u32) -> Result<()> {
+    fn check_room(&self, head: &mut Head, position: u32) -> Result<()> {
         if position == head.limit {
             unlikely();
             match self.room(position) {
@@ -74,18 +74,7 @@ impl<const MIN: u32> WorkQueue<MIN> {
         Ok(())
     }
 
-    /// For posting to a ring of 2^n slots.
-    #[inline(always)]
-    pub fn slots(&self) -> Slots<'_, MIN> {
-        Slots { queue: self, pairs: self.ring.beside(&self.ids) }
-    }
-
     /// `slot` is an index, or a position in a ring of 2^n slots.
-    #[inline(always)]
-    pub fn set_id(&self, slot: u32, wr_id: u64) {
-        self.ids.at(slot).store(wr_id, Ordering::Relaxed);
-    }
-
     #[inline(always)]
     pub fn id(&self, slot: u32) -> u64 {
         self.ids.at(slot).load(Ordering::Relaxed)
@@ -133,25 +122,66 @@ impl<const MIN: u32> WorkQueue<MIN> {
     }
 }
 
-pub struct Slots<'a, const MIN: u32> {
-    queue: &'a WorkQueue<MIN>,
-    pairs: Pairs<'a, AtomicU64, MIN>,
-}
+/// The posting side's share in a [`WorkQueue`].
+pub struct PostingEnd<const MIN: u32>(Tagged<WorkQueue<MIN>, MIN>);
 
-impl<'a, const MIN: u32> Slots<'a, MIN> {
-    /// The slot for `position`, if it is free. It stays free until the position is counted as
-    /// posted, so the request may still be refused.
-    #[inline(always)]
-    pub fn claim(&self, head: &mut Head, position: u32, wr_id: u64) -> Result<Slot<'a, MIN>> {
-        self.queue.check_room(head, position)?;
-        let (slot, id) = self.pairs.wrapping(position);
-        id.store(wr_id, Ordering::Relaxed);
-        Ok(slot)
+impl<const MIN: u32> PostingEnd<MIN> {
+    pub fn new(queue: Shared<WorkQueue<MIN>>) -> Self {
+        Self(Tagged::new(queue, |queue| (&queue.ring, &queue.ids)))
     }
 
     #[inline(always)]
-    pub fn peek(&self, position: u32) -> Slot<'a, MIN> {
-        self.pairs.wrapping(position).0
+    pub fn queue(&self) -> &Shared<WorkQueue<MIN>> {
+        self.0.owner()
+    }
+
+    #[inline(always)]
+    pub fn slots(&self) -> Slots<'_, MIN> {
+        Slots { end: self, view: self.0.view() }
+    }
+}
+
+/// A claimed slot stays free until its position is counted as posted, so the request may still be
+/// refused.
+#[derive(Clone, Copy)]
+pub struct Slots<'a, const MIN: u32> {
+    end: &'a PostingEnd<MIN>,
+    view: TaggedView<'a, MIN>,
+}
+
+impl<'a, const MIN: u32> Slots<'a, MIN> {
+    /// The slot for `position` in a ring of 2^n slots, if it is free.
+    #[inline(always)]
+    pub fn claim(&self, head: &mut Head, position: u32, wr_id: u64) -> Result<Slot<'a, MIN>> {
+        self.end.queue().check_room(head, position)?;
+        let claimed = self.view.wrapping(position);
+        claimed.tag.store(wr_id, Ordering::Relaxed);
+        Ok(claimed.slot)
+    }
+
+    /// The same in a ring of any length, where it is the slot after `index`.
+    #[inline(always)]
+    pub fn claim_after(
+        &self,
+        head: &mut Head,
+        position: u32,
+        index: u32,
+        wr_id: u64,
+    ) -> Result<TaggedSlot<'a, MIN>> {
+        self.end.queue().check_room(head, position)?;
+        let claimed = self.view.after(index);
+        claimed.tag.store(wr_id, Ordering::Relaxed);
+        Ok(claimed)
+    }
+
+    #[inline(always)]
+    pub fn wrapping(&self, position: u32) -> Slot<'a, MIN> {
+        self.view.wrapping(position).slot
+    }
+
+    #[inline(always)]
+    pub fn at(&self, index: u32) -> Slot<'a, MIN> {
+        self.view.at(index).slot
     }
 }
 

@@ -10,7 +10,7 @@ use super::objects::Ah;
 use super::request::{PostedSend, SendRequest};
 use crate::error::unlikely;
 use crate::mem::reserve;
-use crate::request::{Capabilities, Sge};
+use crate::request::{Capabilities, SendFlags, Sge};
 use crate::{Error, Result};
 
 /// The vectors never grow, so the pointers between them stay good.
@@ -62,17 +62,28 @@ impl Batch {
         self.mistake.get_or_insert((wr_id, error));
     }
 
+    /// Adds a request. Its flags are those of the QP's `wr_flags`, but only a setter makes it inline.
     #[inline(always)]
-    pub fn push(&mut self, request: SendRequest<'static>) {
-        let (count, first) = (self.requests.len(), self.requests.as_mut_ptr());
-        if count == self.requests.capacity() {
-            let full = Error::NoRoom { requests: count + 1, room: self.limits.max_send_wr };
-            return self.fail(request.wr_id, full);
-        }
+    pub fn push(&mut self, request: SendRequest<'static>, wr_id: u64, flags: SendFlags) {
+        let count = self.requests.len();
+        let Some(place) = self.requests.spare_capacity_mut().first_mut() else {
+            return self.overflow(wr_id);
+        };
+        let added = place.write(request);
+        (added.wr_id, added.send_flags) = (wr_id, SendFlags(flags.0 & !SendFlags::INLINE.0));
+        let added = self.requests.as_ptr().wrapping_add(count);
         if let Some(previous) = self.requests.last_mut() {
-            previous.next = first.wrapping_add(count);
+            previous.next = added;
         }
-        self.requests.push(request);
+        // SAFETY: the new request has just been written, within the capacity.
+        unsafe { self.requests.set_len(count + 1) };
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn overflow(&mut self, wr_id: u64) {
+        let (requests, room) = (self.requests.len() + 1, self.limits.max_send_wr);
+        self.fail(wr_id, Error::NoRoom { requests, room });
     }
 
     /// Applies a setter to the newest request.

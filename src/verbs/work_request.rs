@@ -71,7 +71,7 @@ impl<'a, F: Family> Started<'a, F> {
     #[inline(always)]
     fn add(&self, request: SendRequest<'static>) {
         let (wr_id, flags) = (self.0.raw.wr_id(), SendFlags(self.0.raw.wr_flags()));
-        self.edit(|batch| batch.push(request.id(wr_id).flags(flags)));
+        self.edit(|batch| batch.push(request, wr_id, flags));
     }
 }
 

@@ -131,6 +131,12 @@ pub(crate) fn address_vector(path: &Path, fields: &VectorFields) -> [Unit; 2] {
     [Unit::from_words(words.map(Be32::new)), Unit::from_bytes(grh.dgid)]
 }
 
+/// `immediate` if the operation has one, and otherwise 0.
+#[inline(always)]
+pub(crate) fn immediate(opcode: Opcode, immediate: Be32) -> Be32 {
+    std::hint::select_unpredictable(opcode.has_immediate(), immediate, Be32::ZERO)
+}
+
 /// The number by which both families know an operation, in WQEs and in send CQEs.
 #[inline(always)]
 pub const fn hardware_opcode(opcode: Opcode) -> u8 {

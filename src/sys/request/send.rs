@@ -39,6 +39,7 @@ pub(in crate::sys) union Target {
     pub rdma: Remote,
     pub atomic: Atomic,
     pub ud: Datagram,
+    words: [u64; 4],
 }
 
 #[derive(Clone, Copy)]
@@ -149,8 +150,20 @@ impl Region {
 impl<'a> SendRequest<'a> {
     #[inline(always)]
     pub(crate) fn new(opcode: Opcode) -> Self {
-        // SAFETY: all zeroes is a valid request.
-        Self { opcode: opcode as u32, ..unsafe { mem::zeroed() } }
+        let bind_info = BindInfo { mr: ptr::null(), addr: 0, length: 0, mw_access_flags: 0 };
+        Self {
+            wr_id: 0,
+            next: ptr::null(),
+            sg_list: ptr::null(),
+            num_sge: 0,
+            opcode: opcode as u32,
+            send_flags: SendFlags(0),
+            imm_data: 0,
+            wr: Target { words: [0; 4] },
+            qp_type: 0,
+            bind_mw: Bind { mw: ptr::null(), rkey: 0, bind_info },
+            borrows: PhantomData,
+        }
     }
 
     #[inline(always)]
