@@ -71,6 +71,8 @@ pub struct DeviceDetails {
     pub firmware: u64,
     pub rx_hash_fields: u64,
     pub rx_hash_function: u8,
+    /// `struct ibv_tso_caps`.
+    pub tso: [u32; 2],
 }
 
 pub struct NewQp<'a, F: Family> {

@@ -6,10 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 static ENABLED: AtomicBool = AtomicBool::new(false);
 
-/// Turns logging on or off, by the value of `FERRULE_LOG`.
-pub fn configure(value: &[u8]) {
-    let is_off = |word: &str| value.trim_ascii().eq_ignore_ascii_case(word.as_bytes());
-    ENABLED.store(!["", "0", "no", "off", "false"].into_iter().any(is_off), Ordering::Relaxed);
+pub fn enable(is_on: bool) {
+    ENABLED.store(is_on, Ordering::Relaxed);
 }
 
 pub fn is_enabled() -> bool {

@@ -83,20 +83,33 @@ pub struct DeviceResponse {
     pub max_inline_receive: u32,
     pub hash_fields: u64,
     pub hash_function: u8,
+    /// The largest message that the card segments, and the types of QP on which it does.
+    pub tso: [u32; 2],
 }
 
 impl From<[u32; 12]> for DeviceResponse {
     fn from(words: [u32; 12]) -> Self {
         const HAS_CLOCK: u32 = 1 << 0;
-        // The last two words advertise TSO. The stock provider never emits such a WQE, so we do
-        // not either, and keep quiet about it.
-        let [mask, _, clock, _, max_inline_receive, _, fields_low, fields_high, function, ..] =
-            words;
+        let [
+            mask,
+            _,
+            clock,
+            _,
+            max_inline_receive,
+            _,
+            fields_low,
+            fields_high,
+            function,
+            _,
+            max_tso,
+            tso_qp_types,
+        ] = words;
         Self {
             clock_offset: (mask & HAS_CLOCK != 0).then_some(clock),
             max_inline_receive,
             hash_fields: u64::from(fields_high) << 32 | u64::from(fields_low),
             hash_function: function.to_le_bytes()[0],
+            tso: [max_tso, tso_qp_types],
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::mem::{Buffer, DevicePage, Pool, PoolRules, Purpose, Record, page_size
 use crate::object::{Context, Pd, Placement};
 use crate::request::{Opcodes, Path, QpType};
 use crate::sys::attributes::{self, Opaque, QpInit, SrqInit};
-use crate::sys::{Kernel, Raw, objects};
+use crate::sys::{self, Kernel, Raw, objects};
 use crate::verbs::Verbs;
 use crate::wqe::Address;
 use crate::{Error, Result};
@@ -93,8 +93,16 @@ impl Family for ConnectX {
         attributes: &mut [MaybeUninit<u8>],
     ) -> Result<DeviceDetails> {
         let (firmware, response) = kernel.query_device(input, attributes)?;
-        let DeviceResponse { hash_fields, hash_function, .. } = response.into();
-        Ok(DeviceDetails { firmware, rx_hash_fields: hash_fields, rx_hash_function: hash_function })
+        let DeviceResponse { hash_fields, hash_function, tso, .. } = response.into();
+        // The stock provider never emits a TSO WQE, so we do not either. Only a program that builds
+        // its own WQEs, as DPDK does, has any use for the feature.
+        let tso = if sys::is_linked_as_libmlx4() { tso } else { [0; 2] };
+        Ok(DeviceDetails {
+            firmware,
+            rx_hash_fields: hash_fields,
+            rx_hash_function: hash_function,
+            tso,
+        })
     }
 
     fn new_domain() -> Result<()> {

@@ -146,8 +146,8 @@ fn read_receive(
         dlid_path_bits: path & 0x7f,
         ..Completion::default()
     });
-    let Link { is_ethernet, has_checksums } = receiver.link;
-    if is_ethernet | has_checksums {
+    if receiver.link.is_ethernet || receiver.link.has_checksums {
+        let Link { is_ethernet, has_checksums } = receiver.link;
         // On Ethernet the level is the priority of the VLAN tag, which is one bit shorter.
         completion.sl >>= u8::from(is_ethernet);
         if has_checksums && entry.load32(PACKET_STATUS).get() & CHECKSUMS_OK == CHECKSUMS_OK {

@@ -70,6 +70,8 @@ pub struct SendQueue {
     blue_flame: Option<&'static BlueFlame>,
 }
 
+/// The head shares the lock's cache line.
+#[repr(C)]
 struct Producer {
     head: Head,
     sender: Sender,

@@ -1,7 +1,7 @@
 //! Address handles. Arbel takes the address vector in each WQE; Tavor reads it from registered
 //! memory, some time after the post.
 
-use super::context::Key;
+use super::context::{Key, Use};
 use super::{Generation, InfiniHost};
 use crate::endian::Be64;
 use crate::mem::{Allocator, Buffer, Lease, Pool, PoolRules, Purpose, page_size};
@@ -45,11 +45,15 @@ pub fn tavor(lkey: u32, address: u64) -> Address {
 /// The card's code for `enum ibv_rate`, on a port that runs at `port_rate` times 2.5 Gb/s.
 pub fn rate_code(generation: Generation, static_rate: u8, port_rate: u32) -> u8 {
     const FULL: u8 = 0;
+    const GBPS_2_5: u8 = 2;
+    const GBPS_5: u8 = 5;
+    const GBPS_10: u8 = 3;
+    const GBPS_14: u8 = 11;
     let rate = match static_rate {
-        2 => 1,
-        5 => 2,
-        3 => 4,
-        11 => 6,
+        GBPS_2_5 => 1,
+        GBPS_5 => 2,
+        GBPS_10 => 4,
+        GBPS_14 => 6,
         // No limit, or 20 Gb/s and more, which no such port exceeds.
         _ => return FULL,
     };
@@ -82,17 +86,14 @@ pub(super) fn new_pool() -> Result<VectorPool> {
 
 pub(super) fn create(pd: &Pd<InfiniHost>, path: &Path) -> Result<(Address, Option<Lease<Key>>)> {
     let (context, generation) = (pd.context, pd.context.family.generation());
-    let port_rate = match path.static_rate {
-        0 => 0,
-        _ => context.refresh_port(path.port_num)?.rate(),
-    };
+    let port_rate = context.port(path.port_num)?.rate();
     let vector = vector(pd.number, path, rate_code(generation, path.static_rate, port_rate));
     if generation == Generation::Arbel {
         return Ok((arbel(vector), None));
     }
     let add_page = || {
         let buffer = Buffer::new(page_size(), Allocator::System, Purpose::Records)?;
-        let key = Key::new(context.kernel, &pd.raw, &buffer, buffer.address(), (0, 0))?;
+        let key = Key::new(context.kernel, &pd.raw, &buffer, buffer.address(), Use::Read)?;
         Ok((buffer, key))
     };
     let (cell, lkey) = pd.family.lease(add_page, Key::lkey)?;

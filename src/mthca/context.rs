@@ -110,6 +110,13 @@ impl Drop for CqDomain {
     }
 }
 
+/// What the card does with a buffer.
+#[derive(Clone, Copy)]
+pub enum Use {
+    Read,
+    Completions,
+}
+
 /// The registration through which the card reaches a buffer of ours.
 pub struct Key(Box<Mr>);
 
@@ -120,8 +127,12 @@ impl Key {
         pd: &Raw<objects::Pd>,
         buffer: &Buffer,
         iova: u64,
-        (access, flags): (u32, u32),
+        purpose: Use,
     ) -> Result<Self> {
+        let (access, flags) = match purpose {
+            Use::Read => (0, 0),
+            Use::Completions => (attributes::access::LOCAL_WRITE, abi::Register::ORDERS_DMA),
+        };
         let range =
             Registration { start: buffer.start().addr().get(), length: buffer.len(), iova, access };
         Mr::create(kernel, |mr| kernel.reg_mr(mr, pd, range, abi::Register { flags, zero: 0 }))
@@ -130,7 +141,7 @@ impl Key {
 
     /// For a ring of WQEs, which links name by their offset.
     pub(super) fn for_ring(pd: &Pd<InfiniHost>, buffer: &Buffer) -> Result<Self> {
-        Self::new(pd.context.kernel, &pd.raw, buffer, 0, (0, 0))
+        Self::new(pd.context.kernel, &pd.raw, buffer, 0, Use::Read)
     }
 
     pub(super) fn lkey(&self) -> u32 {

@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use super::context::Key;
+use super::context::{Key, Use};
 use super::records::Kind;
 use super::{Generation, InfiniHost, abi, cqe};
 use crate::Result;
@@ -13,7 +13,7 @@ use crate::family::{CqFormat, Cqe, Reading};
 use crate::mem::{Purpose, Record, Register, Ring, barrier};
 use crate::object::{Context, Placement};
 use crate::queue::{Routes, SharedQueue, Subject};
-use crate::sys::attributes::{CqInit, access};
+use crate::sys::attributes::CqInit;
 use crate::sys::{Kernel, Raw, objects};
 use crate::wqe::join;
 
@@ -63,9 +63,13 @@ impl CqFormat<InfiniHost> for CqControl {
         let buffer = placement.allocate(count as usize * CQE_BYTES as usize, Purpose::Cq)?;
         let ring = Ring::new(buffer, 0, CQE_BYTES, count)?;
         ring.slots().for_each(|(_, entry)| Self::hand_back(entry));
-        let rights = (access::LOCAL_WRITE, abi::Register::ORDERS_DMA);
-        let key =
-            Key::new(context.kernel, &context.family.cq_domain.pd.raw, ring.buffer(), 0, rights)?;
+        let key = Key::new(
+            context.kernel,
+            &context.family.cq_domain.pd.raw,
+            ring.buffer(),
+            0,
+            Use::Completions,
+        )?;
         Ok((ring, key))
     }
 

@@ -78,6 +78,7 @@ impl<F: Family> Context<F> {
         let (mut version, digits) = ([0; 64], F::FIRMWARE_DIGITS);
         log::format_into(&mut version, format_args!("{major}.{minor}.{patch:0digits$}"));
         set(offset_of!(attributes::Device, fw_ver), &version);
+        set(offset_of!(ExtendedDevice, tso_caps), details.tso.map(u32::to_ne_bytes).as_flattened());
         set(offset_of!(ExtendedDevice, rx_hash_fields_mask), &details.rx_hash_fields.to_ne_bytes());
         set(offset_of!(ExtendedDevice, rx_hash_function), &[details.rx_hash_function]);
         Ok(())

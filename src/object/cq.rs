@@ -19,6 +19,8 @@ pub type Cq<F> = Object<objects::Cq, CompletionQueue<F>>;
 
 pub struct CompletionQueue<F: Family> {
     pub consumer: Lock<Consumer<F>>,
+    /// Held by the program from `ibv_start_poll` to `ibv_end_poll`.
+    pub reader: Lock<()>,
     pub format: F::Cq,
     pub context: &'static Context<F>,
     /// The program reads the ring itself, so our consumer index means nothing.
@@ -36,7 +38,7 @@ pub struct Consumer<F: Family> {
 }
 
 /// What [`Consumer::next`] found.
-pub enum Next<'a> {
+enum Next<'a> {
     /// It is in `out`. The entry stays as it is until the index is published.
     Completion(Cqe<'a>),
     Empty,
@@ -46,7 +48,7 @@ pub enum Next<'a> {
 
 impl<F: Family> Consumer<F> {
     #[inline(always)]
-    pub fn next(&mut self, format: &F::Cq, out: &mut MaybeUninit<Completion>) -> Next<'_> {
+    fn next(&mut self, format: &F::Cq, out: &mut MaybeUninit<Completion>) -> Next<'_> {
         let index = self.index;
         let Some(entry) = F::Cq::pending(&self.ring, index) else { return Next::Empty };
         match format.read(entry, &self.routes, out) {
@@ -65,7 +67,7 @@ impl<F: Family> Consumer<F> {
 
     /// Consumes the stray entry that [`Consumer::next`] stopped at.
     #[cold]
-    pub fn skip_stray(&mut self) -> Error {
+    fn skip_stray(&mut self) -> Error {
         let entry = self.ring.wrapping(self.index);
         let number = F::Cq::subject(entry).number();
         F::Cq::hand_back(entry);
@@ -141,19 +143,27 @@ impl<F: Family> Cq<F> {
         let init = CqInit { cqe: count - 1, comp_mask: 0, ..*init };
         let format = F::Cq::create(context, cq.raw(), &init, &consumer.ring, &consumer.key)?;
         let consumer = Lock::new(consumer, placement.threading);
+        let reader = Lock::new((), placement.threading);
         let is_direct = AtomicBool::new(false);
-        Ok(cq.finish(CompletionQueue { consumer, format, context, is_direct, placement }))
+        Ok(cq.finish(CompletionQueue { consumer, reader, format, context, is_direct, placement }))
     }
 
-    /// Fills the start of `out`, and says how much of it.
+    /// Fills the start of `out`, and says how much of it. `inspect` sees each entry that was read.
     #[inline(always)]
-    pub fn poll(&self, out: &mut [MaybeUninit<Completion>]) -> Result<usize> {
+    pub fn poll(
+        &self,
+        out: &mut [MaybeUninit<Completion>],
+        mut inspect: impl FnMut(Cqe),
+    ) -> Result<usize> {
         let mut consumer = self.consumer.lock();
         let first = consumer.index;
         let mut polled = 0;
         for completion in out {
             match consumer.next(&self.format, completion) {
-                Next::Completion(_) => polled += 1,
+                Next::Completion(entry) => {
+                    inspect(entry);
+                    polled += 1;
+                }
                 Next::Stray if polled == 0 => {
                     let error = consumer.skip_stray();
                     self.publish(&consumer, first);
@@ -169,7 +179,7 @@ impl<F: Family> Cq<F> {
 
     /// Tells the card what has been consumed since the index was `first`.
     #[inline(always)]
-    pub fn publish(&self, consumer: &Consumer<F>, first: u32) {
+    fn publish(&self, consumer: &Consumer<F>, first: u32) {
         if consumer.index != first {
             self.format.publish(consumer.index, consumer.index.wrapping_sub(first));
         }

@@ -12,7 +12,7 @@ mod srq;
 mod transition;
 
 pub use context::Context;
-pub use cq::{Consumer, Cq, Next, log_failure};
+pub use cq::{Cq, log_failure};
 pub use domain::{Pd, Placement, Td};
 pub use memory::{Ah, KernelObject, Mr};
 pub use qp::Qp;

@@ -1,6 +1,8 @@
 //! A receive queue that rings no doorbell: the card reads a counter from a record.
 //! ConnectX and Arbel both work so.
 
+use std::num::NonZeroU32;
+
 use super::{Head, Outcome, Post, PostingEnd, Slots, WorkQueue, post_each};
 use crate::Result;
 use crate::endian::Be32;
@@ -13,10 +15,11 @@ use crate::wqe::payload;
 use crate::wqe::{END_OF_LIST, Sink, UNIT};
 
 /// Each WQE's scatter list starts at `OFFSET`.
+#[repr(C)]
 pub struct ReceiveQueue<const OFFSET: u32> {
     head: Lock<Head>,
-    /// `max_recv_sge`.
-    entries: u32,
+    /// `max_recv_sge`. Both families grant at least 1.
+    entries: NonZeroU32,
     end: PostingEnd<16>,
     pub record: Record,
 }
@@ -30,7 +33,7 @@ impl<const OFFSET: u32> ReceiveQueue<OFFSET> {
     ) -> Self {
         Self {
             head: Lock::new(Head::default(), threading),
-            entries,
+            entries: NonZeroU32::new(entries).unwrap_or(NonZeroU32::MIN),
             end: PostingEnd::new(queue),
             record,
         }
@@ -53,7 +56,7 @@ impl<const OFFSET: u32> ReceiveQueue<OFFSET> {
         position: u32,
         request: Scatter,
     ) -> Result<()> {
-        let limit = EntryLimit { most: self.entries, name: "max_recv_sge" };
+        let limit = EntryLimit { most: self.entries.get(), name: "max_recv_sge" };
         request.write(slots.claim(head, position, request.wr_id())?, OFFSET, limit, true).map(drop)
     }
 

@@ -1,5 +1,4 @@
-//! A map from queue numbers, with open addressing. The kernel hands the numbers out in sequence,
-//! so their low bits are the hash, and a lookup is nearly always one comparison.
+//! A map from queue numbers, with open addressing.
 
 use crate::Result;
 use crate::mem::Cyclic;
@@ -8,18 +7,16 @@ pub struct Table<V> {
     /// Never more than half full, so every search meets an empty place.
     places: Cyclic<Option<(u32, V)>>,
     used: u32,
-    /// The furthest that an entry has been put from its own place.
-    reach: u32,
 }
 
 impl<V> Table<V> {
     pub fn new() -> Result<Self> {
-        Ok(Self { places: Cyclic::with_at_least(2)?, used: 0, reach: 0 })
+        Ok(Self { places: Cyclic::with_at_least(2)?, used: 0 })
     }
 
     #[inline(always)]
     pub fn get(&self, number: u32) -> Option<&V> {
-        let mut place = number;
+        let mut place = self.home(number);
         loop {
             match self.places.at(place) {
                 Some((key, value)) if *key == number => return Some(value),
@@ -40,7 +37,6 @@ impl<V> Table<V> {
         if self.used >= self.places.len() / 2 {
             let larger = Cyclic::with_at_least(self.places.len() * 2)?;
             let mut old = std::mem::replace(&mut self.places, larger);
-            self.reach = 0;
             for place in 0..old.len() {
                 if let Some(entry) = old.at_mut(place).take() {
                     self.put(entry);
@@ -59,28 +55,30 @@ impl<V> Table<V> {
         let mut place = self.place_of(number);
         let (_, value) = self.places.at_mut(place).take()?;
         self.used -= 1;
-        // Entries that had stepped over the gap must close it. None lies further off than `reach`.
-        let mut gap = place;
-        while place.wrapping_sub(gap) < self.reach {
+        // Entries that had stepped over this place must find theirs again.
+        loop {
             place = place.wrapping_add(1);
-            let Some(&(key, _)) = self.places.at(place).as_ref() else { break };
-            if place.wrapping_sub(key) % self.places.len() >= place.wrapping_sub(gap) {
-                *self.places.at_mut(gap) = self.places.at_mut(place).take();
-                gap = place;
-            }
+            let Some(entry) = self.places.at_mut(place).take() else { return Some(value) };
+            self.put(entry);
         }
-        Some(value)
     }
 
     fn put(&mut self, entry: (u32, V)) -> Option<(u32, V)> {
         let place = self.place_of(entry.0);
-        self.reach = self.reach.max(place.wrapping_sub(entry.0));
         self.places.at_mut(place).replace(entry)
+    }
+
+    /// Where the search for `number` starts. The kernel hands numbers out in sequence, and the golden
+    /// ratio spreads a sequence most evenly, so a lookup is nearly always one comparison.
+    #[inline(always)]
+    fn home(&self, number: u32) -> u32 {
+        let fraction = u64::from(number.wrapping_mul(0x9e37_79b9));
+        u32::try_from((fraction * u64::from(self.places.len())) >> 32).unwrap_or_default()
     }
 
     /// Where `number` is, or else where it would go.
     fn place_of(&self, number: u32) -> u32 {
-        let mut place = number;
+        let mut place = self.home(number);
         while self.places.at(place).as_ref().is_some_and(|(key, _)| *key != number) {
             place = place.wrapping_add(1);
         }
@@ -100,11 +98,11 @@ mod tests {
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
-        /// The stride makes numbers collide, and the base makes their runs wrap.
+        /// A stride that is a Fibonacci number makes numbers collide.
         #[test]
         fn it_agrees_with_an_ordinary_map(
             base in prop_oneof![Just(0), Just(u32::MAX - 40), any::<u32>()],
-            stride in prop_oneof![Just(1u32), Just(3), Just(8), Just(64)],
+            stride in prop_oneof![Just(1u32), Just(8), Just(144), Just(6765)],
             steps in prop::collection::vec((0u32..48, any::<bool>()), 0..200),
         ) {
             let number = |n: u32| base.wrapping_add(n * stride);

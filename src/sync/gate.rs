@@ -101,7 +101,7 @@ impl Gate {
             return self.enter_as(favourite, Key(term));
         }
         unlikely();
-        if self.flag(SPINLOCK).swap(UP, Acquire) == UP {
+        if !self.take_spinlock() {
             return None;
         }
         if self.favourite.load(Relaxed) != NOBODY {
@@ -123,9 +123,14 @@ impl Gate {
     }
 
     #[inline(always)]
+    fn take_spinlock(&self) -> bool {
+        self.flag(SPINLOCK).compare_exchange(DOWN, UP, Acquire, Relaxed).is_ok()
+    }
+
+    #[inline(always)]
     fn enter_as(&self, favourite: usize, key: Key) -> Option<Key> {
-        // It is up if this thread is inside already.
-        if self.flag(key).load(Relaxed) == DOWN {
+        // It is up if this thread is inside already. Another thread may have left on its behalf.
+        if self.flag(key).load(Acquire) == DOWN {
             self.flag(key).store(UP, Relaxed);
             platform::light_fence();
             if self.favourite.load(Relaxed) == favourite {
@@ -164,8 +169,8 @@ impl Gate {
     #[cold]
     #[inline(never)]
     fn wait(&self) -> Key {
-        let (backoff, spinlock) = (Backoff::new(), self.flag(SPINLOCK));
-        while spinlock.load(Relaxed) == UP || spinlock.swap(UP, Acquire) == UP {
+        let backoff = Backoff::new();
+        while self.flag(SPINLOCK).load(Relaxed) == UP || !self.take_spinlock() {
             backoff.snooze();
         }
         let favourite = self.favourite.load(Relaxed);

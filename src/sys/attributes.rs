@@ -43,7 +43,9 @@ impl Device {
 #[repr(C)]
 pub struct ExtendedDevice {
     pub orig_attr: Device,
-    filled_by_the_library: [u64; 10],
+    other_capabilities: [u64; 7],
+    pub tso_caps: [u32; 2],
+    rss_limits: [u32; 3],
     pub rx_hash_fields_mask: u64,
     pub rx_hash_function: u8,
 }

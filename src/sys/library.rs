@@ -225,6 +225,17 @@ fn symbol(handle: *mut c_void, name: fmt::Arguments) -> Result<Function, Unusabl
     }
 }
 
+/// Whether the program itself asked for this object, by the name of the direct-verbs library.
+pub fn is_linked_as_libmlx4() -> bool {
+    // SAFETY: all zeroes is valid, and `dladdr` leaves the name null or makes it a C string.
+    unsafe {
+        let mut found: libc::Dl_info = mem::zeroed();
+        libc::dladdr(std::ptr::from_ref(&LIBRARY).cast(), &raw mut found);
+        let path = found.dli_fname.as_ref().map(|path| CStr::from_ptr(path));
+        path.is_some_and(|path| path.to_bytes().ends_with(b"libmlx4.so.1"))
+    }
+}
+
 /// Why we cannot be a provider in this process.
 pub enum Unusable {
     NotFound,

@@ -10,6 +10,8 @@ mod command;
 pub mod domain;
 pub mod driver;
 mod hint;
+#[cfg(test)]
+mod layout;
 mod library;
 pub mod mlx4dv;
 mod object;
@@ -23,7 +25,7 @@ use std::ffi::c_void;
 use std::ptr;
 
 pub use command::{Kernel, Registration};
-pub use library::Library;
+pub use library::{Library, is_linked_as_libmlx4};
 pub use object::{Blank, Header, Object};
 pub use release::{VERB_COUNT, Verb};
 

@@ -108,8 +108,6 @@ pub struct Cq {
     pub other_readers: [Function; 4],
     pub current: Completion,
     pub timestamp: u64,
-    /// The consumer index at `start_poll`.
-    pub first_index: u32,
 }
 
 #[repr(C)]

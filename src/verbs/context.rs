@@ -35,19 +35,22 @@ pub extern "C" fn open<F: Family, const DRIVER_ID: u32>(
     descriptor: c_int,
     _private: *mut c_void,
 ) -> *mut c_void {
-    configure_log();
-    crate::sync::allow_favourites();
+    log::enable(is_switched_on(c"FERRULE_LOG"));
+    if !is_switched_on(c"FERRULE_PLAIN_LOCKS") {
+        crate::sync::allow_favourites();
+    }
     try_open::<F>(device, descriptor, DRIVER_ID).unwrap_or_else(|error| {
         refuse("ibv_open_device", error);
         ptr::null_mut()
     })
 }
 
-fn configure_log() {
+fn is_switched_on(variable: &CStr) -> bool {
     // SAFETY: `getenv` gives null or a C string. Unlike `std::env`, it allocates nothing.
     let value =
-        unsafe { libc::getenv(c"FERRULE_LOG".as_ptr()).as_ref().map(|v| CStr::from_ptr(v)) };
-    log::configure(value.unwrap_or_default().to_bytes());
+        unsafe { libc::getenv(variable.as_ptr()).as_ref().map(|text| CStr::from_ptr(text)) };
+    let value = value.unwrap_or_default().to_bytes().trim_ascii();
+    !["", "0", "no", "off", "false"].iter().any(|off| value.eq_ignore_ascii_case(off.as_bytes()))
 }
 
 fn try_open<F: Family>(device: &Device, descriptor: c_int, driver_id: u32) -> Result<*mut c_void> {

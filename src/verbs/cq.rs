@@ -9,7 +9,7 @@ use super::outcome::{Returned, created, refuse, status};
 use crate::Error;
 use crate::completion::{Completion, Operation};
 use crate::family::{CqFormat, Family};
-use crate::object::{Consumer, Cq, Next};
+use crate::object::Cq;
 use crate::sys::attributes::{Cookie, CqInit};
 use crate::sys::objects::{self, CqFunctions};
 use crate::sys::{Function, Raw};
@@ -49,7 +49,7 @@ pub unsafe extern "C" fn poll<F: Family>(
 ) -> c_int {
     let Ok(count @ 1..) = usize::try_from(count) else { return 0 };
     // SAFETY: the program says that its array is this long.
-    match cq.poll(unsafe { slice::from_raw_parts_mut(out, count) }) {
+    match cq.poll(unsafe { slice::from_raw_parts_mut(out, count) }, |_| ()) {
         #[expect(
             clippy::cast_possible_truncation,
             clippy::cast_possible_wrap,
@@ -86,59 +86,53 @@ pub extern "C" fn create_extended<F: Family>(
     Some(cq)
 }
 
-/// Keeps the lock if it finds a completion, until `end_poll`.
+/// Keeps the CQ's reader lock if it finds a completion, until `end_poll`.
+///
+/// The lock on the ring is held only inside each call. So between them the program may create,
+/// modify and destroy queues on this CQ, or arm it.
 extern "C" fn start_poll<F: Family>(cq: &Cq<F>, comp_mask: &u32) -> c_int {
     if *comp_mask != 0 {
         return refuse("ibv_start_poll", Error::invalid("comp_mask", *comp_mask, "it must be 0"));
     }
-    let mut consumer = cq.consumer.lock();
-    let first = consumer.index;
-    match advance(cq, &mut consumer, "ibv_start_poll") {
-        0 => {
-            // SAFETY: this part of the structure belongs to whoever holds the lock.
-            unsafe { (*cq.raw.get()).first_index = first };
-            consumer.keep();
-            0
-        }
-        errno => {
-            cq.publish(&consumer, first);
-            errno
-        }
+    let reader = cq.reader.lock();
+    // SAFETY: the reader lock is held.
+    let status = unsafe { next_poll(cq) };
+    if status == 0 {
+        reader.keep();
     }
+    status
 }
 
+/// Makes the next completion the current one.
+///
+/// # Safety
+/// The reader lock is held, as it is between a successful `start_poll` and `end_poll`.
+#[inline(always)]
 unsafe extern "C" fn next_poll<F: Family>(cq: &Cq<F>) -> c_int {
-    // SAFETY: verbs allows this call only between a successful `start_poll` and `end_poll`.
-    unsafe { cq.consumer.with_kept(|consumer| advance(cq, consumer, "ibv_next_poll")) }
+    let raw = cq.raw.get();
+    // SAFETY: these fields belong to the reader, and only a whole completion is written.
+    unsafe {
+        let current = slice::from_raw_parts_mut((&raw mut (*raw).current).cast(), 1);
+        match cq.poll(current, |entry| (*raw).timestamp = F::Cq::timestamp(entry)) {
+            Ok(0) => libc::ENOENT,
+            Ok(_) => {
+                ((*raw).wr_id, (*raw).status) = ((*raw).current.wr_id, (*raw).current.status);
+                0
+            }
+            Err(error) => refuse("ibv_next_poll", error),
+        }
+    }
 }
 
 unsafe extern "C" fn end_poll<F: Family>(cq: &Cq<F>) {
     // SAFETY: verbs allows this call only after a successful `start_poll`.
-    unsafe { cq.publish(&cq.consumer.resume(), (*cq.raw.get()).first_index) };
-}
-
-/// Makes the next completion the current one.
-#[inline(always)]
-fn advance<F: Family>(cq: &Cq<F>, consumer: &mut Consumer<F>, call: &'static str) -> c_int {
-    let raw = cq.raw.get();
-    // SAFETY: these fields belong to whoever holds the lock, and `next` writes a whole completion.
-    unsafe {
-        match consumer.next(&cq.format, &mut *(&raw mut (*raw).current).cast()) {
-            Next::Completion(entry) => {
-                (*raw).timestamp = F::Cq::timestamp(entry);
-                ((*raw).wr_id, (*raw).status) = ((*raw).current.wr_id, (*raw).current.status);
-                0
-            }
-            Next::Empty => libc::ENOENT,
-            Next::Stray => refuse(call, consumer.skip_stray()),
-        }
-    }
+    drop(unsafe { cq.reader.resume() });
 }
 
 macro_rules! readers {
     ($($name:ident: $($field:ident).+ => $type:ty),*) => {$(
         extern "C" fn $name(cq: &Raw<objects::Cq>) -> $type {
-            // SAFETY: verbs allows this call only while the program holds the lock.
+            // SAFETY: verbs allows this call only while the program holds the reader lock.
             unsafe { (*cq.get()).$($field).+ }.into()
         }
     )*};

@@ -1,7 +1,16 @@
 //! `ibv_post_send`.
 //!
 //! It sorts a request by its class, and jumps to a function that was compiled for that class and for
-//! the QP's type. Whatever those cannot post ends up in [`post_any`].
+//! the QP's type. Whatever those cannot post goes the general way, which finds the reason:
+//!
+//! ```text
+//!        here                               the family's `send` module
+//! post ─┬─ single, inlined, gathered ────── post_alone
+//!       │      ↓ anything in the way
+//!       ├─ post_any ─────────────────────── post_rest
+//!       │                                       ↑ at the first other request
+//!       └─ list ─────────────────────────── post_common
+//! ```
 
 use std::ffi::c_int;
 use std::num::NonZeroUsize;
@@ -79,19 +88,19 @@ extern "C" fn list<F: Family, P: SendPath<F>>(
 ) -> c_int {
     match P::post_list(&qp.format, list, whole) {
         Some(Ok(())) => 0,
-        outcome => status(call(&bad), qp, list, outcome, bad),
+        outcome => status(call(qp, &bad), qp, list, outcome, bad),
     }
 }
 
 #[cold]
 #[inline(never)]
 extern "C" fn post_any<F: Family>(qp: &Qp<F>, list: &PostedSend, bad: Bad) -> c_int {
-    status(call(&bad), qp, list, qp.format.post_sends(list), bad)
+    status(call(qp, &bad), qp, list, qp.format.post_sends(list), bad)
 }
 
 /// Only a batch has nowhere to say which request was refused.
-fn call(bad: &Bad) -> &'static str {
-    if bad.is_some() { "ibv_post_send" } else { "ibv_wr_complete" }
+fn call<F: Family>(qp: &Qp<F>, bad: &Bad) -> &'static str {
+    if bad.is_none() && qp.batch.is_some() { "ibv_wr_complete" } else { "ibv_post_send" }
 }
 
 #[inline(never)]

@@ -25,13 +25,25 @@ impl Kernel {
         extra: usize,
     ) -> Result<Self> {
         let offset = library.release.context_offset;
-        let size = offset + size_of::<Context>() + extra;
+        // The slack is for a fork with a larger context, so that it lives to be refused below.
+        let size = offset + size_of::<Context>() + extra + 256;
         let allocate = library.call._verbs_init_and_alloc_context;
         // SAFETY: `size` covers this release's `verbs_context`, which starts the allocation.
         let start = NonNull::new(unsafe { allocate(device, descriptor, size, 0, driver_id) });
         let start = start.ok_or_else(|| last_os_error("allocating the context"))?;
-        // SAFETY: the offset is inside the allocation.
-        Ok(Self { context: unsafe { start.byte_add(offset) }.cast(), library })
+        // SAFETY: the offset is inside the allocation, and the structure's size comes just before it.
+        let (context, size) = unsafe {
+            (start.byte_add(offset).cast(), start.byte_add(offset).cast::<usize>().sub(1).read())
+        };
+        let kernel = Self { context, library };
+        if size != offset + size_of::<Context>() {
+            // SAFETY: this is the only copy.
+            unsafe { kernel.close() };
+            return Err(crate::Error::Misuse {
+                rule: "this libibverbs has changed the layout of its release",
+            });
+        }
+        Ok(kernel)
     }
 
     /// # Safety

@@ -45,6 +45,7 @@ impl Kernel {
 }
 
 /// A command or a response: the part that libibverbs handles, directly followed by the driver's.
+/// `CORE` is the size of the command's structure in `<rdma/ib_user_verbs.h>`, with its header.
 #[repr(C, align(8))]
 struct Message<const CORE: usize, D = ()> {
     core: [u8; CORE],
@@ -80,7 +81,7 @@ fn check(command: &'static str, status: c_int) -> Result<()> {
     }
 }
 
-/// `send!("NAME", function(arguments; buffers; more arguments))` calls `function` with the start
+/// `send!("NAME", function, (arguments; buffers; last argument))` calls `function` with the start
 /// and length of each buffer in their place, and turns its status into a result.
 macro_rules! send {
     ($name:literal, $function:expr, ($($before:expr),* $(; $($buffer:ident),* $(; $after:expr)?)?)) => {
