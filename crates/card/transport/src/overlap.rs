@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use ferrule_rings::{Posted, ReceiveRequest, Segment, Service, Slot};
+use rustc_hash::FxHashMap;
 
 use crate::datagram::GRH_LENGTH;
 use crate::receive::{Inbox, QueueId};
@@ -24,19 +25,23 @@ pub(crate) struct Rival {
     pub count: u32,
 }
 
+/// Kept small, since a deep queue makes many and each message looks one up.
 struct Claim {
     start: u64,
-    queue: QueueId,
-    slot: Slot,
-    rival: Option<Box<Rival>>,
+    /// The address of the receive's WQE, which tells it from all others of its process.
+    wqe: u64,
 }
 
 /// Addresses in different regions are comparable only if both use the program's own.
 type AddressSpace = (ProcessId, Option<u32>);
 
-/// Claims by their end, which a receive's entries give whether or not it keeps room for a GRH.
 #[derive(Default)]
-pub(crate) struct Claims(BTreeMap<(AddressSpace, u64), Claim>);
+pub(crate) struct Claims {
+    /// By their end, which a receive's entries give whether or not it keeps room for a GRH.
+    spaces: FxHashMap<AddressSpace, BTreeMap<u64, Claim>>,
+    /// By the WQE of the earlier receive.
+    rivals: FxHashMap<(ProcessId, u64), Rival>,
+}
 
 fn end_of(entry: &Segment) -> u64 {
     entry.address.saturating_add(entry.length.into())
@@ -44,52 +49,47 @@ fn end_of(entry: &Segment) -> u64 {
 
 impl Claims {
     fn claim(&mut self, space: AddressSpace, start: u64, end: u64, queue: QueueId, slot: Slot) {
-        match self.0.range_mut((space, start + 1)..=(space, u64::MAX)).next() {
-            Some((&(_, earlier_end), earlier)) if earlier.start < end => {
-                if !earlier.is_of(queue, slot) {
-                    let address = start.max(earlier.start);
-                    let first = Rival {
-                        queue,
-                        slot,
-                        address,
-                        length: end.min(earlier_end) - address,
-                        count: 0,
-                    };
-                    let rival = earlier.rival.get_or_insert_with(|| Box::new(first));
-                    rival.count = rival.count.saturating_add(1);
-                }
-            }
-            _ => {
-                self.0.insert((space, end), Claim { start, queue, slot, rival: None });
-            }
+        let claims = self.spaces.entry(space).or_default();
+        let Some((&earlier_end, earlier)) =
+            claims.range(start + 1..).next().filter(|(_, earlier)| earlier.start < end)
+        else {
+            claims.insert(end, Claim { start, wqe: slot.address });
+            return;
+        };
+        if earlier.wqe != slot.address {
+            let address = start.max(earlier.start);
+            let first =
+                Rival { queue, slot, address, length: end.min(earlier_end) - address, count: 0 };
+            let rival = self.rivals.entry((space.0, earlier.wqe)).or_insert(first);
+            rival.count = rival.count.saturating_add(1);
         }
     }
 
     pub fn release(
         &mut self,
         process: ProcessId,
-        queue: QueueId,
         posted: &Posted<ReceiveRequest>,
     ) -> Option<Rival> {
-        let mut rival = None;
+        let wqe = posted.slot.address;
         for entry in &posted.request.as_ref().ok()?.scatter {
-            let claim = [None, Some(entry.lkey)].into_iter().find_map(|region| {
-                match self.0.entry(((process, region), end_of(entry))) {
-                    Entry::Occupied(claim) if claim.get().is_of(queue, posted.slot) => {
-                        Some(claim.remove())
-                    }
-                    _ => None,
-                }
-            });
-            rival = rival.or(claim.and_then(|claim| claim.rival));
+            if !self.remove((process, None), end_of(entry), wqe) {
+                self.remove((process, Some(entry.lkey)), end_of(entry), wqe);
+            }
         }
-        rival.map(|rival| *rival)
+        self.rivals.remove(&(process, wqe))
     }
-}
 
-impl Claim {
-    fn is_of(&self, queue: QueueId, slot: Slot) -> bool {
-        self.queue == queue && self.slot.sequence == slot.sequence
+    /// Says whether the receive had a claim with this end.
+    fn remove(&mut self, space: AddressSpace, end: u64, wqe: u64) -> bool {
+        let Some(claims) = self.spaces.get_mut(&space) else { return false };
+        match claims.entry(end) {
+            Entry::Occupied(claim) if claim.get().wqe == wqe => claim.remove(),
+            _ => return false,
+        };
+        if claims.is_empty() {
+            self.spaces.remove(&space);
+        }
+        true
     }
 }
 

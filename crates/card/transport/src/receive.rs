@@ -225,11 +225,8 @@ impl Fabric {
         let posted = queue.waiting.pop_front()?;
         let was_searched = queue.searched > 0;
         queue.searched -= usize::from(was_searched);
-        let rival = if was_searched {
-            self.claims.release(queue.owner.process.id, id, &posted)
-        } else {
-            None
-        };
+        let rival =
+            if was_searched { self.claims.release(queue.owner.process.id, &posted) } else { None };
         Some((posted, rival))
     }
 }
