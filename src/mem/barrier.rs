@@ -2,6 +2,9 @@
 
 use std::arch::asm;
 
+#[cfg(test)]
+use super::journal::{self, Barrier, Event};
+
 #[cfg(not(all(
     target_os = "linux",
     target_endian = "little",
@@ -13,6 +16,8 @@ compile_error!("Ferrule has device barriers only for Linux on x86_64 and little-
 /// Runs one instruction per architecture. Even an empty one stops the compiler moving accesses.
 macro_rules! barrier {
     (x86_64: $x86_64:literal, aarch64: $aarch64:literal) => {
+        #[cfg(test)]
+        journal::note(Event::Barrier(Barrier { x86_64: $x86_64, aarch64: $aarch64 }));
         // SAFETY: a barrier changes no register and no memory.
         unsafe {
             #[cfg(target_arch = "x86_64")]

@@ -3,7 +3,7 @@
 use std::os::fd::RawFd;
 use std::ptr::{self, NonNull};
 
-use super::{Slot, page_size};
+use super::{Slot, access, page_size};
 use crate::Result;
 use crate::endian::{Be32, Be64};
 
@@ -40,8 +40,8 @@ impl DevicePage {
         Register(unsafe { self.0.add((offset % page_size()) & !(size_of::<T>() - 1)) }.cast())
     }
 
-    /// Copies the first `blocks` 64-byte blocks of `source` to `offset`, in ascending 8-byte
-    /// stores. The card assembles them as they come, so `memcpy`, which picks its own order and
+    /// Copies the first `blocks` 64-byte blocks of `source` to `offset`, in ascending order.
+    /// The card assembles them as they come, so `memcpy`, which picks its own order and
     /// widths, would corrupt them. A copy that would leave the slot or the first 4 KiB is not made.
     #[inline(always)]
     pub fn copy_blocks(&self, offset: u32, source: Slot<64>, blocks: u32) {
@@ -53,11 +53,8 @@ impl DevicePage {
         }
         let target = self.0.as_ptr().wrapping_add(offset).cast::<Be64>();
         for block in 0..blocks as usize {
-            for word in 0..8 {
-                let word = block * 8 + word;
-                // SAFETY: both ranges were checked above.
-                unsafe { target.add(word).write_volatile(source.add(word).read_volatile()) };
-            }
+            // SAFETY: both ranges were checked above.
+            unsafe { access::copy_block(target.add(block * 8), source.add(block * 8)) };
         }
     }
 }
@@ -86,7 +83,7 @@ impl<T> Register<T> {
     #[inline(always)]
     pub fn write(self, value: T) {
         // SAFETY: the register is inside a page that is mapped for as long as it is used.
-        unsafe { self.0.write_volatile(value) };
+        unsafe { access::store(self.0.as_ptr(), value) };
     }
 }
 

@@ -4,10 +4,13 @@
 //! width, and checked against bounds that were fixed when the object was made.
 #![expect(unsafe_code)]
 
+mod access;
 pub mod barrier;
 mod buffer;
 mod device;
 mod heap;
+#[cfg(test)]
+pub mod journal;
 mod pool;
 mod record;
 mod ring;

@@ -4,7 +4,6 @@ use std::ptr::NonNull;
 use std::sync::Mutex;
 
 use super::{Buffer, Shared, Slot, reserve};
-use crate::endian::Be64;
 use crate::sync::lock_mutex;
 use crate::{Error, Result};
 
@@ -41,7 +40,7 @@ impl<T> Pool<T> {
         Shared::new(Pages { rules, list: Mutex::default() }).map(Self)
     }
 
-    /// A zeroed cell, and what `read_label` makes of its page's label. `grow` supplies a page
+    /// A cell, and what `read_label` makes of its page's label. `grow` supplies a page
     /// when all are full.
     pub fn lease<L>(
         &self,
@@ -79,7 +78,8 @@ impl<T> Page<T> {
     }
 }
 
-/// One cell, aligned to 8 bytes. It is zeroed and given back when dropped.
+/// One cell, aligned to 8 bytes. It is given back as it is when dropped, since programs destroy an
+/// address handle whose vector the card has yet to read.
 pub struct Lease<T> {
     start: NonNull<u8>,
     offset: usize,
@@ -116,10 +116,6 @@ impl<T> Lease<T> {
 impl<T> Drop for Lease<T> {
     fn drop(&mut self) {
         let rules = self.pages.rules;
-        for word in 0..rules.cell / 8 {
-            // SAFETY: the word is aligned and inside the cell.
-            unsafe { self.start.cast::<Be64>().add(word).write_volatile(Be64::ZERO) };
-        }
         let page_address = self.address() - self.offset as u64;
         let mut pages = lock_mutex(&self.pages.list);
         pages.retain_mut(|page| {

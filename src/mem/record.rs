@@ -36,19 +36,34 @@ impl Record {
 
     #[inline(always)]
     pub fn set_first(&self, word: Be32) {
-        // SAFETY: a record holds no state that Rust relies on.
-        unsafe { self.words().first.write(word) };
+        write(&self.words().first, word);
     }
 
     #[inline(always)]
     pub fn set_second(&self, word: Be32) {
-        // SAFETY: as above.
-        unsafe { self.words().second.write(word) };
+        write(&self.words().second, word);
     }
 
     /// Both words in one store, so that the card never sees half of a change.
     pub fn set_both(&self, words: Be64) {
         // SAFETY: the same eight aligned bytes as `words`.
-        unsafe { self.0.start().cast::<RW<Be64>>().as_ref().write(words) };
+        write(unsafe { self.0.start().cast().as_ref() }, words);
+    }
+}
+
+/// The card must not take it for a live queue's, and the next owner counts from 0.
+impl Drop for Record {
+    fn drop(&mut self) {
+        self.set_both(Be64::ZERO);
+    }
+}
+
+#[inline(always)]
+fn write<T: Copy>(field: &RW<T>, value: T) {
+    // SAFETY: a record holds no state that Rust relies on.
+    unsafe {
+        field.write(value);
+        #[cfg(test)]
+        super::journal::note_store(field, size_of::<T>());
     }
 }

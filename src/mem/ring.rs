@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
 
-use super::{Buffer, Shared, barrier};
+use super::{Buffer, Shared, access, barrier};
 use crate::endian::{Be32, Be64};
 use crate::error::unlikely;
 use crate::wqe::{Sink, UNIT, Unit};
@@ -155,7 +155,12 @@ impl<const MIN: u32> Slot<'_, MIN> {
     #[inline(always)]
     fn span(self, offset: u32, length: usize) -> Option<*mut u8> {
         let is_inside = offset as usize + length <= self.len() as usize;
-        debug_assert!(is_inside, "{length} bytes at {offset} of a slot of {}", self.length);
+        // Inline data that fills its slot leaves an empty rest beyond the end.
+        debug_assert!(
+            is_inside || length == 0,
+            "{length} bytes at {offset} of a slot of {}",
+            self.length
+        );
         if !is_inside {
             unlikely();
             return None;
@@ -176,14 +181,14 @@ impl<const MIN: u32> Slot<'_, MIN> {
     #[inline(always)]
     fn load<T: Default>(self, offset: u32) -> T {
         // SAFETY: the field is aligned and inside the slot, and any bits make an integer.
-        self.field::<T>(offset, 1).map_or_else(T::default, |field| unsafe { field.read_volatile() })
+        self.field::<T>(offset, 1).map_or_else(T::default, |field| unsafe { access::load(field) })
     }
 
     #[inline(always)]
     fn store<T>(self, offset: u32, value: T) {
         if let Some(field) = self.field::<T>(offset, 1) {
             // SAFETY: the field is aligned and inside the slot.
-            unsafe { field.write_volatile(value) };
+            unsafe { access::store(field, value) };
         }
     }
 
@@ -234,7 +239,7 @@ impl<const MIN: u32> Slot<'_, MIN> {
         let mut offset = STEP;
         while offset < end.min(self.length) as usize {
             // SAFETY: a slot is a multiple of 16 bytes long, so the word is inside it.
-            unsafe { self.start.add(offset).cast().write_volatile(word) };
+            unsafe { access::store(self.start.add(offset).cast().as_ptr(), word) };
             offset += STEP;
             // Keeps the loop from being unrolled, which does not pay for so few words.
             std::hint::black_box(());
@@ -290,7 +295,7 @@ impl<const MIN: u32> Sink for Slot<'_, MIN> {
             unsafe {
                 copy(bytes, target.add(size_of::<Be32>()));
                 barrier::to_device();
-                target.cast::<Be32>().write_volatile(header);
+                access::store(target.cast(), header);
             }
         }
     }
@@ -307,11 +312,11 @@ impl<const MIN: u32> Sink for Slot<'_, MIN> {
 unsafe fn store_unit(target: *mut Unit, unit: Unit, is_ordered: bool) {
     // SAFETY: the caller's promise.
     unsafe {
-        (&raw mut (*target).tail).write_volatile(unit.tail);
+        access::store(&raw mut (*target).tail, unit.tail);
         if is_ordered {
             barrier::to_device();
         }
-        (&raw mut (*target).head).write_volatile(unit.head);
+        access::store(&raw mut (*target).head, unit.head);
     }
 }
 
@@ -339,5 +344,10 @@ unsafe fn copy(bytes: &[u8], target: *mut u8) {
         2.. => ends(2, 2),
         1 => ends(1, 0),
         0 => {}
+    }
+    #[cfg(test)]
+    // SAFETY: they have just been written.
+    unsafe {
+        super::journal::note_store(target, length);
     }
 }

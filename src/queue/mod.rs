@@ -9,6 +9,8 @@ mod work;
 pub use receive::{ReceiveQueue, Scatter, post_each_receive};
 pub use routes::{Link, Routes, Sender, Source, Subject};
 pub use shared::{FreeList, SharedQueue};
+#[cfg(test)]
+pub use work::FIRST_POSITION;
 pub use work::{Head, PostingEnd, Slots, WorkQueue};
 
 use std::num::NonZeroUsize;

@@ -23,7 +23,7 @@ pub struct WorkQueue<const MIN: u32> {
 }
 
 /// The posting side's own counters.
-#[derive(Default)]
+#[cfg_attr(not(test), derive(Default))]
 pub struct Head {
     /// How many requests have been posted.
     pub position: u32,
@@ -194,5 +194,18 @@ impl WorkQueue<64> {
         let first = self.oldest() % self.ring.count();
         let mut slots = (0..self.depth).map(|n| self.ring.at((first + n) % self.ring.count()));
         slots.any(|slot| slot.load32(FLAGS).get() & COMPLETION != 0)
+    }
+}
+
+#[cfg(test)]
+thread_local! {
+    /// Where a new [`Head`] starts, so that a test can reach a wrap without 2^32 posts.
+    pub static FIRST_POSITION: std::cell::Cell<u32> = const { std::cell::Cell::new(0) };
+}
+
+#[cfg(test)]
+impl Default for Head {
+    fn default() -> Self {
+        Self { position: FIRST_POSITION.get(), limit: FIRST_POSITION.get() }
     }
 }

@@ -1,6 +1,9 @@
 //! The libibverbs of this process. Nothing private is bound at link time, so that one binary
 //! serves every release, and finds a libibverbs that was loaded with `RTLD_LOCAL`.
 
+#[cfg(test)]
+pub mod stand_in;
+
 use std::ffi::{CStr, c_int, c_void};
 use std::sync::OnceLock;
 use std::{fmt, mem};

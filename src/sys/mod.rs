@@ -25,6 +25,8 @@ use std::ffi::c_void;
 use std::ptr;
 
 pub use command::{Kernel, Registration};
+#[cfg(test)]
+pub use library::stand_in;
 pub use library::{Library, is_linked_as_libmlx4};
 pub use object::{Blank, Header, Object};
 pub use release::{VERB_COUNT, Verb};

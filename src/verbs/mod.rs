@@ -18,6 +18,8 @@ mod receive;
 mod register;
 mod send;
 mod table;
+#[cfg(test)]
+mod tests;
 mod work_request;
 
 pub use send::PostSend;
