@@ -19,11 +19,13 @@ cases! {
 mod garbage {
     use crate::support::*;
 
-    cases! {
-        "garbage": FORMATS, &[Provider::Stock] => [
-            corrupted_descriptors_touch_nothing_outside_their_region,
-            random_doorbells_leave_other_contexts_alone,
-        ];
+    #[test]
+    fn broken_rings_and_doorbells_harm_nobody_else() {
+        for case in case_names("garbage") {
+            for fabric in fabrics(FORMATS, &[Provider::Stock]) {
+                fabric.case("garbage", &case).passes();
+            }
+        }
     }
 }
 
