@@ -1,7 +1,7 @@
 //! The guard on our instruction counts, which hold still where times do not.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 
@@ -26,11 +26,26 @@ fn count(programs: &Programs, row: &Row) -> Result<f64> {
     Ok((count.with_context(|| row.id.clone())? * 10.0).round() / 10.0)
 }
 
+/// Counting needs no quiet machine, so it uses every CPU.
+fn count_all(programs: &Programs, rows: &[Row]) -> Result<Counts> {
+    let share = rows.len().div_ceil(thread::available_parallelism()?.get());
+    let count_each = |rows: &[Row]| -> Result<Counts> {
+        rows.iter().map(|row| Ok((row.id.clone(), count(programs, row)?))).collect()
+    };
+    thread::scope(|scope| {
+        let workers: Vec<_> =
+            rows.chunks(share).map(|rows| scope.spawn(|| count_each(rows))).collect();
+        let mut counts = Counts::new();
+        for worker in workers {
+            counts.extend(worker.join().expect("counting does not panic")?);
+        }
+        Ok(counts)
+    })
+}
+
 pub fn record(programs: &Programs, rows: &[Row]) -> Result<()> {
     let mut counts = recorded()?;
-    for row in rows {
-        counts.insert(row.id.clone(), count(programs, row)?);
-    }
+    counts.extend(count_all(programs, rows)?);
     fs::write(FILE, serde_json::to_string_pretty(&counts)? + "\n")
         .with_context(|| format!("cannot write {FILE}"))
 }
@@ -38,10 +53,8 @@ pub fn record(programs: &Programs, rows: &[Row]) -> Result<()> {
 pub fn check(programs: &Programs, rows: &[Row]) -> Result<()> {
     let counts = recorded()?;
     let mut over = Vec::new();
-    for row in rows {
-        let id = row.id.as_str();
-        let budget = counts.get(id).with_context(|| format!("{id} has no count: use --record"))?;
-        let count = count(programs, row)?;
+    for (id, count) in count_all(programs, rows)? {
+        let budget = counts.get(&id).with_context(|| format!("{id} has no count: use --record"))?;
         println!("{id:16} {count:6.1} instructions, {budget:6.1} recorded");
         if count > budget * (1.0 + TOLERANCE) + SLACK_INSTRUCTIONS {
             over.push(id);

@@ -100,8 +100,10 @@ static double time_per_request(const struct undo_log *log, void (*batch)(void))
 	return (typical_time(log, batch) - overhead) / replay.requests;
 }
 
+/* Only timing pins the thread: probes that count instructions run side by side. */
 static double sample(void)
 {
+	pin_to_allowed_cpu(0);
 	return time_per_request(&first_log, replay.batch);
 }
 
@@ -174,6 +176,5 @@ struct meter start_replay(struct replay wanted)
 	first_log = record_undo_log(replay.batch);
 	if (replay.second_batch)
 		start_second_thread();
-	pin_to_allowed_cpu(0); /* last, since a new thread inherits the choice */
 	return (struct meter){ sample, instructions };
 }
