@@ -146,7 +146,8 @@ fn read_receive(
         dlid_path_bits: path & 0x7f,
         ..Completion::default()
     });
-    if receiver.link.is_ethernet || receiver.link.has_checksums {
+    if receiver.link != Link::default() {
+        unlikely();
         let Link { is_ethernet, has_checksums } = receiver.link;
         // On Ethernet the level is the priority of the VLAN tag, which is one bit shorter.
         completion.sl >>= u8::from(is_ethernet);

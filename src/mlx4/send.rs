@@ -269,7 +269,12 @@ impl SendQueue {
     fn stamp_ahead(&self, slots: &Slots<64>, shape: Shape, position: u32) {
         if shape.is_wide {
             let slot = slots.wrapping(position.wrapping_add(self.headroom));
-            stamp(slot, u32::from(slot.load8(SIZE_BYTE) & SIZE_MASK) * UNIT);
+            if slot.len() == 2 * CHUNK {
+                // One store is cheaper than finding out whether it is needed.
+                slot.store32(CHUNK, STAMP);
+            } else {
+                stamp(slot, u32::from(slot.load8(SIZE_BYTE) & SIZE_MASK) * UNIT);
+            }
         }
     }
 }

@@ -150,8 +150,18 @@ pub fn write_pieces<I: InlineFormat>(
 /// makes the chunk valid to a card that reads ahead, is the last one written in it.
 #[inline(always)]
 fn gather(sink: impl Sink, offset: u32, entries: &[Sge]) -> Result<u32> {
-    if entries.iter().rev().all(Sge::is_plain) {
-        return Ok(sink.publish_backwards(offset, entries, data));
+    // The short lists are the usual ones, and a constant length does away with both loops.
+    let end = if let Ok(two) = <&[Sge; 2]>::try_from(entries) {
+        gather_plain(sink, offset, two)
+    } else if let Ok(three) = <&[Sge; 3]>::try_from(entries) {
+        gather_plain(sink, offset, three)
+    } else if let Ok(four) = <&[Sge; 4]>::try_from(entries) {
+        gather_plain(sink, offset, four)
+    } else {
+        gather_plain(sink, offset, entries)
+    };
+    if let Some(end) = end {
+        return Ok(end);
     }
     unlikely();
     let end = offset + count_used(entries)? * UNIT;
@@ -161,6 +171,15 @@ fn gather(sink: impl Sink, offset: u32, entries: &[Sge]) -> Result<u32> {
         sink.publish(next, data(entry));
     }
     Ok(end)
+}
+
+#[inline(always)]
+fn gather_plain(sink: impl Sink, offset: u32, entries: &[Sge]) -> Option<u32> {
+    if !entries.iter().all(Sge::is_plain) {
+        unlikely();
+        return None;
+    }
+    Some(sink.publish_backwards(offset, entries, data))
 }
 
 /// How many of the entries are not empty.
