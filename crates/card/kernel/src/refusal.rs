@@ -58,6 +58,9 @@ pub enum Refusal {
     Descriptor { descriptor: i32, expected: &'static str },
     #[error("the {kind} is still used by {users}\ndestroy what uses it first")]
     Busy { kind: Kind, users: String },
+    /// An InfiniHost provider frees its own PD when the device is closed, even with a CQ left open.
+    #[error("the PD still holds the ring of a CQ")]
+    HoldsCqRings,
     #[error("the QP is still attached to the multicast group {0}\ncall ibv_detach_mcast first")]
     Attached(Gid),
     #[error("{0} is not a multicast GID; those start with ff")]
@@ -126,7 +129,7 @@ impl Refusal {
                 Errno::NOMEM
             }
             Self::Descriptor { .. } => Errno::BADF,
-            Self::Busy { .. } | Self::Attached(_) => Errno::BUSY,
+            Self::Busy { .. } | Self::HoldsCqRings | Self::Attached(_) => Errno::BUSY,
             Self::Cm(refusal) => refusal.errno(),
             Self::MissingAttribute(_)
             | Self::Invalid(_)
@@ -154,7 +157,7 @@ impl Refusal {
             | Self::UnknownMethod
             | Self::UnknownIoctl
             | Self::IoctlProbe => true,
-            Self::NoEvent | Self::NoGid => true,
+            Self::NoEvent | Self::NoGid | Self::HoldsCqRings => true,
             Self::Cm(refusal) => refusal.is_routine(),
             _ => false,
         }

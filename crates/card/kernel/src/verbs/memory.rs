@@ -1,5 +1,6 @@
 //! Protection domains, memory regions and memory windows.
 
+use ferrule_rings::Format;
 use ferrule_transport::{Access, RegionSpec, WindowType};
 
 use super::objects::Detail;
@@ -78,8 +79,11 @@ impl Call<'_> {
         };
         let key = self.device.fabric.register_region(self.process, self.device.id, spec)?;
         self.device.keys += 1;
-        let handle =
-            self.context.objects.add(Kind::Mr, key, Detail::Region { writable }, vec![request.pd]);
+        let is_cq_ring = self.device.model.format != Format::Mlx4
+            && request.iova == 0
+            && access == Access::LOCAL_WRITE;
+        let detail = if is_cq_ring { Detail::CqRing } else { Detail::Region { writable } };
+        let handle = self.context.objects.add(Kind::Mr, key, detail, vec![request.pd]);
         Ok(RegMrResponse { handle, lkey: key, rkey: key })
     }
 

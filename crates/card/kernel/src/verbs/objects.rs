@@ -50,6 +50,8 @@ pub enum Detail {
     Region {
         writable: bool,
     },
+    /// The region that holds an InfiniHost CQ.
+    CqRing,
     /// The multicast groups of a QP, each with its LID.
     Groups(BTreeMap<Gid, u16>),
     Srq(SrqAttributes),
@@ -112,8 +114,12 @@ impl Objects {
         if self.get(kind, handle)?.users == 0 {
             return Ok(&self.0[handle as usize]);
         }
+        let users = || self.0.iter().filter(|(_, object)| object.uses.contains(&handle));
+        if users().all(|(_, user)| matches!(user.detail, Detail::CqRing)) {
+            return Err(Refusal::HoldsCqRings);
+        }
         let mut counts = BTreeMap::<Kind, usize>::new();
-        for (_, user) in self.0.iter().filter(|(_, object)| object.uses.contains(&handle)) {
+        for (_, user) in users() {
             *counts.entry(user.kind).or_default() += 1;
         }
         let users = counts
