@@ -12,6 +12,7 @@ use crate::mem::{Ring, Shared, Slot};
 use crate::object::{Context, Pd, Placement};
 use crate::queue::{Link, Outcome, Post, Routes, SharedQueue, Subject, WorkQueue};
 use crate::request::{Opcodes, Path, QpType};
+use crate::sync::Lock;
 use crate::sys::attributes::{self, CqInit, Opaque, QpInit, SrqInit};
 use crate::sys::request::PostedSend;
 use crate::sys::{Kernel, Raw, objects};
@@ -170,19 +171,36 @@ pub trait SrqFormat: Post {
 
 /// The default is a QP without queues, such as one that another process made.
 pub trait QpFormat<F: Family>: Default {
+    type Send: SendFormat<F>;
     type Receive: Post;
 
-    fn send_queue(&self) -> Option<&Shared<WorkQueue<64>>>;
-
-    fn receive_queue(&self) -> Option<&Shared<WorkQueue<16>>>;
+    fn sender(&self) -> Option<&Self::Send>;
 
     fn receiver(&self) -> Option<&Self::Receive>;
 
-    /// The `post_send` that is specialised for this QP, if it has a send queue.
-    fn post_send(&self) -> Option<PostSend<F>>;
+    fn send_queue(&self) -> Option<&Shared<WorkQueue<64>>> {
+        self.sender().map(Self::Send::queue)
+    }
 
-    /// Posts any list, without haste, if the QP has a send queue.
-    fn post_sends<'a>(&self, list: &'a PostedSend) -> Option<Outcome<'a>>;
+    fn receive_queue(&self) -> Option<&Shared<WorkQueue<16>>>;
+
+    /// The QP has been reset, and its completions are gone.
+    fn reset(&self);
+}
+
+/// A send queue. `verbs::send` shows how the posting functions fit together.
+pub trait SendFormat<F: Family>: 'static {
+    /// What its lock guards.
+    type Producer;
+    /// What is worth knowing of a queue when compiling, such as the QP's type.
+    type Shape: Copy;
+
+    fn queue(&self) -> &Shared<WorkQueue<64>>;
+
+    fn producer(&self) -> &Lock<Self::Producer>;
+
+    /// The posting functions for a queue's shape. Without a queue any will do, since all refuse.
+    fn specialise(queue: Option<&Self>) -> PostSend<F>;
 
     /// The QP is about to leave the RESET state.
     fn prepare(&self) {}
@@ -190,22 +208,36 @@ pub trait QpFormat<F: Family>: Default {
     /// The QP has been given a port.
     fn set_link(&self, _link: Link) {}
 
-    /// The QP has been reset, and its completions are gone.
-    fn reset(&self);
+    /// Posts a request that is alone in its list.
+    fn post_alone<'a>(
+        &self,
+        producer: &mut Self::Producer,
+        shape: Self::Shape,
+        posted: &PostedSend,
+        form: impl Form<'a>,
+    ) -> Result<()>;
+
+    /// Posts a list, quickly for as long as its requests are of the common classes.
+    fn post_common<'a>(
+        &self,
+        producer: &mut Self::Producer,
+        shape: Self::Shape,
+        list: &'a PostedSend,
+    ) -> Outcome<'a>;
+
+    /// Posts any list, without haste.
+    fn post_any<'a>(&self, list: &'a PostedSend) -> Outcome<'a>;
+
+    /// Checks that all `count` requests of a list would be posted.
+    fn check_batch<'a>(
+        &self,
+        producer: &Self::Producer,
+        list: &'a PostedSend,
+        count: NonZeroUsize,
+    ) -> Outcome<'a>;
 }
 
-/// A way of posting sends that a family has specialised for some of its QPs.
-pub trait SendPath<F: Family> {
-    /// Posts a request that is alone in its list, unless anything is in the way. Then it changes
-    /// nothing, and [`QpFormat::post_sends`] takes over and finds the reason.
-    ///
-    /// With the rare exits cut off, what is left calls nothing, and so saves few registers.
-    fn post_quickly<'a>(queues: &F::Qp, posted: &PostedSend, form: impl Form<'a>) -> Option<()>;
-
-    /// Posts a list. If its length is given as `whole`, it posts all of it or nothing.
-    fn post_list<'a>(
-        queues: &F::Qp,
-        list: &'a PostedSend,
-        whole: Option<NonZeroUsize>,
-    ) -> Option<Outcome<'a>>;
+/// A shape as a type, so that functions can be compiled for it.
+pub trait Specialisation<F: Family> {
+    const SHAPE: <<F::Qp as QpFormat<F>>::Send as SendFormat<F>>::Shape;
 }

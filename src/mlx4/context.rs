@@ -5,9 +5,9 @@ use std::sync::atomic::AtomicU8;
 
 use super::abi::{ContextResponse, DeviceResponse};
 use super::address;
+use super::blue_flame::BlueFlame;
 use super::cq::CqControl;
 use super::qp::{QpOptions, Queues};
-use super::send::BlueFlame;
 use super::srq::Srq;
 use crate::endian::Be32;
 use crate::family::{DeviceDetails, Family, NewQp};

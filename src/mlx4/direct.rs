@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering;
 use super::send::DOORBELL;
 use super::{ConnectX, Wq};
 use crate::endian::Be32;
+use crate::family::SendFormat;
 use crate::mem::{Record, Ring};
 use crate::object::{Cq, Qp, Srq};
 use crate::sys::mlx4dv;

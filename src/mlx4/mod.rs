@@ -5,6 +5,7 @@
 
 mod abi;
 pub mod address;
+mod blue_flame;
 mod context;
 mod cq;
 mod cqe;

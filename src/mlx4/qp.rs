@@ -9,11 +9,9 @@ use super::{ConnectX, abi};
 use crate::family::{NewQp, QpFormat};
 use crate::mem::{Buffer, Purpose, Ring, Shared};
 use crate::object::{Context, Placement};
-use crate::queue::{Link, Outcome, ReceiveQueue, WorkQueue};
+use crate::queue::{ReceiveQueue, WorkQueue};
 use crate::request::{Capabilities, QpType, SendFlags};
 use crate::sys::attributes::QpInit;
-use crate::sys::request::PostedSend;
-use crate::verbs::PostSend;
 use crate::wqe::UNIT;
 use crate::{Error, Result};
 
@@ -164,10 +162,12 @@ fn log2(power_of_two: u32) -> u8 {
 }
 
 impl QpFormat<ConnectX> for Queues {
+    type Send = SendQueue;
     type Receive = ReceiveQueue<0>;
 
-    fn send_queue(&self) -> Option<&Shared<WorkQueue<64>>> {
-        self.send.as_ref().map(SendQueue::queue)
+    #[inline(always)]
+    fn sender(&self) -> Option<&SendQueue> {
+        self.send.as_ref()
     }
 
     fn receive_queue(&self) -> Option<&Shared<WorkQueue<16>>> {
@@ -177,22 +177,6 @@ impl QpFormat<ConnectX> for Queues {
     #[inline(always)]
     fn receiver(&self) -> Option<&ReceiveQueue<0>> {
         self.receive.as_ref()
-    }
-
-    fn post_send(&self) -> Option<PostSend<ConnectX>> {
-        self.send.as_ref().map(SendQueue::specialise)
-    }
-
-    fn post_sends<'a>(&self, list: &'a PostedSend) -> Option<Outcome<'a>> {
-        self.send.as_ref().map(|send| send.post(list))
-    }
-
-    fn prepare(&self) {
-        self.send.iter().for_each(SendQueue::prepare);
-    }
-
-    fn set_link(&self, link: Link) {
-        self.send.iter().for_each(|send| send.set_link(link));
     }
 
     fn reset(&self) {

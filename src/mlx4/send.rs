@@ -1,16 +1,16 @@
-//! Posting to a send queue: ownership, stamping, the doorbell and BlueFlame.
+//! Posting to a send queue: ownership, stamping, and telling the card.
 
 use std::num::NonZeroUsize;
 
 use super::ConnectX;
-use super::qp::Queues;
+use super::blue_flame::BlueFlame;
 use super::sizing::SendLayout;
 use super::wqe::{self, CHUNK, Control, ODD_LAP, STAMP, Sender};
 use crate::Result;
 use crate::endian::Be32;
 use crate::error::unlikely;
-use crate::family::SendPath;
-use crate::mem::{DevicePage, Register, Shared, Slot, barrier};
+use crate::family::{SendFormat, Specialisation};
+use crate::mem::{Register, Shared, Slot, barrier};
 use crate::queue::{
     Head, Link, Outcome, PostingEnd, Refused, Slots, WorkQueue, check_batch, post_each,
 };
@@ -29,38 +29,6 @@ pub const DOORBELL: usize = 0x14;
 pub const SIZE_BYTE: u32 = 7;
 pub const SIZE_MASK: u8 = 0x3f;
 
-/// The register to which a whole WQE can be written, which saves the card from fetching it.
-pub struct BlueFlame {
-    page: DevicePage,
-    /// The register's halves are used in turn, so that one copy cannot merge with the next.
-    half: u32,
-    /// The offset of the half to use next. Every QP of the context shares it, in any thread domain.
-    /// Taking it is also a barrier that the copy needs.
-    next: Lock<u32>,
-}
-
-impl BlueFlame {
-    pub fn new(page: DevicePage, register_bytes: u32) -> Self {
-        Self { page, half: register_bytes / 2, next: Lock::new(0, Threading::ATOMIC) }
-    }
-
-    #[inline(always)]
-    fn fits(&self, units: u32) -> bool {
-        units * UNIT <= self.half
-    }
-
-    #[inline(always)]
-    fn push(&self, wqe: Slot<64>, units: u32) {
-        let mut next = self.next.lock();
-        // The card may fall back on the ring, so the WQE must be complete there first.
-        barrier::before_write_combining();
-        self.page.copy_blocks(*next, wqe, (units * UNIT).div_ceil(CHUNK));
-        // Otherwise the copy could linger in this CPU while another overtakes it.
-        barrier::flush();
-        *next ^= self.half;
-    }
-}
-
 pub struct SendQueue {
     producer: Lock<Producer>,
     end: PostingEnd<64>,
@@ -72,7 +40,7 @@ pub struct SendQueue {
 
 /// The head shares the lock's cache line.
 #[repr(C)]
-struct Producer {
+pub struct Producer {
     head: Head,
     sender: Sender,
     is_ethernet: bool,
@@ -100,100 +68,8 @@ impl SendQueue {
         }
     }
 
-    pub fn queue(&self) -> &Shared<WorkQueue<64>> {
-        self.end.queue()
-    }
-
-    /// Takes every WQE away from the card, which is about to start at the first one.
-    pub fn prepare(&self) {
-        self.reset();
-        let _producer = self.producer.lock();
-        self.queue().ring.slots().for_each(|(_, slot)| disown(slot));
-    }
-
     pub fn reset(&self) {
         self.queue().reset(&mut self.producer.lock().head);
-    }
-
-    pub fn set_link(&self, link: Link) {
-        let mut producer = self.producer.lock();
-        producer.sender.has_checksums = link.has_checksums;
-        producer.is_ethernet = link.is_ethernet;
-    }
-
-    /// The `post_send` in which this queue's type, and whether it needs stamping, are constants.
-    pub fn specialise(&self) -> PostSend<ConnectX> {
-        fn of<const TYPE: u32>(is_wide: bool) -> PostSend<ConnectX> {
-            match is_wide {
-                false => PostSend::new::<Specialised<TYPE, false>>(),
-                true => PostSend::new::<Specialised<TYPE, true>>(),
-            }
-        }
-        let is_wide = self.queue().ring.stride() > CHUNK;
-        match self.producer.lock().sender.qp_type {
-            QpType::Rc => of::<{ QpType::Rc as u32 }>(is_wide),
-            QpType::Uc => of::<{ QpType::Uc as u32 }>(is_wide),
-            QpType::Ud => of::<{ QpType::Ud as u32 }>(is_wide),
-            QpType::RawPacket => of::<{ QpType::RawPacket as u32 }>(is_wide),
-            QpType::XrcSend => of::<{ QpType::XrcSend as u32 }>(is_wide),
-            QpType::XrcReceive => PostSend::NONE,
-        }
-    }
-
-    pub fn post<'a>(&self, list: &'a PostedSend) -> Outcome<'a> {
-        let mut producer = self.producer.lock();
-        let position = producer.head.position;
-        self.post_rest(&mut producer, position, list)
-    }
-
-    #[inline(never)]
-    fn check_batch<'a>(
-        &self,
-        producer: &Producer,
-        list: &'a PostedSend,
-        count: NonZeroUsize,
-    ) -> Outcome<'a> {
-        check_batch(list, count, self.queue().room(producer.head.position), |posted| {
-            let shape = producer.shape();
-            match posted.class() {
-                Class::Single(form) => producer.body(Discard, shape, posted, form).map(drop),
-                _ => producer.body(Discard, shape, posted, posted.request()).map(drop),
-            }
-        })
-    }
-
-    /// Posts requests for as long as they are of the common classes, and all goes well.
-    #[inline(always)]
-    fn post_common<'a>(
-        &self,
-        producer: &mut Producer,
-        shape: Shape,
-        mut posted: &'a PostedSend,
-    ) -> Outcome<'a> {
-        let (slots, mut position) = (self.end.slots(), producer.head.position);
-        loop {
-            let is_appended = match posted.class() {
-                Class::Single(form) => {
-                    producer.append(&slots, shape, position, posted, form).is_ok()
-                }
-                Class::Inlined(form) => {
-                    producer.append(&slots, shape, position, posted, form).is_ok()
-                }
-                Class::Gathered(form) => {
-                    producer.append(&slots, shape, position, posted, form).is_ok()
-                }
-                Class::Other => false,
-            };
-            if !is_appended {
-                unlikely();
-                return self.post_rest(producer, position, posted);
-            }
-            let Some(next) = posted.next() else { break };
-            self.stamp_ahead(&slots, shape, position);
-            (posted, position) = (next, position.wrapping_add(1));
-        }
-        self.announce(producer, shape, position.wrapping_add(1));
-        Ok(())
     }
 
     /// Posts requests of any kind from `position` on, and announces them with those before them.
@@ -229,7 +105,74 @@ impl SendQueue {
         self.stamp_ahead(&self.end.slots(), shape, end.wrapping_sub(1));
     }
 
-    /// Posts a request that is alone in its list, by BlueFlame if that suits it.
+    #[inline(always)]
+    fn ring_doorbell(&self) {
+        // The card must find the owner bits when it comes to look.
+        barrier::to_device();
+        self.doorbell.write(self.doorbell_word);
+    }
+
+    /// Posting at `position` lets the card read ahead into one more slot. Its chunks still hold the
+    /// previous lap's WQE, as far as that reached, and must not pass for the next one.
+    #[inline(always)]
+    fn stamp_ahead(&self, slots: &Slots<64>, shape: Shape, position: u32) {
+        if shape.is_wide {
+            let slot = slots.wrapping(position.wrapping_add(self.headroom));
+            if slot.len() == 2 * CHUNK {
+                // One store is cheaper than finding out whether it is needed.
+                slot.store32(CHUNK, STAMP);
+            } else {
+                stamp(slot, u32::from(slot.load8(SIZE_BYTE) & SIZE_MASK) * UNIT);
+            }
+        }
+    }
+}
+
+impl SendFormat<ConnectX> for SendQueue {
+    type Producer = Producer;
+    type Shape = Shape;
+
+    fn queue(&self) -> &Shared<WorkQueue<64>> {
+        self.end.queue()
+    }
+
+    #[inline(always)]
+    fn producer(&self) -> &Lock<Producer> {
+        &self.producer
+    }
+
+    /// The `post_send` in which this queue's type, and whether it needs stamping, are constants.
+    fn specialise(queue: Option<&Self>) -> PostSend<ConnectX> {
+        fn of<const TYPE: u32>(is_wide: bool) -> PostSend<ConnectX> {
+            match is_wide {
+                false => PostSend::new::<Specialised<TYPE, false>>(),
+                true => PostSend::new::<Specialised<TYPE, true>>(),
+            }
+        }
+        let is_wide = queue.is_some_and(|queue| queue.queue().ring.stride() > CHUNK);
+        match queue.map(|queue| queue.producer.lock().sender.qp_type) {
+            Some(QpType::Uc) => of::<{ QpType::Uc as u32 }>(is_wide),
+            Some(QpType::Ud) => of::<{ QpType::Ud as u32 }>(is_wide),
+            Some(QpType::RawPacket) => of::<{ QpType::RawPacket as u32 }>(is_wide),
+            Some(QpType::XrcSend) => of::<{ QpType::XrcSend as u32 }>(is_wide),
+            _ => of::<{ QpType::Rc as u32 }>(is_wide),
+        }
+    }
+
+    /// Takes every WQE away from the card, which is about to start at the first one.
+    fn prepare(&self) {
+        self.reset();
+        let _producer = self.producer.lock();
+        self.queue().ring.slots().for_each(|(_, slot)| disown(slot));
+    }
+
+    fn set_link(&self, link: Link) {
+        let mut producer = self.producer.lock();
+        producer.sender.has_checksums = link.has_checksums;
+        producer.is_ethernet = link.is_ethernet;
+    }
+
+    /// By BlueFlame, if that suits the request.
     #[inline(always)]
     fn post_alone<'a>(
         &self,
@@ -257,25 +200,58 @@ impl SendQueue {
     }
 
     #[inline(always)]
-    fn ring_doorbell(&self) {
-        // The card must find the owner bits when it comes to look.
-        barrier::to_device();
-        self.doorbell.write(self.doorbell_word);
+    fn post_common<'a>(
+        &self,
+        producer: &mut Producer,
+        shape: Shape,
+        mut posted: &'a PostedSend,
+    ) -> Outcome<'a> {
+        let (slots, mut position) = (self.end.slots(), producer.head.position);
+        loop {
+            let is_appended = match posted.class() {
+                Class::Single(form) => {
+                    producer.append(&slots, shape, position, posted, form).is_ok()
+                }
+                Class::Inlined(form) => {
+                    producer.append(&slots, shape, position, posted, form).is_ok()
+                }
+                Class::Gathered(form) => {
+                    producer.append(&slots, shape, position, posted, form).is_ok()
+                }
+                Class::Other => false,
+            };
+            if !is_appended {
+                unlikely();
+                return self.post_rest(producer, position, posted);
+            }
+            let Some(next) = posted.next() else { break };
+            self.stamp_ahead(&slots, shape, position);
+            (posted, position) = (next, position.wrapping_add(1));
+        }
+        self.announce(producer, shape, position.wrapping_add(1));
+        Ok(())
     }
 
-    /// Posting at `position` lets the card read ahead into one more slot. Its chunks still hold the
-    /// previous lap's WQE, as far as that reached, and must not pass for the next one.
-    #[inline(always)]
-    fn stamp_ahead(&self, slots: &Slots<64>, shape: Shape, position: u32) {
-        if shape.is_wide {
-            let slot = slots.wrapping(position.wrapping_add(self.headroom));
-            if slot.len() == 2 * CHUNK {
-                // One store is cheaper than finding out whether it is needed.
-                slot.store32(CHUNK, STAMP);
-            } else {
-                stamp(slot, u32::from(slot.load8(SIZE_BYTE) & SIZE_MASK) * UNIT);
+    fn post_any<'a>(&self, list: &'a PostedSend) -> Outcome<'a> {
+        let mut producer = self.producer.lock();
+        let position = producer.head.position;
+        self.post_rest(&mut producer, position, list)
+    }
+
+    #[inline(never)]
+    fn check_batch<'a>(
+        &self,
+        producer: &Producer,
+        list: &'a PostedSend,
+        count: NonZeroUsize,
+    ) -> Outcome<'a> {
+        check_batch(list, count, self.queue().room(producer.head.position), |posted| {
+            let shape = producer.shape();
+            match posted.class() {
+                Class::Single(form) => producer.body(Discard, shape, posted, form).map(drop),
+                _ => producer.body(Discard, shape, posted, posted.request()).map(drop),
             }
-        }
+        })
     }
 }
 
@@ -328,7 +304,7 @@ fn stamp(slot: Slot<64>, bytes: u32) {
 }
 
 #[derive(Clone, Copy)]
-struct Shape {
+pub struct Shape {
     qp_type: QpType,
     /// A slot has more than one chunk.
     is_wide: bool,
@@ -336,28 +312,6 @@ struct Shape {
 
 struct Specialised<const TYPE: u32, const IS_WIDE: bool>;
 
-impl<const TYPE: u32, const IS_WIDE: bool> Specialised<TYPE, IS_WIDE> {
+impl<const TYPE: u32, const IS_WIDE: bool> Specialisation<ConnectX> for Specialised<TYPE, IS_WIDE> {
     const SHAPE: Shape = Shape { qp_type: QpType::from_raw(TYPE).unwrap(), is_wide: IS_WIDE };
-}
-
-impl<const TYPE: u32, const IS_WIDE: bool> SendPath<ConnectX> for Specialised<TYPE, IS_WIDE> {
-    #[inline(always)]
-    fn post_quickly<'a>(queues: &Queues, posted: &PostedSend, form: impl Form<'a>) -> Option<()> {
-        let queue = queues.send.as_ref()?;
-        queue.post_alone(&mut *queue.producer.lock_at_once()?, Self::SHAPE, posted, form).ok()
-    }
-
-    #[inline(always)]
-    fn post_list<'a>(
-        queues: &Queues,
-        list: &'a PostedSend,
-        whole: Option<NonZeroUsize>,
-    ) -> Option<Outcome<'a>> {
-        let queue = queues.send.as_ref()?;
-        let mut producer = queue.producer.lock();
-        if let Some(Err(refused)) = whole.map(|count| queue.check_batch(&producer, list, count)) {
-            return Some(Err(refused));
-        }
-        Some(queue.post_common(&mut producer, Self::SHAPE, list))
-    }
 }

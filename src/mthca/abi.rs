@@ -6,12 +6,12 @@ use memoffset::offset_of;
 
 #[derive(Default)]
 #[repr(C)]
-pub struct Register {
+pub struct CreateRegion {
     pub flags: u32,
     pub zero: u32,
 }
 
-impl Register {
+impl CreateRegion {
     /// A write to the region flushes the card's other writes, as a CQE must.
     pub const ORDERS_DMA: u32 = 1;
 }

@@ -37,7 +37,7 @@ impl InfiniHost {
 impl Family for InfiniHost {
     type Domain = VectorPool;
     type AddressMemory = Option<Lease<Key>>;
-    type RegionCommand = abi::Register;
+    type RegionCommand = abi::CreateRegion;
     type QpOptions = ();
     type Cq = CqControl;
     type Srq = Srq;
@@ -131,11 +131,11 @@ impl Key {
     ) -> Result<Self> {
         let (access, flags) = match purpose {
             Use::Read => (0, 0),
-            Use::Completions => (attributes::access::LOCAL_WRITE, abi::Register::ORDERS_DMA),
+            Use::Completions => (attributes::access::LOCAL_WRITE, abi::CreateRegion::ORDERS_DMA),
         };
         let range =
             Registration { start: buffer.start().addr().get(), length: buffer.len(), iova, access };
-        Mr::create(kernel, |mr| kernel.reg_mr(mr, pd, range, abi::Register { flags, zero: 0 }))
+        Mr::create(kernel, |mr| kernel.reg_mr(mr, pd, range, abi::CreateRegion { flags, zero: 0 }))
             .map(Self)
     }
 

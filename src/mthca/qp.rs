@@ -10,10 +10,8 @@ use super::sizing::{self, QpLayout, RingLayout};
 use super::{InfiniHost, abi};
 use crate::family::{NewQp, QpFormat};
 use crate::mem::{Buffer, Purpose, Record, Ring, Shared};
-use crate::queue::{Outcome, WorkQueue};
+use crate::queue::WorkQueue;
 use crate::sys::attributes::QpInit;
-use crate::sys::request::PostedSend;
-use crate::verbs::PostSend;
 use crate::wqe::{SendLimits, UNIT};
 use crate::{Error, Result};
 
@@ -98,10 +96,12 @@ impl Queues {
 }
 
 impl QpFormat<InfiniHost> for Queues {
+    type Send = SendQueue;
     type Receive = Receiver;
 
-    fn send_queue(&self) -> Option<&Shared<WorkQueue<64>>> {
-        self.send.as_ref().map(SendQueue::queue)
+    #[inline(always)]
+    fn sender(&self) -> Option<&SendQueue> {
+        self.send.as_ref()
     }
 
     fn receive_queue(&self) -> Option<&Shared<WorkQueue<16>>> {
@@ -111,14 +111,6 @@ impl QpFormat<InfiniHost> for Queues {
     #[inline(always)]
     fn receiver(&self) -> Option<&Receiver> {
         self.receive.as_ref()
-    }
-
-    fn post_send(&self) -> Option<PostSend<InfiniHost>> {
-        self.send.as_ref().map(SendQueue::specialise)
-    }
-
-    fn post_sends<'a>(&self, list: &'a PostedSend) -> Option<Outcome<'a>> {
-        self.send.as_ref().map(|send| send.post(list))
     }
 
     fn reset(&self) {

@@ -3,13 +3,12 @@
 use std::num::NonZeroUsize;
 
 use super::cursor::{Cursor, Producer};
-use super::qp::Queues;
 use super::wqe::{self, NEXT_ADDRESS, NEXT_SIZE, Summary};
 use super::{Generation, InfiniHost};
 use crate::Result;
 use crate::endian::{Be32, Be64};
 use crate::error::unlikely;
-use crate::family::SendPath;
+use crate::family::{SendFormat, Specialisation};
 use crate::mem::{Record, Register, Shared, barrier};
 use crate::queue::{Outcome, PostingEnd, WorkQueue, check_batch, post_each};
 use crate::request::QpType;
@@ -32,7 +31,7 @@ pub struct SendQueue {
 }
 
 #[derive(Clone, Copy)]
-struct Shape {
+pub struct Shape {
     generation: Generation,
     qp_type: QpType,
 }
@@ -83,86 +82,9 @@ impl SendQueue {
         }
     }
 
-    pub fn queue(&self) -> &Shared<WorkQueue<64>> {
-        self.end.queue()
-    }
-
     pub fn reset(&self) {
         self.producer.lock().reset(&self.end);
         self.record.iter().for_each(|record| record.set_first(Be32::ZERO));
-    }
-
-    /// The `post_send` in which this queue's generation and type are constants.
-    pub fn specialise(&self) -> PostSend<InfiniHost> {
-        fn of<const TYPE: u32>(generation: Generation) -> PostSend<InfiniHost> {
-            match generation {
-                Generation::Tavor => PostSend::new::<Specialised<TYPE, false>>(),
-                Generation::Arbel => PostSend::new::<Specialised<TYPE, true>>(),
-            }
-        }
-        match self.shape.qp_type {
-            QpType::Rc => of::<{ QpType::Rc as u32 }>(self.shape.generation),
-            QpType::Uc => of::<{ QpType::Uc as u32 }>(self.shape.generation),
-            QpType::Ud => of::<{ QpType::Ud as u32 }>(self.shape.generation),
-            _ => PostSend::NONE,
-        }
-    }
-
-    pub fn post<'a>(&self, list: &'a PostedSend) -> Outcome<'a> {
-        let mut producer = self.producer.lock();
-        let chain = self.start_chain(&producer);
-        self.post_rest(&mut producer, chain, list)
-    }
-
-    #[inline(never)]
-    fn check_batch<'a>(
-        &self,
-        producer: &Producer,
-        list: &'a PostedSend,
-        count: NonZeroUsize,
-    ) -> Outcome<'a> {
-        let Shape { generation, qp_type } = self.shape;
-        check_batch(list, count, self.queue().room(producer.head.position), |posted| {
-            match posted.class() {
-                Class::Single(form) => wqe::body(Discard, generation, qp_type, &self.limits, form),
-                _ => wqe::body(Discard, generation, qp_type, &self.limits, posted.request()),
-            }
-            .map(drop)
-        })
-    }
-
-    /// Posts requests for as long as they are of the common classes, and all goes well.
-    #[inline(always)]
-    fn post_common<'a>(
-        &self,
-        producer: &mut Producer,
-        shape: Shape,
-        mut posted: &'a PostedSend,
-    ) -> Outcome<'a> {
-        let mut chain = self.start_chain(producer);
-        loop {
-            let is_appended = match posted.class() {
-                _ if chain.is_full(shape) => false,
-                Class::Single(form) => {
-                    self.append(producer, shape, &mut chain, posted, form).is_ok()
-                }
-                Class::Inlined(form) => {
-                    self.append(producer, shape, &mut chain, posted, form).is_ok()
-                }
-                Class::Gathered(form) => {
-                    self.append(producer, shape, &mut chain, posted, form).is_ok()
-                }
-                Class::Other => false,
-            };
-            if !is_appended {
-                unlikely();
-                return self.post_rest(producer, chain, posted);
-            }
-            let Some(next) = posted.next() else { break };
-            posted = next;
-        }
-        self.ring_doorbell(producer, shape, &chain);
-        Ok(())
     }
 
     /// Adds requests of any kind to `chain`, and rings for it.
@@ -189,20 +111,6 @@ impl SendQueue {
     #[inline(always)]
     fn start_chain(&self, producer: &Producer) -> Chain<'_> {
         Chain { cursor: producer.cursor(&self.end), count: 0, first: Default::default() }
-    }
-
-    #[inline(always)]
-    fn post_alone<'a>(
-        &self,
-        producer: &mut Producer,
-        shape: Shape,
-        posted: &PostedSend,
-        form: impl Form<'a>,
-    ) -> Result<()> {
-        let mut chain = self.start_chain(producer);
-        self.append(producer, shape, &mut chain, posted, form)?;
-        self.ring_doorbell(producer, shape, &chain);
-        Ok(())
     }
 
     #[inline(always)]
@@ -251,33 +159,113 @@ impl SendQueue {
     }
 }
 
+impl SendFormat<InfiniHost> for SendQueue {
+    type Producer = Producer;
+    type Shape = Shape;
+
+    fn queue(&self) -> &Shared<WorkQueue<64>> {
+        self.end.queue()
+    }
+
+    #[inline(always)]
+    fn producer(&self) -> &Lock<Producer> {
+        &self.producer
+    }
+
+    /// The `post_send` in which this queue's generation and type are constants.
+    fn specialise(queue: Option<&Self>) -> PostSend<InfiniHost> {
+        fn of<const TYPE: u32>(generation: Generation) -> PostSend<InfiniHost> {
+            match generation {
+                Generation::Tavor => PostSend::new::<Specialised<TYPE, false>>(),
+                Generation::Arbel => PostSend::new::<Specialised<TYPE, true>>(),
+            }
+        }
+        let generation = queue.map_or(Generation::Tavor, |queue| queue.shape.generation);
+        match queue.map(|queue| queue.shape.qp_type) {
+            Some(QpType::Uc) => of::<{ QpType::Uc as u32 }>(generation),
+            Some(QpType::Ud) => of::<{ QpType::Ud as u32 }>(generation),
+            _ => of::<{ QpType::Rc as u32 }>(generation),
+        }
+    }
+
+    #[inline(always)]
+    fn post_alone<'a>(
+        &self,
+        producer: &mut Producer,
+        shape: Shape,
+        posted: &PostedSend,
+        form: impl Form<'a>,
+    ) -> Result<()> {
+        let mut chain = self.start_chain(producer);
+        self.append(producer, shape, &mut chain, posted, form)?;
+        self.ring_doorbell(producer, shape, &chain);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn post_common<'a>(
+        &self,
+        producer: &mut Producer,
+        shape: Shape,
+        mut posted: &'a PostedSend,
+    ) -> Outcome<'a> {
+        let mut chain = self.start_chain(producer);
+        loop {
+            let is_appended = match posted.class() {
+                _ if chain.is_full(shape) => false,
+                Class::Single(form) => {
+                    self.append(producer, shape, &mut chain, posted, form).is_ok()
+                }
+                Class::Inlined(form) => {
+                    self.append(producer, shape, &mut chain, posted, form).is_ok()
+                }
+                Class::Gathered(form) => {
+                    self.append(producer, shape, &mut chain, posted, form).is_ok()
+                }
+                Class::Other => false,
+            };
+            if !is_appended {
+                unlikely();
+                return self.post_rest(producer, chain, posted);
+            }
+            let Some(next) = posted.next() else { break };
+            posted = next;
+        }
+        self.ring_doorbell(producer, shape, &chain);
+        Ok(())
+    }
+
+    fn post_any<'a>(&self, list: &'a PostedSend) -> Outcome<'a> {
+        let mut producer = self.producer.lock();
+        let chain = self.start_chain(&producer);
+        self.post_rest(&mut producer, chain, list)
+    }
+
+    #[inline(never)]
+    fn check_batch<'a>(
+        &self,
+        producer: &Producer,
+        list: &'a PostedSend,
+        count: NonZeroUsize,
+    ) -> Outcome<'a> {
+        let Shape { generation, qp_type } = self.shape;
+        check_batch(list, count, self.queue().room(producer.head.position), |posted| {
+            match posted.class() {
+                Class::Single(form) => wqe::body(Discard, generation, qp_type, &self.limits, form),
+                _ => wqe::body(Discard, generation, qp_type, &self.limits, posted.request()),
+            }
+            .map(drop)
+        })
+    }
+}
+
 struct Specialised<const TYPE: u32, const IS_ARBEL: bool>;
 
-impl<const TYPE: u32, const IS_ARBEL: bool> Specialised<TYPE, IS_ARBEL> {
+impl<const TYPE: u32, const IS_ARBEL: bool> Specialisation<InfiniHost>
+    for Specialised<TYPE, IS_ARBEL>
+{
     const SHAPE: Shape = Shape {
         generation: if IS_ARBEL { Generation::Arbel } else { Generation::Tavor },
         qp_type: QpType::from_raw(TYPE).unwrap(),
     };
-}
-
-impl<const TYPE: u32, const IS_ARBEL: bool> SendPath<InfiniHost> for Specialised<TYPE, IS_ARBEL> {
-    #[inline(always)]
-    fn post_quickly<'a>(queues: &Queues, posted: &PostedSend, form: impl Form<'a>) -> Option<()> {
-        let queue = queues.send.as_ref()?;
-        queue.post_alone(&mut *queue.producer.lock_at_once()?, Self::SHAPE, posted, form).ok()
-    }
-
-    #[inline(always)]
-    fn post_list<'a>(
-        queues: &Queues,
-        list: &'a PostedSend,
-        whole: Option<NonZeroUsize>,
-    ) -> Option<Outcome<'a>> {
-        let queue = queues.send.as_ref()?;
-        let mut producer = queue.producer.lock();
-        if let Some(Err(refused)) = whole.map(|count| queue.check_batch(&producer, list, count)) {
-            return Some(Err(refused));
-        }
-        Some(queue.post_common(&mut producer, Self::SHAPE, list))
-    }
 }

@@ -2,9 +2,9 @@
 
 use super::transition::{self, INIT, RESET, mask};
 use super::{Context, Cq, Destroy, Placement, Srq};
-use crate::family::{Family, NewQp, QpFormat, SrqFormat};
+use crate::family::{Family, NewQp, QpFormat, SendFormat, SrqFormat};
 use crate::mem::boxed;
-use crate::queue::{Link, Sender, Source, Subject};
+use crate::queue::{Link, SendRoute, Source, Subject};
 use crate::request::{Capabilities, QpType};
 use crate::sync::Lock;
 use crate::sys::attributes::{self, BasicQpInit, Opaque, QpInit};
@@ -119,7 +119,7 @@ impl<F: Family> Qp<F> {
             .then(|| boxed(Lock::new(Batch::new(init.cap)?, placement.threading)));
         let batch = batch.transpose().inspect_err(|_| _ = context.kernel.destroy_qp(raw))?;
         let qp = qp.finish(QueuePair {
-            post_send: format.post_send().unwrap_or(PostSend::NONE),
+            post_send: SendFormat::specialise(format.sender()),
             batch,
             context,
             qp_type,
@@ -137,10 +137,10 @@ impl<F: Family> Qp<F> {
 
     /// Shares an XRC receive QP that another process made.
     pub fn open(context: &'static Context<F>, attributes: &Opaque) -> Result<Box<Self>> {
-        let qp = Blank::new()?;
+        let (qp, format) = (Blank::new()?, F::Qp::default());
         context.kernel.open_qp(qp.raw(), attributes)?;
         Ok(qp.finish(QueuePair {
-            post_send: PostSend::NONE,
+            post_send: SendFormat::specialise(format.sender()),
             batch: None,
             context,
             qp_type: QpType::XrcReceive,
@@ -148,7 +148,7 @@ impl<F: Family> Qp<F> {
             signals_all: false,
             send_cq: None,
             receive_cq: None,
-            format: F::Qp::default(),
+            format,
             _placement: Placement::new(context, None),
         }))
     }
@@ -156,7 +156,8 @@ impl<F: Family> Qp<F> {
     fn attach(&self, srq: Option<&Srq<F>>) {
         let number = self.raw.qp_num();
         if let Some((cq, queue)) = self.send_cq.zip(self.format.send_queue()) {
-            let sender = Sender { queue: queue.clone(), is_datagram: self.qp_type == QpType::Ud };
+            let sender =
+                SendRoute { queue: queue.clone(), is_datagram: self.qp_type == QpType::Ud };
             cq.consumer.lock().routes.add_sender(number, sender);
         }
         let shared = srq.map(|srq| Source::Shared(srq.format.queue().clone()));
@@ -193,7 +194,7 @@ impl<F: Family> Qp<F> {
             (self.raw.state(), (mask & mask::STATE != 0).then_some(attributes.qp_state));
         let link = (mask & mask::PORT != 0).then(|| self.link(attributes.port_num)).transpose()?;
         if (from, to) == (RESET, Some(INIT)) {
-            self.format.prepare();
+            self.format.sender().inspect(|sender| sender.prepare());
         }
         self.context.kernel.modify_qp(&self.raw, attributes, mask).map_err(|error| {
             error.explained_by(|| {
@@ -201,7 +202,7 @@ impl<F: Family> Qp<F> {
             })
         })?;
         if let Some(link) = link {
-            self.format.set_link(link);
+            self.format.sender().inspect(|sender| sender.set_link(link));
             if let Some(cq) = self.receive_cq {
                 cq.consumer.lock().routes.set_link(Subject::Receive(self.raw.qp_num()), link);
             }

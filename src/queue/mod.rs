@@ -7,7 +7,7 @@ mod table;
 mod work;
 
 pub use receive::{ReceiveQueue, Scatter, post_each_receive};
-pub use routes::{Link, Routes, Sender, Source, Subject};
+pub use routes::{Link, Routes, SendRoute, Source, Subject};
 pub use shared::{FreeList, SharedQueue};
 #[cfg(test)]
 pub use work::FIRST_POSITION;

@@ -34,12 +34,12 @@ impl Subject {
     }
 }
 
-pub struct Sender {
+pub struct SendRoute {
     pub queue: Shared<WorkQueue<64>>,
     pub is_datagram: bool,
 }
 
-pub struct Receiver {
+pub struct ReceiveRoute {
     pub source: Source,
     pub link: Link,
 }
@@ -59,8 +59,8 @@ pub struct Link {
 }
 
 pub struct Routes {
-    senders: Table<Sender>,
-    receivers: Table<Receiver>,
+    senders: Table<SendRoute>,
+    receivers: Table<ReceiveRoute>,
 }
 
 impl Routes {
@@ -69,12 +69,12 @@ impl Routes {
     }
 
     #[inline(always)]
-    pub fn sender(&self, number: u32) -> Option<&Sender> {
+    pub fn sender(&self, number: u32) -> Option<&SendRoute> {
         self.senders.get(number)
     }
 
     #[inline(always)]
-    pub fn receiver(&self, subject: Subject) -> Option<&Receiver> {
+    pub fn receiver(&self, subject: Subject) -> Option<&ReceiveRoute> {
         self.receivers.get(subject.key())
     }
 
@@ -84,12 +84,12 @@ impl Routes {
         self.receivers.reserve()
     }
 
-    pub fn add_sender(&mut self, number: u32, sender: Sender) {
+    pub fn add_sender(&mut self, number: u32, sender: SendRoute) {
         self.senders.insert(number, sender);
     }
 
     pub fn add_receiver(&mut self, subject: Subject, source: Source) {
-        self.receivers.insert(subject.key(), Receiver { source, link: Link::default() });
+        self.receivers.insert(subject.key(), ReceiveRoute { source, link: Link::default() });
     }
 
     pub fn set_link(&mut self, subject: Subject, link: Link) {

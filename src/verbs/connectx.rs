@@ -9,7 +9,6 @@ use super::receive::{self, Target};
 use super::send;
 use super::table::set_verbs;
 use crate::Error;
-use crate::family::QpFormat;
 use crate::mlx4::{ConnectX, Wq};
 use crate::object::{Cq, KernelObject, Mr, Pd, Qp, Srq};
 use crate::queue::Post;
@@ -103,7 +102,7 @@ extern "C" fn bind_mw(qp: &Qp<ConnectX>, window: &Window, bind: &TypeOneBind) ->
         let request = SendRequest::bind_raw(window.raw.get(), rkey, bind.bind_info);
         PostedSend::new(request.id(bind.wr_id).flags(bind.send_flags))
     };
-    let status = send::status("ibv_bind_mw", qp, &request, qp.format.post_sends(&request), None);
+    let status = send::post_for("ibv_bind_mw", qp, &request, None);
     if status == 0 {
         // SAFETY: verbs lets nothing else use a window while it is being bound.
         unsafe { (*window.raw.get()).rkey = rkey };

@@ -7,7 +7,7 @@
 //!        here                               the family's `send` module
 //! post ─┬─ single, inlined, gathered ────── post_alone
 //!       │      ↓ anything in the way
-//!       ├─ post_any ─────────────────────── post_rest
+//!       ├─ post_any ─────────────────────── post_any, post_rest
 //!       │                                       ↑ at the first other request
 //!       └─ list ─────────────────────────── post_common
 //! ```
@@ -17,9 +17,9 @@ use std::num::NonZeroUsize;
 
 use super::outcome::{BadRequest, report_refusal};
 use crate::Error;
-use crate::family::{Family, QpFormat, SendPath};
+use crate::family::{Family, QpFormat, SendFormat, Specialisation};
 use crate::object::Qp;
-use crate::queue::{Outcome, Refused};
+use crate::queue::Refused;
 use crate::sys::request::{Class, Gathered, Inlined, Posted, PostedSend, Single};
 
 type Bad<'a> = BadRequest<'a, PostedSend>;
@@ -33,15 +33,12 @@ pub struct PostSend<F: Family> {
 }
 
 impl<F: Family> PostSend<F> {
-    /// For a QP without a send queue.
-    pub const NONE: Self = Self::new::<Nowhere>();
-
-    pub const fn new<P: SendPath<F>>() -> Self {
+    pub const fn new<S: Specialisation<F>>() -> Self {
         Self {
-            single: single::<F, P>,
-            list: list::<F, P>,
-            inlined: inlined::<F, P>,
-            gathered: gathered::<F, P>,
+            single: single::<F, S>,
+            list: list::<F, S>,
+            inlined: inlined::<F, S>,
+            gathered: gathered::<F, S>,
         }
     }
 }
@@ -68,34 +65,59 @@ pub fn post_whole<F: Family>(qp: &Qp<F>, list: &PostedSend, count: usize) -> c_i
     }
 }
 
+/// The reason for a refusal is thrown away here, and found again by the general way. With the rare
+/// exits cut off, what is left calls nothing, and so saves few registers.
 macro_rules! quick_paths {
     ($($name:ident: $class:ty),*) => {$(
-        extern "C" fn $name<F: Family, P: SendPath<F>>(qp: &Qp<F>, form: $class, bad: Bad) -> c_int {
-            match P::post_quickly(&qp.format, form.posted(), form) {
-                Some(()) => 0,
-                None => post_any(qp, form.posted(), bad),
+        extern "C" fn $name<F: Family, S: Specialisation<F>>(qp: &Qp<F>, form: $class, bad: Bad) -> c_int {
+            if let Some(sender) = qp.format.sender()
+                && let Some(mut producer) = sender.producer().lock_at_once()
+                && sender.post_alone(&mut producer, S::SHAPE, form.posted(), form).is_ok()
+            {
+                return 0;
             }
+            post_any(qp, form.posted(), bad)
         }
     )*};
 }
 quick_paths!(single: Single, inlined: Inlined, gathered: Gathered);
 
-extern "C" fn list<F: Family, P: SendPath<F>>(
+/// If the list's length is given as `whole`, all of it is posted or nothing.
+extern "C" fn list<F: Family, S: Specialisation<F>>(
     qp: &Qp<F>,
     list: &PostedSend,
     bad: Bad,
     whole: Option<NonZeroUsize>,
 ) -> c_int {
-    match P::post_list(&qp.format, list, whole) {
-        Some(Ok(())) => 0,
-        outcome => status(call(qp, &bad), qp, list, outcome, bad),
+    let Some(sender) = qp.format.sender() else { return post_any(qp, list, bad) };
+    let mut producer = sender.producer().lock();
+    let outcome = match whole.map(|count| sender.check_batch(&producer, list, count)) {
+        Some(Err(refused)) => Err(refused),
+        _ => sender.post_common(&mut producer, S::SHAPE, list),
+    };
+    drop(producer);
+    match outcome {
+        Ok(()) => 0,
+        Err(refused) => report(call(qp, &bad), qp, &refused, bad),
     }
 }
 
 #[cold]
 #[inline(never)]
 extern "C" fn post_any<F: Family>(qp: &Qp<F>, list: &PostedSend, bad: Bad) -> c_int {
-    status(call(qp, &bad), qp, list, qp.format.post_sends(list), bad)
+    post_for(call(qp, &bad), qp, list, bad)
+}
+
+/// The general way, on behalf of the verb `call`.
+pub fn post_for<F: Family>(call: &'static str, qp: &Qp<F>, list: &PostedSend, bad: Bad) -> c_int {
+    let outcome = match qp.format.sender() {
+        Some(sender) => sender.post_any(list),
+        None => Err(Refused {
+            request: list,
+            error: Error::Misuse { rule: "this QP has no send queue" },
+        }),
+    };
+    outcome.map_or_else(|refused| report(call, qp, &refused, bad), |()| 0)
 }
 
 /// Only a batch has nowhere to say which request was refused.
@@ -104,35 +126,11 @@ fn call<F: Family>(qp: &Qp<F>, bad: &Bad) -> &'static str {
 }
 
 #[inline(never)]
-pub fn status<F: Family>(
+fn report<F: Family>(
     call: &'static str,
     qp: &Qp<F>,
-    list: &PostedSend,
-    outcome: Option<Outcome>,
+    refused: &Refused<PostedSend>,
     bad: Bad,
 ) -> c_int {
-    let absent =
-        Refused { request: list, error: Error::Misuse { rule: "this QP has no send queue" } };
-    match outcome.unwrap_or(Err(absent)) {
-        Ok(()) => 0,
-        Err(refused) => report_refusal(call, ("QP", qp.raw.qp_num()), &refused, bad, |error| {
-            qp.explain_send(error)
-        }),
-    }
-}
-
-enum Nowhere {}
-
-impl<F: Family> SendPath<F> for Nowhere {
-    fn post_quickly<'a>(
-        _: &F::Qp,
-        _: &PostedSend,
-        _: impl crate::wqe::form::Form<'a>,
-    ) -> Option<()> {
-        None
-    }
-
-    fn post_list<'a>(_: &F::Qp, _: &'a PostedSend, _: Option<NonZeroUsize>) -> Option<Outcome<'a>> {
-        None
-    }
+    report_refusal(call, ("QP", qp.raw.qp_num()), refused, bad, |error| qp.explain_send(error))
 }
