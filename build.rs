@@ -4,7 +4,7 @@
 mod providers;
 
 use std::path::PathBuf;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 use std::{env, fs};
 
 fn main() -> ExitCode {
@@ -37,5 +37,18 @@ fn build() -> Result<(), Box<dyn std::error::Error>> {
         println!("cargo::rustc-cdylib-link-arg=-Xlinker");
         println!("cargo::rustc-cdylib-link-arg={argument}");
     }
+    if env::var("CARGO_CFG_TARGET_ARCH")? != "x86_64" {
+        use_lld()?;
+    }
+    Ok(())
+}
+
+/// GNU ld cannot combine our version script with rustc's own. The toolchain carries lld, but
+/// chooses it by itself only on x86_64.
+fn use_lld() -> Result<(), Box<dyn std::error::Error>> {
+    let sysroot = Command::new(env::var("RUSTC")?).arg("--print=sysroot").output()?.stdout;
+    let (sysroot, host) = (String::from_utf8(sysroot)?, env::var("HOST")?);
+    println!("cargo::rustc-cdylib-link-arg=-B{}/lib/rustlib/{host}/bin/gcc-ld", sysroot.trim_end());
+    println!("cargo::rustc-cdylib-link-arg=-fuse-ld=lld");
     Ok(())
 }
