@@ -90,7 +90,7 @@ impl<T> Register<T> {
 impl Register<Be32> {
     pub fn read(self) -> Be32 {
         // SAFETY: as for `write`.
-        let value = unsafe { self.0.read_volatile() };
+        let value = unsafe { access::load(self.0.as_ptr()) };
         // Reads of a device are answered in any order otherwise.
         super::barrier::from_device();
         value

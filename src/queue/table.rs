@@ -95,6 +95,18 @@ mod tests {
 
     use super::Table;
 
+    #[test]
+    fn a_sequence_spreads_out_and_takes_no_more_room_as_it_moves_on() {
+        let mut table = Table::new().unwrap();
+        for number in 0..1000u32 {
+            table.reserve().unwrap();
+            table.insert(number, ());
+            table.remove(number.wrapping_sub(50));
+        }
+        assert_eq!(table.places.len(), 128);
+        assert!((950..1000).all(|number| table.place_of(number) == table.home(number)));
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 

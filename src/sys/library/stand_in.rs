@@ -30,6 +30,8 @@ pub struct State {
     pub next_number: u32,
     /// The driver's part of the last command that had one.
     pub command: Vec<u8>,
+    /// The size that a CQ was last created or resized with.
+    pub cq_entries: u32,
     /// The start of the last region that was registered.
     pub region: usize,
     /// What the card does during the next resize.
@@ -132,29 +134,43 @@ commands! {
         (*pd).context = context;
     }
 
-    reg_mr(_: *mut Pd, start: usize, _: usize, _: u64, _: u32, mr: *mut Mr, _: Bytes, _: usize, _: Bytes, _: usize) {
+    reg_mr(
+        _: *mut Pd, start: usize, _: usize, _: u64, _: u32,
+        mr: *mut Mr, _: Bytes, _: usize, _: Bytes, _: usize
+    ) {
         STATE.with_borrow_mut(|state| state.region = start);
         (*mr).lkey = 1;
     }
 
-    create_cq(context: *mut Context, _: *const CqInit, cq: *mut Cq, command: Bytes, length: usize, response: Bytes, _: usize, _: u32) {
+    create_cq(
+        context: *mut Context, init: *const CqInit, cq: *mut Cq, command: Bytes,
+        length: usize, response: Bytes, _: usize, _: u32
+    ) {
         remember(command, length, 56);
+        STATE.with_borrow_mut(|state| state.cq_entries = (*init).cqe);
         (*cq).context = context;
         response.byte_add(16).cast::<u32>().write(next_number());
     }
 
-    resize_cq(_: *mut Cq, _: u32, command: Bytes, length: usize, _: Bytes, _: usize) {
+    resize_cq(_: *mut Cq, entries: u32, command: Bytes, length: usize, _: Bytes, _: usize) {
         remember(command, length, 24);
+        STATE.with_borrow_mut(|state| state.cq_entries = entries);
         STATE.with_borrow_mut(|state| state.on_resize.take()).unwrap()();
     }
 
-    create_srq(context: *mut Context, srq: *mut Srq, _: *mut SrqInit, command: Bytes, length: usize, response: Bytes, _: usize) {
+    create_srq(
+        context: *mut Context, srq: *mut Srq, _: *mut SrqInit, command: Bytes,
+        length: usize, response: Bytes, _: usize
+    ) {
         remember(command, length, 56);
         (*srq).context = context;
         response.byte_add(16).cast::<u32>().write(next_number());
     }
 
-    create_qp(_: *mut Context, qp: *mut Qp, init: *mut QpInit, command: Bytes, length: usize, _: Bytes, _: usize) {
+    create_qp(
+        _: *mut Context, qp: *mut Qp, init: *mut QpInit, command: Bytes,
+        length: usize, _: Bytes, _: usize
+    ) {
         remember(command, length, 88);
         (*qp).qp_num = next_number();
         // As InfiniHost's driver does, it grants whatever the strides have room for.

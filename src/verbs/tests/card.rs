@@ -129,7 +129,8 @@ impl Cqe {
                 Some(syndromes) => {
                     put(16, &syndromes);
                     put(18, &self.doorbells.to_be_bytes());
-                    put(28, &[0xfe | u8::from(self.is_send)]);
+                    // The usual direction bit means nothing here.
+                    put(28, &[0xfe | u8::from(self.is_send), u8::from(!self.is_send) << 7]);
                 }
             }
         }
@@ -147,7 +148,8 @@ pub struct Producer {
 
 impl Producer {
     /// Takes over the ring of the last command.
-    pub fn new(card: Card, stride: u32, count: u32, index: u32) -> Self {
+    pub fn new(card: Card, stride: u32, index: u32) -> Self {
+        let count = STATE.with_borrow(|state| state.cq_entries) + 1;
         let offset = if stride == 64 { 32 } else { 0 };
         Self::start(card, Area { buffer: told_ring(card), offset, stride, count }, index)
     }

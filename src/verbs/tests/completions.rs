@@ -4,14 +4,14 @@ use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::fd::{AsFd, AsRawFd};
 
-use super::card::Cqe;
+use super::card::{Cqe, write};
 use super::requests::{Sketch, entries, receives, sends};
 use super::rig::{Card, Rig, post_receives, qp_init};
 use crate::completion::{Completion, Operation, Status};
 use crate::family::{CqFormat, Family, SrqFormat};
 use crate::mlx4::ConnectX;
 use crate::mthca::InfiniHost;
-use crate::request::{Opcode, QpType};
+use crate::request::{Opcode, QpType, SendFlags};
 use crate::sys::stand_in::STATE;
 use crate::{Error, log};
 
@@ -186,6 +186,14 @@ fn connectx_reports_checksums_and_ethernet_priorities() {
 }
 
 #[test]
+fn only_connectx_offers_timestamps() {
+    assert_eq!(
+        [<ConnectX as Family>::Cq::FIELDS, <InfiniHost as Family>::Cq::FIELDS],
+        [0xff, 0x7f]
+    );
+}
+
+#[test]
 fn connectx_gives_the_time_of_an_entry() {
     let rig = Rig::<ConnectX>::open(Card::ConnectX);
     rig.complete(Cqe { timestamp: Some(0xfedc_ba98_7654), opcode: 1, ..Cqe::default() });
@@ -198,6 +206,7 @@ fn an_xrc_receive_belongs_to_the_srq_that_it_names() {
     let rig = Rig::<ConnectX>::open(Card::ConnectX);
     let srq = rig.srq(3, 1, true);
     let number = srq.srq.format.number();
+    rig.srq(3, 1, true);
     // A QP with the SRQ's number, which also gets a datagram from that number.
     STATE.with_borrow_mut(|state| state.next_number = number);
     let qp = rig.qp(qp_init(QpType::Ud, 4, 1, 0));
@@ -277,9 +286,11 @@ fn the_log_shows_the_wqe_that_failed() {
     fn check<F: Family>(rig: Rig<F>, flags: &str) {
         let (qp, srq) = (rig.qp(qp_init(QpType::Rc, 4, 4, 0)), rig.srq(3, 4, false));
         let (qpn, shared_qpn, scatter) = (qp.number, rig.qp_on(&srq).number, entries(&[5, 6]));
-        let mut write = Sketch::new(Opcode::Write, false, &[5, 6]);
-        write.flags = crate::request::SendFlags::FENCE;
-        qp.send(&[write.request(QpType::Rc).id(7)]).unwrap();
+        let mut read = Sketch::new(Opcode::Read, false, &[5, 6]);
+        read.flags = SendFlags::FENCE;
+        // What an earlier lap left beyond the WQE must not show.
+        write(qp.sq.slot(0).start + 64, &[1; 16]);
+        qp.send(&[read.request(QpType::Rc).id(7)]).unwrap();
         post_receives(qp.qp, &[(8, scatter)]).unwrap();
         post_receives(srq.srq, &[(9, scatter)]).unwrap();
         let cqes =
@@ -293,10 +304,12 @@ fn the_log_shows_the_wqe_that_failed() {
         let [first, second] = [0, 1].map(|index| scatter[index].address);
         let failed = "failed: local protection error (status 4), vendor error 0x52";
         let list = format!(
-            "\n  entry 0 is {first:#x} + 5, lkey 0x1a00\n  entry 1 is {second:#x} + 6, lkey 0x1a01\n"
+            "\n  entry 0 is {first:#x} + 5, lkey 0x1a00\n  \
+             entry 1 is {second:#x} + 6, lkey 0x1a01\n"
         );
         let header = format!(
-            "\n  IBV_WR_RDMA_WRITE, flags {flags}, immediate 0x0\n  remote address 0x1122334455667788, rkey 0x99aabbcc"
+            "\n  IBV_WR_RDMA_READ, flags {flags}, immediate 0x0\n  \
+             remote address 0x1122334455667788, rkey 0x99aabbcc"
         );
         for expected in [
             format!("QP {:#x}: send wr_id 7 {failed}{header}{list}", qp.number),

@@ -52,11 +52,12 @@ pub fn resize<F: Family>(rig: &Rig<F>, count: u32) -> Trace {
             Card::Tavor => old.index %= old.ring.count,
             Card::Arbel => {}
         }
-        shared.set(Producer::new(old.card, old.ring.stride, count, old.index));
+        shared.set(Producer::new(old.card, old.ring.stride, old.index));
     };
     STATE.with_borrow_mut(|state| state.on_resize = Some(Box::new(switch)));
     let (outcome, mut trace) = rig.trace(|| rig.cq.resize(count - 1));
     outcome.unwrap();
+    assert_eq!(producer.get().ring.count, count);
     rig.producer.set(producer.get());
     rig.name_ring("cq", producer.get().ring);
     trace.name("new", producer.get().ring.range());
@@ -165,6 +166,7 @@ fn a_refused_or_needless_resize_changes_nothing<F: Family>(rig: Rig<F>) {
     assert_eq!([8, 15].map(|entries| rig.cq.resize(entries)), [Ok(()); 2]);
     assert_eq!(rig.poll_ids(), [0, 1, 2, 3]);
     resize(&rig, 2);
+    resize(&rig, 1024);
 }
 
 fn cleaning_gives_receives_back_to_their_srq<F: Family>(rig: Rig<F>) {
@@ -176,6 +178,9 @@ fn cleaning_gives_receives_back_to_their_srq<F: Family>(rig: Rig<F>) {
     }
     let ((), trace) = rig.trace(|| qps[0].modify(RESET));
     assert_published(&rig, &trace, 2, 2);
+    // A send's entry names no WQE of the SRQ.
+    rig.complete(Cqe { wqe: 0, ..rig.sent(&qps[0], 0) });
+    qps[0].modify(RESET);
     assert_eq!(post_receives(srq.srq, &receives(3..6)).unwrap_err().0, 2);
     assert_eq!(rig.poll_ids(), [1]);
 }

@@ -1,11 +1,15 @@
 //! Each barrier and each stamp, in its place between the stores. See [`Trace::outline`] for the
 //! notation.
 
+use std::os::fd::AsRawFd;
+
 use super::cq_ring::resize;
 use super::requests::{REMOTE, entries, pieces, receives, sends};
 use super::rig::{Card, RESET, Rig, post_receives, qp_init};
 use super::trace::Trace;
+use crate::endian::Be32;
 use crate::family::{CqFormat, Family};
+use crate::mem::DevicePage;
 use crate::mlx4::ConnectX;
 use crate::request::{QpType, SendRequest};
 
@@ -98,9 +102,10 @@ fn cleaning<F: Family>(rig: Rig<F>) {
 
 fn a_resize<F: Family>(rig: Rig<F>) {
     rig.complete(rig.sent(&rig.qp(qp_init(QpType::Rc, 4, 1, 0)), 0));
+    // It starts with a search through owner bytes, which ends at the pending entry.
     let outline = resize(&rig, 8).outline();
     let infinihost = "R ?cq[0+] new[0..32]";
-    let connectx = "R ?cq[31] R ?cq[0+] new[32..64] R ?cq[63] W R index[0..4]";
+    let connectx = "R R ?cq[31] R ?cq[0+] new[32..64] R ?cq[63] W R index[0..4]";
     assert!(outline.ends_with([connectx, infinihost, infinihost][rig.card as usize]), "{outline}");
 }
 
@@ -116,7 +121,7 @@ fn outline_on_a_used_ring(requests: &[SendRequest<'static>]) -> String {
 }
 
 #[test]
-fn the_last_stamp_follows_the_doorbell_and_any_other_precedes_the_next_owner_bit() {
+fn each_post_stamps_one_slot_ahead_before_the_next_owner_bit() {
     let (common, rare) = (SendRequest::send(), SendRequest::send().gather(entries(&[0])));
     for request in [common, rare] {
         let alone = "sq[8..16] W sq[0..8] W sq[2240..2244] device[0x14]:4";
@@ -126,6 +131,26 @@ fn the_last_stamp_follows_the_doorbell_and_any_other_precedes_the_next_owner_bit
     let last = "W sq[2368..2372] device[0x14]:4";
     assert_eq!(outline_on_a_used_ring(&[common; 2]), format!("{first} {last}"));
     assert_eq!(outline_on_a_used_ring(&[rare; 2]), format!("{first} sq[2368..2372] {last}"));
+}
+
+#[test]
+fn stamping_reaches_only_as_far_as_the_last_wqe_and_skips_narrow_rings() {
+    let rig = Rig::<ConnectX>::open(Card::ConnectX);
+    for (entries, loads) in [(1, 0), (14, 1)] {
+        let qp = rig.qp(qp_init(QpType::Rc, 4, entries, 0));
+        let (_, trace) = rig.trace(|| qp.send(&[SendRequest::send()]));
+        assert_eq!(trace.outline(), "sq[8..16] W sq[0..8] W device[0x14]:4");
+        assert_eq!(trace.loads(), loads);
+    }
+}
+
+#[test]
+fn reads_of_the_clock_keep_their_order() {
+    let rig = Rig::<ConnectX>::open(Card::ConnectX);
+    let page = DevicePage::map(rig.pages.as_raw_fd(), 0, libc::PROT_READ).unwrap();
+    let register = Box::leak(Box::new(page)).register::<Be32>(0);
+    let (_, trace) = rig.trace(|| register.read());
+    assert_eq!((trace.loads(), trace.outline().as_str()), (1, "R"));
 }
 
 #[test]

@@ -9,14 +9,17 @@ use super::card::{Area, bytes, word};
 use super::requests::{entries, receives};
 use super::rig::{Card, INIT, RESET, Rig, WRAPS, for_any, post_receives, qp_init};
 use super::trace::Trace;
-use crate::family::{Family, SrqFormat};
+use crate::family::{Family, QpFormat, SrqFormat};
 use crate::mthca::InfiniHost;
+use crate::queue::Post;
 use crate::request::{QpType, Sge};
+use crate::sys::stand_in::receive_list;
 
 on_each_card!(
     any_receives_cross_the_wraps_of_the_counters,
     an_srq_reuses_its_wqes_in_the_order_of_their_completions,
     a_reset_queue_starts_at_its_first_slot,
+    only_a_single_plain_entry_takes_the_quick_path,
 );
 
 const END_OF_LIST: Sge = Sge { address: 0, length: 0, lkey: 0x100 };
@@ -32,8 +35,8 @@ fn numbered(first: u32, lists: &[Vec<u32>]) -> Vec<(u64, &'static [Sge])> {
     (first.into()..).zip(lists.iter().map(|lengths| entries(lengths))).collect()
 }
 
-/// Asserts that the scatter list at `start` has the entries that are not empty, and an end marker if
-/// they are fewer than `room`. Returns how many they are.
+/// Asserts that the scatter list at `start` has the entries that are not empty, and an end marker
+/// if they are fewer than `room`. Returns how many they are.
 fn assert_scatter_list(trace: &Trace, start: usize, asked: &[Sge], room: u32) -> u32 {
     let mut list = Vec::from_iter(asked.iter().filter(|entry| entry.length > 0));
     let used = u32::try_from(list.len()).unwrap();
@@ -191,6 +194,15 @@ fn a_reset_queue_starts_at_its_first_slot<F: Family>(rig: Rig<F>) {
     for nth in 0..2 {
         assert_eq!(post_receives(qp.qp, &receives(10..15)).unwrap_err().0, [4, 1][nth as usize]);
         assert_eq!(rig.deliver(rig.received(qp.number, qp.rq, nth)).wr_id, u64::from(10 + nth));
+    }
+}
+
+fn only_a_single_plain_entry_takes_the_quick_path<F: Family>(rig: Rig<F>) {
+    let (qp, srq) = (rig.qp(qp_init(QpType::Rc, 4, 2, 0)), rig.srq(3, 2, false));
+    for (lengths, expected) in [(&[8][..], Some(())), (&[0], None), (&[8, 8], None)] {
+        let request = &receive_list(&[(0, entries(lengths))])[0];
+        assert_eq!(qp.qp.format.receiver().unwrap().post_quickly(request), expected);
+        assert_eq!(srq.srq.format.post_quickly(request), expected);
     }
 }
 

@@ -63,11 +63,13 @@ fn a_qp_takes_only_the_opcodes_of_its_type<F: Family>(rig: Rig<F>) {
 
 fn a_full_send_queue_says_what_keeps_it_full<F: Family>(rig: Rig<F>) {
     for signalled in [None, Some(0), Some(2), Some(4)] {
-        let qp = rig.qp(qp_init(QpType::Rc, 5, 1, 800));
+        let qp = rig.aged_qp(qp_init(QpType::Rc, 5, 1, 800), 16u32.wrapping_neg());
         let depth = if rig.card == Card::Arbel { 8 } else { 5 };
         // The outstanding sends wrap round the ring, and follow signalled ones.
-        qp.send(&[plain_send().flags(SendFlags::SIGNALED); 4]).unwrap();
-        rig.deliver(rig.sent(&qp, 3));
+        for last in [3, 7, 11] {
+            qp.send(&[plain_send().flags(SendFlags::SIGNALED); 4]).unwrap();
+            rig.deliver(rig.sent(&qp, last));
+        }
         let mut requests = sends(0..u64::from(depth));
         signalled.inspect(|&nth| requests[nth] = plain_send().flags(SendFlags::SIGNALED));
         qp.send(&requests).unwrap();

@@ -32,7 +32,7 @@ pub enum Card {
 }
 
 pub const CQN: u32 = 0x5a_c301;
-pub const CQ_ENTRIES: u32 = 16;
+const CQ_ENTRIES: u32 = 16;
 pub const RESET: u32 = 0;
 pub const INIT: u32 = 1;
 
@@ -118,9 +118,10 @@ impl<F: Family> Rig<F> {
         let context = Context::open(stand_in::open(pages.as_raw_fd()), 0, 4).unwrap();
         let context = &*Box::leak(Box::new(context));
         let pd = Box::leak(Pd::create(context).unwrap());
-        let init = CqInit { cqe: CQ_ENTRIES - 1, ..CqInit::default() };
+        let init = CqInit { cqe: CQ_ENTRIES / 2, ..CqInit::default() };
         let cq = Box::leak(Cq::create(context, &init).unwrap());
-        let producer = Producer::new(card, cqe_bytes, CQ_ENTRIES, 0);
+        let producer = Producer::new(card, cqe_bytes, 0);
+        assert_eq!(producer.ring.count, CQ_ENTRIES);
         let cq_records = match card {
             Card::ConnectX => [told_address(8), told_address(8) + 4],
             _ => [told_record(16, 28), told_record(8, 24)],
@@ -200,11 +201,13 @@ impl<F: Family> Rig<F> {
             xrcd: stand_in::any_object(),
             ..SrqInit::default()
         };
+        let number = STATE.with_borrow(|state| state.next_number);
         let srq = &*Box::leak(Srq::create(self.context, init, &mut SrqSizes::default()).unwrap());
         let record = if self.card == Card::ConnectX { told_address(8) } else { told_record(8, 4) };
         let ring = Area::of(&srq.format.queue().ring);
         self.name_ring("srq", ring);
         self.name("posted", record, 4);
+        assert_eq!(srq.format.number(), number);
         TestSrq { srq, ring, record }
     }
 

@@ -133,6 +133,13 @@ fn arbel_rings_for_at_most_255_sends_and_tavor_once() {
 }
 
 #[test]
+fn infinihost_puts_each_flag_in_its_place() {
+    let qp = Rig::<InfiniHost>::open(Card::Tavor).qp(qp_init(QpType::Rc, 8, 1, 0));
+    qp.send(&Vec::from_iter((0..8).map(|flags| plain_send().flags(SendFlags(flags))))).unwrap();
+    assert!((0..8).map(|nth| word(qp.sq.slot(nth).start + 8)).eq([1, 1, 9, 9, 3, 3, 11, 11]));
+}
+
+#[test]
 fn arbel_finds_each_next_slot_before_anything_is_posted() {
     let sq = Rig::<InfiniHost>::open(Card::Arbel).qp(qp_init(QpType::Rc, 4, 1, 0)).sq;
     assert_eq!([0, 1, 2, 3].map(|nth| word(sq.slot(nth).start)), [0x140, 0x180, 0x1c0, 0x100]);

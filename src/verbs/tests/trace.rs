@@ -48,6 +48,10 @@ impl Trace {
         })
     }
 
+    pub fn loads(&self) -> usize {
+        self.events.iter().filter(|event| matches!(event, Event::Load { .. })).count()
+    }
+
     /// The name of the memory at `address`, and the offset in it.
     pub fn place(&self, address: usize) -> Option<(&'static str, usize)> {
         let (name, range) = self.names.iter().rfind(|(_, range)| range.contains(&address))?;
