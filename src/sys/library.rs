@@ -4,7 +4,7 @@
 #[cfg(test)]
 pub mod stand_in;
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::OnceLock;
 use std::{fmt, mem};
 
@@ -228,14 +228,28 @@ fn symbol(handle: *mut c_void, name: fmt::Arguments) -> Result<Function, Unusabl
     }
 }
 
-/// Whether the program itself asked for this object, by the name of the direct-verbs library.
+/// Whether the program asked for the direct-verbs library itself. libibverbs loads the same file,
+/// but by a driver's name.
 pub fn is_linked_as_libmlx4() -> bool {
-    // SAFETY: all zeroes is valid, and `dladdr` leaves the name null or makes it a C string.
+    const NAME: &CStr = c"libmlx4.so.1";
+    /// The start of `struct link_map`.
+    #[repr(C)]
+    struct Loaded {
+        _base: usize,
+        path: *const c_char,
+    }
+
+    // SAFETY: nothing is loaded. An open handle has a link map, whose path is a C string.
     unsafe {
-        let mut found: libc::Dl_info = mem::zeroed();
-        libc::dladdr(std::ptr::from_ref(&LIBRARY).cast(), &raw mut found);
-        let path = found.dli_fname.as_ref().map(|path| CStr::from_ptr(path));
-        path.is_some_and(|path| path.to_bytes().ends_with(b"libmlx4.so.1"))
+        let handle = libc::dlopen(NAME.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        if handle.is_null() {
+            return false;
+        }
+        let mut loaded = std::ptr::null::<Loaded>();
+        let is_linked = libc::dlinfo(handle, libc::RTLD_DI_LINKMAP, (&raw mut loaded).cast()) == 0
+            && CStr::from_ptr((*loaded).path).to_bytes().ends_with(NAME.to_bytes());
+        libc::dlclose(handle);
+        is_linked
     }
 }
 

@@ -11,7 +11,7 @@ cases! {
         inline_receive_size_sets_the_stride,
         buffer_allocators,
     ];
-    ROCE, BOTH => [exposed_work_queues_take_numbers_from_one_range];
+    ROCE, BOTH => [exposed_work_queues_take_numbers_from_one_range, segmentation_is_advertised];
     CONNECTX3, OURS => [
         allocators_free_only_what_they_made,
         first_lap_is_stamped_at_every_stride,

@@ -7,6 +7,7 @@ cases! {
     MLX4, BOTH => [
         fields_of_a_receive,
         batch_of_sends_and_an_error,
+        queues_can_be_set_up_inside_a_poll,
         fields_that_the_card_lacks_are_refused,
         moderation_delays_a_notice_but_never_loses_it,
     ];

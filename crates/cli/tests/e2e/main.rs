@@ -19,6 +19,7 @@ mod harness;
 mod install;
 mod life_cycle;
 mod loading;
+mod locks;
 mod middleware;
 mod observer;
 mod owner_tools;

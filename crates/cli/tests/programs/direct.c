@@ -40,6 +40,16 @@ static void check_stamped(const struct mlx4dv_qp *qp)
 		}
 }
 
+/* Such a program can build its own TSO requests. */
+CASE(segmentation_is_advertised)
+{
+	struct ibv_device_attr_ex device;
+
+	OK(ibv_query_device_ex(dev.context, NULL, &device));
+	CHECK_THAT(device.tso_caps.max_tso, >, 0);
+	CHECK(ibv_is_qpt_supported(device.tso_caps.supported_qpts, IBV_QPT_RAW_PACKET));
+}
+
 CASE(program_drives_the_rings_itself)
 {
 	struct pair p = PAIR(.sges = 1);

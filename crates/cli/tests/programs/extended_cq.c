@@ -92,6 +92,18 @@ CASE(batch_of_sends_and_an_error)
 	CHECK_EQ(start_poll(cq), ENOENT);
 }
 
+CASE(queues_can_be_set_up_inside_a_poll)
+{
+	struct ibv_cq_ex *cq = make_extended_cq(0, 0);
+	struct pair first = connect_ends(END(.send_cq = ibv_cq_ex_to_cq(cq)), END()), second;
+
+	post(first.a, IBV_WR_RDMA_WRITE, 1, 0, 8);
+	start_at(cq, 1, IBV_WC_SUCCESS);
+	second = connect_ends(END(.send_cq = ibv_cq_ex_to_cq(cq)), END());
+	ibv_end_poll(cq);
+	CHECK_TRAFFIC(second.a);
+}
+
 static uint64_t device_clock(void)
 {
 	struct ibv_values_ex values = { .comp_mask = IBV_VALUES_MASK_RAW_CLOCK };
