@@ -78,7 +78,8 @@ const EXTENDED_CQ: &[Entry] = &[
 const PROGRAMS: &[Entry] = &[
     ("mixed", "mixed opcodes and sizes", "mixed_sends"),
     ("many-qps", "poll, 1,000 QPs on one CQ", "poll_receives qps=1000"),
-    ("cold-write", "RC write, 256 cold rings", "writes_on_many_qps cold=1"),
+    ("cold-write", "RC write, 256 cold rings", "writes_on_many_qps cold=1 shuffled=1"),
+    ("cold-order", "the same, in creation order", "writes_on_many_qps cold=1"),
     ("cold-poll", "poll, 1,000 cold QPs", "poll_receives qps=1000 cold=1"),
     ("empty", "poll an empty CQ", "poll_empty"),
     ("two-qps", "2 threads, a QP each", "threads_on_two_qps"),

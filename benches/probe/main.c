@@ -46,7 +46,7 @@ static const struct {
 } settings[] = {
 	OPTION(list), OPTION(sges), OPTION(inline_bytes), OPTION(qps), OPTION(receives),
 	OPTION(failures), OPTION(srq), OPTION(extended_cq), OPTION(wr_api), OPTION(thread_domain),
-	OPTION(take_turns), OPTION(cold),
+	OPTION(take_turns), OPTION(cold), OPTION(shuffled),
 };
 
 static _Noreturn void reject(const char *kind, const char *text)

@@ -1,8 +1,10 @@
 /* Workloads that spread RC writes over two threads, or over many QPs. */
+#include <stdlib.h>
+
 #include "replay.h"
 #include "rig.h"
 
-enum { WRITE_BYTES = 64, SHALLOW_DEPTH = 16 };
+enum { WRITE_BYTES = 64, SHALLOW_DEPTH = 16, SHUFFLE_SEED = 1 };
 
 static struct lane {
 	struct ibv_qp *qp;
@@ -67,7 +69,19 @@ struct meter threads_on_two_qps(void)
 	return start_replay((struct replay){ post_on_first, post_on_second, BATCH });
 }
 
-/* One write to each QP, so that no prefetcher sees the next ring coming. */
+/* In creation order the QPs lie at even distances, which the CPU's prefetcher can follow. */
+static void shuffle_qps(void)
+{
+	srandom(SHUFFLE_SEED);
+	for (unsigned left = BATCH; left > 1; left--) {
+		struct ibv_qp **chosen = &many[random() % left], *qp = *chosen;
+
+		*chosen = many[left - 1];
+		many[left - 1] = qp;
+	}
+}
+
+/* One write to each QP. */
 struct meter writes_on_many_qps(void)
 {
 	struct qp_shape shape;
@@ -79,6 +93,8 @@ struct meter writes_on_many_qps(void)
 		many[i] = create_qp(&shape);
 		connect_qp(many[i], many[i]->qp_num);
 	}
+	if (options.shuffled)
+		shuffle_qps();
 	for (unsigned round = 0; round < WARM_UP_BATCHES; round++) {
 		post_on_each();
 		await_successes(shape.send_cq, BATCH);

@@ -11,7 +11,7 @@ struct options {
 	unsigned qps;
 	unsigned receives;
 	unsigned failures;
-	unsigned srq, extended_cq, wr_api, thread_domain, take_turns, cold; /* 0 or 1 */
+	unsigned srq, extended_cq, wr_api, thread_domain, take_turns, cold, shuffled; /* 0 or 1 */
 };
 
 extern struct options options;
