@@ -5,7 +5,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `card`, `port`, `sysfs` | the models, their limits and addresses, and how programs find them |
+//! | `card`, `model`, `port`, `sysfs` | the models, their limits and addresses, and how programs find them |
 //! | `kernel`, `file`, `program` | system calls, open files, and access to the caller |
 //! | `abi`, `uverbs` | the layouts of commands, and their unpacking from `write` and ioctl |
 //! | `verbs`, `driver` | one handler for each verb, and what mlx4 and mthca add to it |
@@ -23,6 +23,7 @@ mod driver;
 mod events;
 mod file;
 mod kernel;
+mod model;
 mod numbers;
 mod port;
 mod program;

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use ferrule_transport::{Gid, LinkLayer, PortSpec};
 
-use crate::card::{Link, Model};
+use crate::model::{Link, Model};
 
 pub const PORTS: RangeInclusive<u8> = 1..=2;
 pub const NODE_GUID: u64 = 0x0002_c903_00fe_0000;

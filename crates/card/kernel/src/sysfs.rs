@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use ferrule_transport::PortSpec;
 
-use crate::card::{Card, Model, PCI_VENDOR};
+use crate::card::Card;
+use crate::model::{Model, PCI_VENDOR};
 use crate::port::{NODE_GUID, SM_LID, SYSTEM_GUID};
 
 /// A character device that programs open.

@@ -1,5 +1,6 @@
 //! A completion queue, as the card sees it: writing entries, overrun, arming and resizing.
 
+use crate::doorbell::{ARM_ANY, ARM_SOLICITED};
 use crate::memory::{read_array, read_vec};
 use crate::mthca::record::{self, Kind};
 use crate::words::{low24, when};
@@ -10,8 +11,14 @@ pub(crate) const OWNER_BYTE: usize = CQE_LENGTH - 1;
 pub(crate) const OWNER_BIT: u8 = 0x80;
 /// How many entries one read or write covers, when many are due.
 const BATCH: u32 = 1024;
+const ARM_COMMAND_MASK: u32 = 0x7;
 
 pub(crate) type Cqe = [u8; CQE_LENGTH];
+
+/// Where an entry's 32 bytes of data start: only a 64-byte entry has them in its second half.
+pub(crate) fn data_offset(entry_size: usize) -> usize {
+    when(entry_size == 2 * CQE_LENGTH, CQE_LENGTH)
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CompletionGeometry {
@@ -32,11 +39,6 @@ pub struct CompletionGeometry {
 impl CompletionGeometry {
     fn entry_address(&self, index: u32) -> u64 {
         self.buffer.wrapping_add(u64::from(index & (self.entries - 1)) * u64::from(self.entry_size))
-    }
-
-    /// Where an entry's 32 bytes of data start: only a 64-byte entry has them in its second half.
-    fn data_offset(&self) -> usize {
-        when(self.entry_size == 64, CQE_LENGTH)
     }
 
     /// The owner bit that gives the entry at `index` to software.
@@ -62,7 +64,8 @@ impl CompletionGeometry {
         }
         self.stretches(first, self.entries).try_for_each(|(index, length)| {
             let mut entry = vec![0; self.entry_size as usize];
-            entry[self.data_offset() + OWNER_BYTE] = self.software_owner(index) ^ OWNER_BIT;
+            entry[data_offset(self.entry_size as usize) + OWNER_BYTE] =
+                self.software_owner(index) ^ OWNER_BIT;
             memory.write(self.entry_address(index), &entry.repeat(length as usize))
         })
     }
@@ -125,12 +128,8 @@ impl CompletionRing {
     }
 
     /// How many completions the CQ holds, which is one fewer than its ring has entries.
-    pub fn entries(&self) -> u32 {
+    pub fn capacity(&self) -> u32 {
         self.geometry.entries - 1
-    }
-
-    pub fn is_armed(&self) -> bool {
-        self.armed != Armed::No
     }
 
     /// How many completions await polling.
@@ -159,9 +158,9 @@ impl CompletionRing {
         memory: &dyn Memory,
         completion: &Completion,
     ) -> Result<bool, PushError> {
-        let entries = self.entries();
-        if self.pending >= entries && self.unpolled(memory)? >= entries {
-            return Err(PushError::Overrun { entries });
+        let capacity = self.capacity();
+        if self.pending >= capacity && self.unpolled(memory)? >= capacity {
+            return Err(PushError::Overrun { entries: capacity });
         }
         let cqe = match self.geometry.format {
             Format::Mlx4 => mlx4::cqe::encode(completion, self.geometry.timestamps),
@@ -225,8 +224,8 @@ impl CompletionRing {
 
     fn write(&mut self, memory: &dyn Memory, cqe: &Cqe) -> Result<(), Fault> {
         let geometry = &self.geometry;
-        let address =
-            geometry.entry_address(self.producer).wrapping_add(geometry.data_offset() as u64);
+        let offset = data_offset(geometry.entry_size as usize);
+        let address = geometry.entry_address(self.producer).wrapping_add(offset as u64);
         // A poller takes the entry once its owner byte is right, so that goes last and alone.
         memory.write(address, &cqe[..OWNER_BYTE])?;
         let owner = cqe[OWNER_BYTE] | geometry.software_owner(self.producer);
@@ -249,7 +248,8 @@ impl CompletionRing {
                 self.geometry.entry_address(start),
                 length * self.geometry.entry_size,
             )?;
-            let mut entries = bytes.chunks_exact(CQE_LENGTH).zip(start & self.entries()..);
+            let mut entries =
+                bytes.chunks_exact(CQE_LENGTH).zip(start & (self.geometry.entries - 1)..);
             if let Some((_, index)) = entries.find(|(cqe, _)| cqe[OWNER_BYTE] & OWNER_BIT == 0) {
                 return Err(Malformed::CqeNotReturned { index });
             }
@@ -273,7 +273,7 @@ impl CompletionRing {
             Format::Arbel => (record::read(memory, address, Kind::Arm, self.geometry.cqn)?[1], 0),
             _ => (u32::from_be_bytes(read_array(memory, address)?), 24),
         };
-        if matches!(found >> command_shift & 0x7, 1 | 2) {
+        if matches!(found >> command_shift & ARM_COMMAND_MASK, ARM_SOLICITED | ARM_ANY) {
             Ok(())
         } else {
             Err(Malformed::ArmRecord { found })

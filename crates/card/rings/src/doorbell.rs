@@ -18,6 +18,14 @@ pub(crate) const OFFSET_MASK: u32 = !0x3f;
 const MOST_RECEIVES: u32 = 256;
 const BLUE_FLAME_HALF: usize = 256;
 
+// The commands of a CQ doorbell on mlx4 and Arbel, which their arm records hold too.
+pub(crate) const ARM_SOLICITED: u32 = 1;
+pub(crate) const ARM_ANY: u32 = 2;
+// Those on Tavor.
+const TAVOR_FREE: u32 = 1;
+const TAVOR_ARM_ANY: u32 = 2;
+const TAVOR_ARM_SOLICITED: u32 = 3;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "queue", rename_all = "snake_case")]
 pub enum Doorbell {
@@ -153,12 +161,14 @@ fn receive(high: u32, low: u32) -> Doorbell {
 
 fn completion(format: Format, high: u32, low: u32) -> Result<Doorbell, Malformed> {
     let command = match (format, high >> 24 & 0xf) {
-        (Format::Tavor, 1) => CqCommand::Free { count: low.wrapping_add(1) },
-        (Format::Tavor, command @ (2 | 3)) => {
-            CqCommand::Arm { solicited_only: command == 3, sequence: None, consumer: None }
-        }
-        (Format::Mlx4 | Format::Arbel, command @ (1 | 2)) => CqCommand::Arm {
-            solicited_only: command == 1,
+        (Format::Tavor, TAVOR_FREE) => CqCommand::Free { count: low.wrapping_add(1) },
+        (Format::Tavor, command @ (TAVOR_ARM_ANY | TAVOR_ARM_SOLICITED)) => CqCommand::Arm {
+            solicited_only: command == TAVOR_ARM_SOLICITED,
+            sequence: None,
+            consumer: None,
+        },
+        (Format::Mlx4 | Format::Arbel, command @ (ARM_SOLICITED | ARM_ANY)) => CqCommand::Arm {
+            solicited_only: command == ARM_SOLICITED,
             sequence: Some(low8(high >> 28 & 0x3)),
             consumer: Some(low),
         },

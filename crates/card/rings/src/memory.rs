@@ -20,7 +20,7 @@ pub struct Fault {
     pub length: usize,
 }
 
-/// A stretch of bytes that stands in for a program: for tests, and for reading dumps.
+/// A stretch of bytes that stands in for a program in tests.
 #[derive(Debug)]
 pub struct PlainMemory {
     base: u64,

@@ -2,8 +2,8 @@
 
 use crate::words::{array, be16, be32, be64, low8, low24};
 use crate::{
-    AddressVector, Bind, Format, GlobalRoute, Malformed, Opcode, Operation, Payload,
-    ReceiveRequest, Remote, Segment, Service,
+    AddressVector, Bind, Datagram, Format, GlobalRoute, Malformed, Opcode, Operation, Payload,
+    ReceiveRequest, Remote, Route, Segment, Service,
 };
 
 /// WQE sizes are counted in these many bytes, and every segment starts on a multiple of it.
@@ -30,11 +30,11 @@ pub(crate) const TRANSPORT_CHECKSUM: u32 = 1 << 5;
 
 pub(crate) const OPCODE_MASK: u32 = 0x1f;
 
-const BIND_READ: u32 = 1 << 29;
-const BIND_WRITE: u32 = 1 << 30;
-const BIND_ATOMIC: u32 = 1 << 31;
-const BIND_ZERO_BASED: u32 = 1 << 30;
-const BIND_TYPE_2: u32 = 1 << 31;
+pub(crate) const BIND_READ: u32 = 1 << 29;
+pub(crate) const BIND_WRITE: u32 = 1 << 30;
+pub(crate) const BIND_ATOMIC: u32 = 1 << 31;
+pub(crate) const BIND_ZERO_BASED: u32 = 1 << 30;
+pub(crate) const BIND_TYPE_2: u32 = 1 << 31;
 
 const VECTOR_HAS_GRH: u8 = 0x80;
 
@@ -52,6 +52,14 @@ pub(crate) fn opcode(format: Format, service: Service, code: u32) -> Result<Opco
     }
 }
 
+/// The WQE that takes the first `units` of `slot`.
+pub(crate) fn wqe_in(slot: &[u8], units: u32) -> Result<&[u8], Malformed> {
+    match units as usize * UNIT {
+        0 => Err(Malformed::ZeroSize),
+        size => slot.get(..size).ok_or(Malformed::Oversize { size, stride: slot.len() }),
+    }
+}
+
 /// Walks a private copy of a WQE, and zeroes what the card does not act on.
 pub(crate) struct Reader {
     format: Format,
@@ -62,12 +70,7 @@ pub(crate) struct Reader {
 impl Reader {
     /// Starts on the WQE that takes the first `units` of `slot`.
     pub(crate) fn new(format: Format, slot: &[u8], units: u32) -> Result<Self, Malformed> {
-        let size = units as usize * UNIT;
-        if size == 0 {
-            return Err(Malformed::ZeroSize);
-        }
-        let bytes = slot.get(..size).ok_or(Malformed::Oversize { size, stride: slot.len() })?;
-        Ok(Self { format, bytes: bytes.to_vec(), position: 0 })
+        Ok(Self { format, bytes: wqe_in(slot, units)?.to_vec(), position: 0 })
     }
 
     pub(crate) fn into_bytes(self) -> Vec<u8> {
@@ -204,6 +207,15 @@ pub(crate) fn receive(wqe: &[u8], start: usize) -> Result<(ReceiveRequest, Vec<u
         bytes.extend_from_slice(entry);
     }
     Ok((ReceiveRequest { scatter }, bytes))
+}
+
+/// Adds the destination, which follows the address vector or the pointer to it.
+pub(crate) fn datagram(segment: &[u8], route: Route) -> Datagram {
+    Datagram {
+        route,
+        qpn: low24(be32(segment, VECTOR_LENGTH)),
+        qkey: be32(segment, VECTOR_LENGTH + 4),
+    }
 }
 
 /// Decodes the fields of an address vector that every card has.

@@ -136,11 +136,13 @@ impl Fabric {
         queue: impl std::fmt::Display,
         malformed: &Malformed,
     ) {
-        if !owner.is_gone() {
-            self.tell(owner.process.id, Severity::Error, ("malformed", std::mem::discriminant(malformed)), |_| {
-                let details = format!("{malformed}\nthis is a fault in the provider, or something overwrote its memory");
-                Text::about(queue, "the queue breaks the card's rules", details)
-            });
+        if owner.is_gone() {
+            return;
         }
+        let kind = ("malformed", std::mem::discriminant(malformed));
+        self.tell(owner.process.id, Severity::Error, kind, |_| {
+            let blame = "this is a fault in the provider, or something overwrote its memory";
+            Text::about(queue, "the queue breaks the card's rules", format!("{malformed}\n{blame}"))
+        });
     }
 }

@@ -15,11 +15,12 @@
 //! | `connected`, `datagram`, `ethernet` | carry out one request |
 //! | `protection`, `dma` | check keys, and move the bytes |
 //! | `responder`, `cq` | consume a receive, and write completions |
-//! | `failure` | explains a failure, completes it and flushes |
+//! | `failure`, `flush` | explain and complete a failure, and flush what follows it |
 //!
 //! Whatever can fail or drop a request returns a type from `cause`, and the status in the
 //! completion is derived from it, so no request fails without a reason.
 
+mod acknowledgement;
 mod attributes;
 mod cause;
 mod connected;
@@ -33,7 +34,9 @@ mod event;
 mod fabric;
 mod failure;
 mod finding;
+mod flush;
 mod ids;
+mod multicast;
 mod overlap;
 mod process;
 mod protection;
@@ -48,6 +51,7 @@ mod timers;
 mod warning;
 mod wr_id;
 
+pub use acknowledgement::EventSource;
 pub use attributes::{GlobalRoute, Path, QpAttributes, QpState};
 pub use cq::{CqSpec, Moderation};
 pub use device::{DeviceSpec, Gid, LinkLayer, PortSpec};
@@ -61,4 +65,3 @@ pub use protection::{Access, RegionSpec, WindowType};
 pub use qp::{QpSpec, ReceiveSide, SendSide};
 pub use receive::{SrqSpec, XrcSrq};
 pub use status::{Counters, PortStatus, ProcessStatus, QpStatus, Status, Traffic};
-pub use warning::EventSource;

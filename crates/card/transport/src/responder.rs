@@ -5,6 +5,7 @@ use ferrule_rings::{Arrival, Memory, Outcome, Service};
 use crate::cause::{LocalFault, LossReason, Refusal, Rejection, Setback};
 use crate::datagram::{GRH_LENGTH, Header};
 use crate::dma::{CopyFault, Cursor, Source};
+use crate::process::Owner;
 use crate::protection::Accessor;
 use crate::qp::{Endpoint, Intake};
 use crate::receive::{Consumed, Inbox, QueueId};
@@ -26,14 +27,16 @@ impl Responder {
         Accessor { qp: self.end.id, pd: self.xrc_inbox().map_or(self.end.pd, |inbox| inbox.pd) }
     }
 
+    fn owner(&self) -> &Owner {
+        self.xrc_inbox().map_or(&self.end.owner, |inbox| &inbox.owner)
+    }
+
     pub fn memory(&self) -> &dyn Memory {
-        self.xrc_inbox().map_or(&self.end.owner, |inbox| &inbox.owner).memory()
+        self.owner().memory()
     }
 
     pub fn refuses(&self, refusal: Refusal, receive: Option<Consumed>) -> Setback {
-        if refusal.may_be_death()
-            && self.xrc_inbox().map_or(&self.end.owner, |inbox| &inbox.owner).is_gone()
-        {
+        if refusal.may_be_death() && self.owner().is_gone() {
             return self.end.turns_away(LossReason::Dying).into();
         }
         Setback::Refused(Box::new(Rejection { responder: self.end.party(), refusal, receive }))

@@ -4,7 +4,6 @@ use ferrule_rings::Service;
 use serde::Serialize;
 
 use crate::qp::Qp;
-use crate::receive::QueueId;
 use crate::route::Destination;
 use crate::{Fabric, LinkLayer, QpState};
 
@@ -109,7 +108,7 @@ impl Fabric {
             processes: processes.collect(),
             qps,
             cqs: self.cqs.len(),
-            srqs: self.receive_queues.keys().filter_map(|&queue| QueueId::srq(queue)).count(),
+            srqs: self.receive_queues.keys().filter_map(|queue| queue.srq()).count(),
             keys: self.keys.len(),
             counters: self.counters,
         }

@@ -12,81 +12,18 @@ use crate::qp::Endpoint;
 use crate::receive::Consumed;
 use crate::requester::STUCK_AFTER;
 use crate::route::Destination;
-use crate::{CqId, Fabric, ProcessId, QpId, QpState, Severity, SrqId};
-
-/// An object whose events a program must acknowledge before its destruction can return.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum EventSource {
-    /// The events of a CQ's completion channel.
-    Completions(CqId),
-    Cq(CqId),
-    Qp(QpId),
-    WorkQueue(QpId),
-    Srq(SrqId),
-}
-
-impl EventSource {
-    /// Where libibverbs counts acknowledgements, in the public structures of `verbs.h`.
-    fn counter_offset(self) -> u64 {
-        match self {
-            Self::Completions(_) | Self::Srq(_) => 120,
-            Self::Cq(_) => 124,
-            Self::WorkQueue(_) => 144,
-            Self::Qp(_) => 152,
-        }
-    }
-
-    fn explain(self, reported: u32, acknowledged: u32) -> Text {
-        let (subject, destroy) = match self {
-            Self::Completions(cq) | Self::Cq(cq) => (cq.to_string(), "ibv_destroy_cq"),
-            Self::Qp(qp) => (qp.to_string(), "ibv_destroy_qp"),
-            Self::WorkQueue(wq) => (wq.to_string(), "ibv_destroy_wq"),
-            Self::Srq(srq) => (srq.to_string(), "ibv_destroy_srq"),
-        };
-        let (get, acknowledge) = match self {
-            Self::Completions(_) => ("ibv_get_cq_event", "ibv_ack_cq_events"),
-            _ => ("ibv_get_async_event", "ibv_ack_async_event"),
-        };
-        let details = format!(
-            "{get} returned {} for it, and the program has acknowledged {acknowledged}\n\
-             call {acknowledge} for each, and no more, before destroying it",
-            Count(reported.into(), "event")
-        );
-        Text::about(
-            subject,
-            format!("{destroy} will block until its events are acknowledged"),
-            details,
-        )
-    }
-}
+use crate::{Fabric, QpId, QpState, Severity};
 
 impl Fabric {
-    /// Warns if destroying an object will block: libibverbs waits until the program has
-    /// acknowledged the `reported` events that it has read.
-    pub fn check_acknowledged(
-        &mut self,
-        process: ProcessId,
-        user_handle: u64,
-        source: EventSource,
-        reported: u32,
-    ) {
-        let Ok(owner) = self.owner(process, user_handle) else { return };
-        let mut counter = [0; _];
-        let read =
-            owner.memory().read(user_handle.wrapping_add(source.counter_offset()), &mut counter);
-        let acknowledged = u32::from_ne_bytes(counter);
-        if read.is_ok() && acknowledged != reported {
-            let kind = ("unacknowledged", std::mem::discriminant(&source));
-            self.tell(process, Severity::Warning, kind, |_| source.explain(reported, acknowledged));
-        }
-    }
-
     pub(crate) fn warn_of_early_send(&mut self, id: QpId, posted: &Posted<SendRequest>) {
         let Some(from) = self.endpoint(id) else { return };
         self.counters.dropped += 1;
-        self.warn_about_send(Attempt { from: &from, posted }, "was posted before the QP was ready", || {
-            let state = from.attributes.state;
-            format!("the QP is in state {state}, so the request is dropped and never completes\nmove it to RTS first")
+        let (attempt, state) = (Attempt { from: &from, posted }, from.attributes.state);
+        self.warn_about_send(attempt, "was posted before the QP was ready", || {
+            format!(
+                "the QP is in state {state}, so the request is dropped and never completes\n\
+                 move it to RTS first"
+            )
         });
     }
 

@@ -25,11 +25,14 @@ const TIME_WAIT: Duration = Duration::from_secs(4);
 
 /// Why a request ends without a connection: the status of the event on a connected id, and that on a UD one.
 #[derive(Clone, Copy)]
-struct Reason(i32, i32);
+struct Reason {
+    connected: i32,
+    datagram: i32,
+}
 
-const TIMED_OUT: Reason = Reason(4, 2);
-const NO_LISTENER: Reason = Reason(8, 1);
-const CONSUMER: Reason = Reason(28, 2);
+const TIMED_OUT: Reason = Reason { connected: 4, datagram: 2 };
+const NO_LISTENER: Reason = Reason { connected: 8, datagram: 1 };
+const CONSUMER: Reason = Reason { connected: 28, datagram: 2 };
 
 /// What one end has agreed with the other.
 #[derive(Clone, Copy, Default)]
@@ -110,10 +113,11 @@ impl ConnectionManager {
             ..ConnectionParameters::default()
         };
         let event = match self.ids.get(&handle).map(|id| id.qp_type) {
-            Some(QpType::Ud) => {
-                Event { status: reason.1, ..EventType::Unreachable.with(&parameters.as_datagram()) }
-            }
-            _ => Event { status: reason.0, ..EventType::Rejected.with(&parameters) },
+            Some(QpType::Ud) => Event {
+                status: reason.datagram,
+                ..EventType::Unreachable.with(&parameters.as_datagram())
+            },
+            _ => Event { status: reason.connected, ..EventType::Rejected.with(&parameters) },
         };
         self.post(handle, event);
     }
@@ -269,8 +273,11 @@ impl Request<'_> {
         };
         let room = if id.qp_type == QpType::Ud { LOOKUP_REPLY_DATA } else { REJECTION_DATA };
         let data = padded(request.private_data, request.private_data_len, room)?;
-        let reason =
-            if request.reason == 0 { CONSUMER } else { Reason(request.reason.into(), CONSUMER.1) };
+        let reason = if request.reason == 0 {
+            CONSUMER
+        } else {
+            Reason { connected: request.reason.into(), ..CONSUMER }
+        };
         self.cm.part(request.id);
         self.cm.turn_down(peer, reason, Some(data));
         Ok(())

@@ -21,8 +21,8 @@ use self::event::{Notice, Owner};
 use self::multicast::Membership;
 pub use self::refusal::CmRefusal;
 use crate::abi::cm::{CreateId, Header, Query, SetOption};
-use crate::card::Link;
 use crate::file::{FileId, FileKind, Files, Mailboxes};
+use crate::model::Link;
 use crate::program::{Program, zero_extend};
 use crate::refusal::Refusal;
 use crate::verbs::QpType;
@@ -229,11 +229,15 @@ impl Request<'_> {
     }
 
     fn create_id(&mut self, request: CreateId) -> Result<(), Refusal> {
+        const PS_IPOIB: u16 = 0x0002;
+        const PS_TCP: u16 = 0x0106;
+        const PS_UDP: u16 = 0x0111;
+        const PS_IB: u16 = 0x013f;
         let (space, qp_type) = match request.port_space {
-            0x0002 => (PortSpace::Ipoib, QpType::Ud),
-            0x0106 => (PortSpace::Tcp, QpType::Rc),
-            0x0111 => (PortSpace::Udp, QpType::Ud),
-            0x013f => (PortSpace::Ib, QpType::try_from(request.qp_type)?),
+            PS_IPOIB => (PortSpace::Ipoib, QpType::Ud),
+            PS_TCP => (PortSpace::Tcp, QpType::Rc),
+            PS_UDP => (PortSpace::Udp, QpType::Ud),
+            PS_IB => (PortSpace::Ib, QpType::try_from(request.qp_type)?),
             _ => {
                 return Err(Refusal::Invalid(
                     "ps is none of RDMA_PS_TCP, RDMA_PS_UDP, RDMA_PS_IPOIB and RDMA_PS_IB",
@@ -267,6 +271,10 @@ impl Request<'_> {
 
     fn set_option(&mut self, request: SetOption) -> Result<(), Refusal> {
         const LEVEL_ID: u32 = 0;
+        const TOS: u32 = 0;
+        const REUSEADDR: u32 = 1;
+        const AFONLY: u32 = 2;
+        const ACK_TIMEOUT: u32 = 3;
         let program = self.program;
         let byte = || {
             Refusal::unless_in("optlen", request.len, 1..=1)
@@ -278,10 +286,10 @@ impl Request<'_> {
         };
         let options = &mut self.id(request.id)?.options;
         match (request.level, request.name) {
-            (LEVEL_ID, 0) => options.tos = byte()?,
-            (LEVEL_ID, 1) => options.reuse_address = flag()?,
-            (LEVEL_ID, 2) => options.one_family = flag()?,
-            (LEVEL_ID, 3) => options.ack_timeout = Some(byte()?),
+            (LEVEL_ID, TOS) => options.tos = byte()?,
+            (LEVEL_ID, REUSEADDR) => options.reuse_address = flag()?,
+            (LEVEL_ID, AFONLY) => options.one_family = flag()?,
+            (LEVEL_ID, ACK_TIMEOUT) => options.ack_timeout = Some(byte()?),
             _ => return Err(CmRefusal::UnknownOption.into()),
         }
         Ok(())

@@ -5,7 +5,7 @@ use ferrule_rings::Extent;
 use super::{CqLayout, Driver, Page, QpLayout, Queue, SEGMENT, check_receive_caps, size_of_ring};
 use crate::abi::mlx4::{self as abi, Buffers, ContextBasics, ContextResponse, DeviceResponse};
 use crate::abi::uverbs::{CreateQp, Extension, QpCaps, SrqAttributes};
-use crate::card::Model;
+use crate::model::Model;
 use crate::refusal::Refusal;
 use crate::verbs::{CQ_TIMESTAMPS, Call, QP_BLOCKS_LOOPBACK, QpType};
 
@@ -65,13 +65,16 @@ impl Driver for Mlx4 {
     }
 
     fn page(&self, index: u64, writable: bool) -> Result<Page, Refusal> {
+        const UAR: u64 = 0;
+        const BLUE_FLAME: u64 = 1;
+        const CLOCK: u64 = 3;
         match index {
-            0 => Ok(Page::Uar),
-            1 => Ok(Page::BlueFlame),
-            3 if writable => {
+            UAR => Ok(Page::Uar),
+            BLUE_FLAME => Ok(Page::BlueFlame),
+            CLOCK if writable => {
                 Err(Refusal::NotPermitted("the clock page can only be mapped for reading"))
             }
-            3 => Ok(Page::Clock),
+            CLOCK => Ok(Page::Clock),
             _ => Err(Refusal::Invalid(
                 "the offset is none of pages 0 (doorbells), 1 (BlueFlame) and 3 (clock)",
             )),

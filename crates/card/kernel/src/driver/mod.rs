@@ -8,7 +8,7 @@ use ferrule_rings::{Extent, Format};
 
 pub use self::mthca::RecordPages;
 use crate::abi::uverbs::{CreateQp, QpCaps, SrqAttributes};
-use crate::card::Model;
+use crate::model::Model;
 use crate::refusal::Refusal;
 use crate::verbs::{Call, QpType};
 

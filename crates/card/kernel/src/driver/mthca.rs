@@ -8,7 +8,7 @@ use ferrule_rings::{Extent, Format};
 use super::{CqLayout, Driver, Page, QpLayout, Queue, SEGMENT, check_receive_caps, size_of_ring};
 use crate::abi::mthca::{self as abi, ContextResponse};
 use crate::abi::uverbs::{CreateQp, QpCaps, SrqAttributes};
-use crate::card::Model;
+use crate::model::Model;
 use crate::program::PAGE;
 use crate::refusal::Refusal;
 use crate::verbs::{Call, QpType};

@@ -14,6 +14,9 @@ use crate::verbs::{COMPLETION_VECTORS, Call, Kind, QpType, WITH_INDIRECTION_TABL
 
 /// `RDMA_VERBS_IOCTL`.
 const VERBS_IOCTL: u64 = 0xc018_1b01;
+/// `enum rdma_driver_id`.
+const DRIVER_MLX4: u32 = 2;
+const DRIVER_MTHCA: u32 = 5;
 /// The objects and methods that need no context.
 const INVOKE_WRITE: (u16, u16) = (0, 0);
 const GET_CONTEXT: (u16, u16) = (0, 3);
@@ -68,7 +71,8 @@ pub fn ioctl(call: &mut Call, request: u64, address: u64) -> Result<(), Refusal>
         return Err(Refusal::UnknownIoctl);
     }
     let header: IoctlHeader = call.program.read(address)?;
-    let driver_id = if call.device.model.format == Format::Mlx4 { 2 } else { 5 };
+    let driver_id =
+        if call.device.model.format == Format::Mlx4 { DRIVER_MLX4 } else { DRIVER_MTHCA };
     Refusal::unless_in("the provider's driver id", header.driver_id, driver_id..=driver_id)?;
     let (verb, known, handler) = find(header.object, header.method)?;
     call.verb = verb;

@@ -4,17 +4,16 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use ferrule_rings::Format;
-use ferrule_transport::{
-    CqId, DeviceId, DeviceSpec, Event, EventSource, Fabric, Gid, PortId, QpEvent, QpId, SrqId,
-};
+use ferrule_transport::{CqId, DeviceId, DeviceSpec, Fabric, Gid, PortId, QpId, SrqId};
 
 use super::Kind;
 use super::qp::Qp;
 use super::rss::Wq;
 use super::xrc::Xrcd;
-use crate::card::{Commands, Config, ConfigError, Model};
+use crate::card::{Commands, Config, ConfigError};
 use crate::driver::mlx4::CLOCK_KHZ;
-use crate::events::{EventType, Events};
+use crate::events::Events;
+use crate::model::Model;
 use crate::numbers::{Numbers, QpNumbers};
 use crate::port::{self, PORTS};
 use crate::refusal::Refusal;
@@ -44,6 +43,7 @@ pub struct Device {
 
 /// The first numbers that are not the firmware's or the kernel's.
 const FIRST_PD: u32 = 4;
+const FIRST_MLX4_QP: u32 = 0x208;
 const FIRST_CQ: u32 = 0x80;
 const FIRST_SRQ: u32 = 0x40;
 const FIRST_XRCD: u32 = 1;
@@ -60,8 +60,11 @@ impl Device {
             max_message: limits.max_message.into(),
             clock_khz: CLOCK_KHZ,
         });
-        let first_qp =
-            if model.format == Format::Mlx4 { 0x208 } else { limits.qp_table - limits.max_qp };
+        let first_qp = if model.format == Format::Mlx4 {
+            FIRST_MLX4_QP
+        } else {
+            limits.qp_table - limits.max_qp
+        };
         Ok(Self {
             model,
             cqe_size: config.checked_cqe_size()?,
@@ -120,45 +123,5 @@ impl Device {
             Kind::Qp | Kind::Wq | Kind::Table | Kind::Flow => ("QPs (max_qp)", limits.max_qp),
         };
         Refusal::Exhausted { what, limit: limit.into() }
-    }
-
-    /// Turns the card's interrupts into events for programs.
-    pub fn serve_interrupts(&mut self) {
-        for interrupt in self.fabric.take_events() {
-            let (source, event_type) = match interrupt {
-                Event::Completion(cq) => (EventSource::Completions(cq), None),
-                Event::CqError(cq) => (EventSource::Cq(cq), Some(EventType::CqError)),
-                Event::SrqLimitReached(srq) => {
-                    (EventSource::Srq(srq), Some(EventType::SrqLimitReached))
-                }
-                Event::SrqError(srq) => (EventSource::Srq(srq), Some(EventType::SrqError)),
-                Event::Qp(wq, QpEvent::Fatal) if self.wqs.contains_key(&wq.number) => {
-                    (EventSource::WorkQueue(wq), Some(EventType::WqFatal))
-                }
-                Event::Qp(qp, event) => (EventSource::Qp(qp), Some(event.into())),
-                Event::PortActive(port) => {
-                    self.events.broadcast(port.number, EventType::PortActive);
-                    continue;
-                }
-                Event::PortError(port) => {
-                    self.events.broadcast(port.number, EventType::PortError);
-                    continue;
-                }
-            };
-            self.events.raise(source, event_type);
-        }
-    }
-}
-
-impl From<QpEvent> for EventType {
-    fn from(event: QpEvent) -> Self {
-        match event {
-            QpEvent::Fatal => Self::QpFatal,
-            QpEvent::RequestError => Self::QpRequestError,
-            QpEvent::AccessError => Self::QpAccessError,
-            QpEvent::Established => Self::Established,
-            QpEvent::SendQueueDrained => Self::SendQueueDrained,
-            QpEvent::LastWqeReached => Self::LastWqeReached,
-        }
     }
 }

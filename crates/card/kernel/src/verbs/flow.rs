@@ -12,6 +12,12 @@ use crate::refusal::Refusal;
 const DONT_TRAP: u32 = 1 << 1;
 const MAX_PRIORITY: u16 = 0xfff;
 
+/// `enum ibv_flow_attr_type`.
+const NORMAL: u32 = 0;
+const ALL_DEFAULT: u32 = 1;
+const MULTICAST_DEFAULT: u32 = 2;
+const SNIFFER: u32 = 3;
+
 /// `enum ibv_flow_spec_type`.
 const ETHERNET: u32 = 0x20;
 const IPV4: u32 = 0x30;
@@ -99,17 +105,17 @@ fn flow_kind(request: &CreateFlow, specs: &[u8]) -> Result<FlowKind, Refusal> {
         const GROUP_BIT: u64 = 1 << 40;
         let by_group_bit =
             |test: &FieldMatch| test.field == Field::DestinationMac && test.mask == GROUP_BIT;
-        if request.flow_type != 0 || priority != 0 || !matches.iter().all(by_group_bit) {
+        if request.flow_type != NORMAL || priority != 0 || !matches.iter().all(by_group_bit) {
             return Err(Refusal::Unsupported(
                 "IBV_FLOW_ATTR_FLAGS_DONT_TRAP needs a normal flow of priority 0 that tests at most the multicast bit",
             ));
         }
     }
     match request.flow_type {
-        0 => Ok(FlowKind::Normal { matches, priority }),
-        1 => Ok(FlowKind::AllDefault),
-        2 => Ok(FlowKind::MulticastDefault),
-        3 => Ok(FlowKind::Sniffer),
+        NORMAL => Ok(FlowKind::Normal { matches, priority }),
+        ALL_DEFAULT => Ok(FlowKind::AllDefault),
+        MULTICAST_DEFAULT => Ok(FlowKind::MulticastDefault),
+        SNIFFER => Ok(FlowKind::Sniffer),
         _ => Err(Refusal::Invalid("type is not an ibv_flow_attr_type")),
     }
 }

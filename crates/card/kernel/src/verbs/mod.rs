@@ -4,6 +4,7 @@ mod cq;
 mod destroy;
 mod device;
 mod flow;
+mod interrupts;
 mod memory;
 mod modify;
 mod multicast;

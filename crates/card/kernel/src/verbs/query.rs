@@ -7,14 +7,16 @@ use super::{Call, Device, QpType};
 use crate::abi::uverbs::{
     DeviceAttributes, ExtendedDeviceAttributes, Extension, GidEntry, PortAttributes,
 };
-use crate::card::{IEEE_VENDOR, Model};
 use crate::driver::mlx4::{CLOCK_KHZ, RSS_TABLE_SIZE};
+use crate::model::{IEEE_VENDOR, Model};
 use crate::port::{NODE_GUID, PORTS, SM_LID, SYSTEM_GUID, mtu_code};
 use crate::refusal::Refusal;
 
 fn device_attributes(model: &Model) -> DeviceAttributes {
     const ATOMIC_HCA: u32 = 1;
     const ACK_DELAY: u8 = 15;
+    const PAGES_FROM_512_BYTES: u64 = 0xffff_fe00;
+    const PAGES_FROM_4_KIB: u64 = 0xffff_f000;
     let limits = &model.limits;
     let is_mlx4 = model.format == Format::Mlx4;
     DeviceAttributes {
@@ -25,7 +27,7 @@ fn device_attributes(model: &Model) -> DeviceAttributes {
         node_guid: NODE_GUID.to_be_bytes(),
         sys_image_guid: SYSTEM_GUID.to_be_bytes(),
         max_mr_size: u64::MAX,
-        page_size_cap: if is_mlx4 { 0xffff_fe00 } else { 0xffff_f000 },
+        page_size_cap: if is_mlx4 { PAGES_FROM_512_BYTES } else { PAGES_FROM_4_KIB },
         vendor_id: IEEE_VENDOR,
         vendor_part_id: model.part_id.into(),
         hw_ver: model.hardware_revision,
@@ -104,6 +106,8 @@ impl Call<'_> {
         const ETHERNET: u8 = 2;
         const GRH_REQUIRED: u8 = 1;
         const SUBNET_TIMEOUT: u8 = 18;
+        const TWO_LANES: u8 = 2;
+        const EIGHT_LANES: u8 = 4;
         let (model, spec) = (self.device.model, self.device.port_spec("port_num", port)?);
         let [(state, _), (phys_state, _)] =
             model.link.states(self.device.fabric.port_is_up(self.device.port(port)));
@@ -122,13 +126,18 @@ impl Call<'_> {
             ..PortAttributes::default()
         };
         Ok(if model.is_ethernet() {
-            PortAttributes { link_layer: ETHERNET, flags: GRH_REQUIRED, max_vl_num: 2, ..common }
+            PortAttributes {
+                link_layer: ETHERNET,
+                flags: GRH_REQUIRED,
+                max_vl_num: TWO_LANES,
+                ..common
+            }
         } else {
             PortAttributes {
                 link_layer: INFINIBAND,
                 sm_lid: SM_LID,
                 subnet_timeout: SUBNET_TIMEOUT,
-                max_vl_num: 4,
+                max_vl_num: EIGHT_LANES,
                 ..common
             }
         })

@@ -3,11 +3,11 @@
 use super::field::Show::{self, Decimal, Hex, Named, SendOpcode};
 use super::field::{Spec, bits, bytes, flag, name_of, section};
 use super::{Problem, Report};
-use crate::completion_ring::{CQE_LENGTH, OWNER_BIT, OWNER_BYTE};
+use crate::completion_ring::{CQE_LENGTH, OWNER_BIT, OWNER_BYTE, data_offset};
 use crate::mlx4::cqe as connectx;
 use crate::mthca::cqe as infinihost;
 use crate::segments::{self, OPCODE_MASK};
-use crate::words::{low8, when};
+use crate::words::low8;
 use crate::{Format, Service, Syndrome};
 
 const MLX4_RECEIVE_OPCODES: &[(u8, &str)] = &[
@@ -80,9 +80,7 @@ pub fn completion(format: Format, dump: &[u8]) -> Report {
         problem: Some(Problem::CqeLength { length: dump.len(), allowed }),
     };
     match (format, dump.len()) {
-        (Format::Mlx4, length @ (32 | 64 | 128 | 256)) => {
-            mlx4(dump, when(length == 64, CQE_LENGTH))
-        }
+        (Format::Mlx4, length @ (32 | 64 | 128 | 256)) => mlx4(dump, data_offset(length)),
         (Format::Mlx4, _) => wrong_length("32, 64, 128 or 256"),
         (_, CQE_LENGTH) => mthca(format, dump),
         _ => wrong_length("32"),

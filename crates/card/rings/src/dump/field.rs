@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::segments::UNIT;
 use crate::{Opcode, Syndrome};
 
 /// One field of a dump, as it is shown.
@@ -86,7 +87,7 @@ impl Spec {
             Show::Hex => format!("{number:#x}"),
             Show::Decimal => number.to_string(),
             Show::YesNo => if number == 0 { "no" } else { "yes" }.to_owned(),
-            Show::Units => format!("{number} ({} bytes)", number * 16),
+            Show::Units => format!("{number} ({} bytes)", number * UNIT as u128),
             Show::Unshifted => format!("{masked:#x}"),
             Show::SendOpcode => named(Opcode::from_code(code).map(|opcode| opcode.to_string())),
             Show::Syndrome => named(Syndrome::from_code(code).map(|syndrome| syndrome.to_string())),

@@ -13,9 +13,9 @@ use crate::{Format, Malformed, Opcode, ReceiveRequest, Segment, Service, mlx4, m
 
 const CONTROL: &[Spec] = &[
     bits("owner bit", 0, mlx4::wqe::OWNER, Decimal),
-    bits("BlueFlame index", 0, 0xff_ff00, Decimal),
+    bits("BlueFlame index", 0, mlx4::wqe::BLUE_FLAME_INDEX, Decimal),
     bits("opcode", 0, OPCODE_MASK, SendOpcode),
-    bits("BlueFlame QPN", 4, 0xffff_ff00, Hex),
+    bits("BlueFlame QPN", 4, mlx4::wqe::BLUE_FLAME_QPN, Hex),
     flag("fence", 4, FENCE),
     bits("size", 4, SIZE_MASK, Units),
     flag("strong ordering", 8, 1 << 7),
@@ -55,8 +55,11 @@ const VECTOR: &[Spec] = &[
     bits("flow label", 12, 0xf_ffff, Hex),
     bytes("destination GID", 16, 16, Gid),
 ];
-const ETHERNET: &[Spec] =
-    &[flag("VLAN present", 0, 1 << 29), bytes("VLAN tag", 40, 2, Hex), bytes("MAC", 42, 6, Mac)];
+const ETHERNET: &[Spec] = &[
+    flag("VLAN present", 0, mlx4::wqe::VECTOR_HAS_VLAN),
+    bytes("VLAN tag", mlx4::wqe::VLAN, 2, Hex),
+    bytes("MAC", mlx4::wqe::MAC, 6, Mac),
+];
 const VECTOR_IN_MEMORY: &[Spec] =
     &[bytes("vector's lkey", 4, 4, Hex), bytes("vector's address", 8, 8, Hex)];
 const DESTINATION: &[Spec] = &[bytes("destination QPN", 33, 3, Hex), bytes("Q_Key", 36, 4, Hex)];
@@ -64,11 +67,11 @@ const DESTINATION: &[Spec] = &[bytes("destination QPN", 33, 3, Hex), bytes("Q_Ke
 const REMOTE: &[Spec] = &[bytes("address", 0, 8, Hex), bytes("rkey", 8, 4, Hex)];
 const ATOMIC: &[Spec] = &[bytes("swap or add", 0, 8, Hex), bytes("compare", 8, 8, Hex)];
 const BIND: &[Spec] = &[
-    flag("remote atomic", 0, 1 << 31),
-    flag("remote write", 0, 1 << 30),
-    flag("remote read", 0, 1 << 29),
-    flag("type 2", 4, 1 << 31),
-    flag("zero-based", 4, 1 << 30),
+    flag("remote atomic", 0, segments::BIND_ATOMIC),
+    flag("remote write", 0, segments::BIND_WRITE),
+    flag("remote read", 0, segments::BIND_READ),
+    flag("type 2", 4, segments::BIND_TYPE_2),
+    flag("zero-based", 4, segments::BIND_ZERO_BASED),
     bytes("new rkey", 8, 4, Hex),
     bytes("region's lkey", 12, 4, Hex),
     bytes("address", 16, 8, Hex),

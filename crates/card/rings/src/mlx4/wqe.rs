@@ -4,19 +4,19 @@ use crate::segments::{
     self, DATAGRAM_LENGTH, FENCE, IP_CHECKSUM, OPCODE_MASK, Reader, SIGNALED, SIZE_MASK, SOLICITED,
     TRANSPORT_CHECKSUM, UNIT,
 };
-use crate::words::{array, be16, be32, low16, low24, put32};
+use crate::words::{array, be16, be32, low16, put32};
 use crate::{Datagram, Format, Malformed, Opcode, Payload, Route, SendRequest, Service};
 
 pub(crate) const OWNER: u32 = 1 << 31;
 /// A BlueFlame post leaves its WQE's index in the first word and its QP's number in the second.
-const BLUE_FLAME_INDEX: u32 = 0xffff << 8;
-const BLUE_FLAME_QPN: u32 = 0xff_ffff << 8;
+pub(crate) const BLUE_FLAME_INDEX: u32 = 0xffff << 8;
+pub(crate) const BLUE_FLAME_QPN: u32 = 0xff_ffff << 8;
 
 /// A read's WQE may take 512 bytes.
 const MOST_READ_ENTRIES: usize = 30;
-const VECTOR_HAS_VLAN: u32 = 1 << 29;
-const VLAN: usize = 40;
-const MAC: usize = 42;
+pub(crate) const VECTOR_HAS_VLAN: u32 = 1 << 29;
+pub(crate) const VLAN: usize = 40;
+pub(crate) const MAC: usize = 42;
 
 pub(crate) fn units(wqe: &[u8]) -> u32 {
     be32(wqe, 4) & SIZE_MASK
@@ -87,9 +87,5 @@ fn datagram(segment: &mut [u8], ethernet: bool) -> Datagram {
     if vector.vlan.is_none() {
         segment[VLAN..MAC].fill(0);
     }
-    Datagram {
-        route: Route::Vector(vector),
-        qpn: low24(be32(segment, 32)),
-        qkey: be32(segment, 36),
-    }
+    segments::datagram(segment, Route::Vector(vector))
 }

@@ -20,16 +20,12 @@ pub(crate) fn decode(
     if geometry.shared {
         return segments::receive(slot, UNIT);
     }
-    let size = link.heading().units as usize * UNIT;
-    if size == 0 {
-        return Err(Malformed::ZeroSize);
-    }
-    let wqe = slot.get(..size).ok_or(Malformed::Oversize { size, stride: slot.len() })?;
+    let wqe = segments::wqe_in(slot, link.heading().units)?;
     // Tavor leaves stale entries behind the size. Arbel's lists end with a key, inside a preset size.
-    let decoded =
+    let (request, bytes) =
         segments::receive(if geometry.format == Format::Tavor { wqe } else { slot }, UNIT)?;
-    if decoded.1.len() > size {
-        return Err(Malformed::ScatterPastSize { size });
+    if bytes.len() > wqe.len() {
+        return Err(Malformed::ScatterPastSize { size: wqe.len() });
     }
-    Ok(decoded)
+    Ok((request, bytes))
 }

@@ -6,7 +6,7 @@ use crate::segments::{
     self, DATAGRAM_LENGTH, IP_CHECKSUM, Reader, SIGNALED, SOLICITED, TRANSPORT_CHECKSUM, UNIT,
     VECTOR_LENGTH,
 };
-use crate::words::{be32, be64, low24};
+use crate::words::{array, be32, be64};
 use crate::{
     AddressVector, Datagram, Format, Malformed, Opcode, Route, Segment, SendRequest, Service,
 };
@@ -18,7 +18,7 @@ const NO_GRH_MARKER: u32 = 2;
 
 impl AddressVector {
     /// The length of an address vector in memory.
-    pub const LENGTH: u32 = 32;
+    const LENGTH: u32 = 32;
 
     pub fn from_infinihost(bytes: &[u8; VECTOR_LENGTH]) -> Self {
         let mut vector = segments::address_vector(bytes);
@@ -73,12 +73,12 @@ fn datagram(format: Format, segment: &[u8]) -> Result<Datagram, Malformed> {
             length: AddressVector::LENGTH,
         })
     } else {
-        let vector = AddressVector::from_infinihost(&crate::words::array(segment, 0));
+        let vector = AddressVector::from_infinihost(&array(segment, 0));
         let found = be32(segment, VECTOR_LENGTH - 4);
         if vector.global.is_none() && found != NO_GRH_MARKER {
             return Err(Malformed::VectorWithoutMarker { found });
         }
         Route::Vector(vector)
     };
-    Ok(Datagram { route, qpn: low24(be32(segment, 32)), qkey: be32(segment, 36) })
+    Ok(segments::datagram(segment, route))
 }

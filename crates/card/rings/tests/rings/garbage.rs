@@ -102,7 +102,7 @@ proptest! {
                 (2, Ok(Doorbell::Completion(doorbell))) => drop(cq.ring(&program.0, &doorbell)),
                 _ => drop(cq.push(&program.0, &flushed)),
             }
-            prop_assert!(cq.unpolled(&program.0).unwrap_or(0) <= cq.entries());
+            prop_assert!(cq.unpolled(&program.0).unwrap_or(0) <= cq.capacity());
         }
     }
 

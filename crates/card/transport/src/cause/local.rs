@@ -36,7 +36,7 @@ impl LocalFault {
     /// Equal for faults that break the same rule.
     pub fn rule(&self) -> impl Hash + use<> {
         let (key, window) = match self {
-            Self::Protection(violation) => (Some(discriminant(&violation.fault)), None),
+            Self::Protection(violation) => (Some(violation.rule()), None),
             Self::Window(fault) => (None, Some(fault.rule())),
             _ => (None, None),
         };

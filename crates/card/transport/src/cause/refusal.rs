@@ -82,9 +82,7 @@ impl Refusal {
     /// Equal for refusals that break the same rule.
     pub fn rule(&self) -> impl Hash + use<> {
         let (key, window) = match self {
-            Self::Scatter(violation) | Self::Target(violation) => {
-                (Some(discriminant(&violation.fault)), None)
-            }
+            Self::Scatter(violation) | Self::Target(violation) => (Some(violation.rule()), None),
             Self::Invalidate(fault) => (None, Some(fault.rule())),
             _ => (None, None),
         };

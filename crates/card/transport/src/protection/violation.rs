@@ -1,6 +1,7 @@
 //! Why a key does not open the memory that a request names, and how to say so.
 
 use std::fmt;
+use std::mem::{Discriminant, discriminant};
 
 use super::Access;
 use crate::QpId;
@@ -66,6 +67,11 @@ pub(crate) struct Violation {
 }
 
 impl Violation {
+    /// Equal for violations that break the same rule.
+    pub fn rule(&self) -> Discriminant<KeyFault> {
+        discriminant(&self.fault)
+    }
+
     fn write_place(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let &Self { address, length, .. } = self;
         match self.place {

@@ -57,11 +57,7 @@ pub(crate) enum WindowFault {
 impl WindowFault {
     /// Equal for faults that break the same rule.
     pub fn rule(&self) -> impl Hash + use<> {
-        let key = if let Self::Key(violation) = self {
-            Some(discriminant(&violation.fault))
-        } else {
-            None
-        };
+        let key = if let Self::Key(violation) = self { Some(violation.rule()) } else { None };
         (discriminant(self), key)
     }
 
