@@ -11,7 +11,7 @@ use ferrule_rings::{Opcode, Outcome, Posted, SendRequest, Syndrome};
 use crate::cause::{Downfall, LocalFault, Loss, LossReason, Rejection, Setback};
 use crate::finding::Text;
 use crate::flush::state_after;
-use crate::qp::Endpoint;
+use crate::qp::{Endpoint, Qp};
 use crate::receive::{Consumed, QueueId};
 use crate::{Event, Fabric, ProcessId, QpEvent, QpId, QpState, Severity};
 
@@ -193,12 +193,15 @@ impl Fabric {
         });
     }
 
-    /// The process of a QP that a request reached, unless it hears of it as the sender anyway.
-    pub(crate) fn other_side(&self, attempt: Attempt<'_>, qp: QpId) -> Option<ProcessId> {
-        self.qps
-            .get(&qp)
-            .map(|qp| qp.end.process())
-            .filter(|&process| process != attempt.from.process())
+    /// The processes behind a QP that a request reached, less the sender, who hears of it anyway.
+    /// An XRC request is meant for the owner of the SRQ that it names, whoever made the target QP.
+    pub(crate) fn other_sides(&self, attempt: Attempt<'_>, qp: QpId) -> Vec<ProcessId> {
+        let Some(Qp { end, .. }) = self.qps.get(&qp) else { return Vec::new() };
+        let named = attempt.posted.request.as_ref().ok().and_then(|request| request.remote_srq);
+        let srq = named.and_then(|number| self.xrc_inbox(end, number));
+        let srq_owner = srq.map(|srq| srq.owner.process.id).filter(|&owner| owner != end.process());
+        let processes = [end.process()].into_iter().chain(srq_owner);
+        processes.filter(|&process| process != attempt.from.process()).collect()
     }
 
     fn tell_turned_away(
@@ -210,14 +213,20 @@ impl Fabric {
         let Some(at) = loss.at.filter(|_| !matches!(loss.reason, LossReason::Dying)) else {
             return;
         };
-        let Some(process) = self.other_side(attempt, at.qp) else { return };
-        self.tell(process, Severity::Error, attempt.kind("turned away", loss.rule()), |fabric| {
-            Text::about(
-                at.qp,
-                format!("turned away {}: {result}", fabric.name_incoming(attempt)),
-                loss,
-            )
-        });
+        for process in self.other_sides(attempt, at.qp) {
+            self.tell(
+                process,
+                Severity::Error,
+                attempt.kind("turned away", loss.rule()),
+                |fabric| {
+                    Text::about(
+                        at.qp,
+                        format!("turned away {}: {result}", fabric.name_incoming(attempt)),
+                        loss,
+                    )
+                },
+            );
+        }
     }
 
     fn tell_refused(
@@ -225,22 +234,30 @@ impl Fabric {
         attempt: Attempt<'_>,
         Rejection { responder, refusal, .. }: &Rejection,
     ) {
-        let Some(process) = self.other_side(attempt, responder.qp) else { return };
-        self.fetch_receives(QueueId::Own(responder.qp), None);
-        self.tell(process, Severity::Error, attempt.kind("refused", refusal.rule()), |fabric| {
-            let incoming = fabric.name_incoming(attempt);
-            if attempt.from.is_reliable() {
-                let details =
-                    format!("{refusal}\n{}", fabric.aftermath(responder.qp, QpState::Error));
-                Text::about(
-                    responder.qp,
-                    format!("refused {incoming}: {}", refusal.syndrome()),
-                    details,
-                )
-            } else {
-                Text::about(responder.qp, format!("refused {incoming}: dropped"), refusal)
-            }
-        });
+        for process in self.other_sides(attempt, responder.qp) {
+            self.fetch_receives(QueueId::Own(responder.qp), None);
+            self.tell(
+                process,
+                Severity::Error,
+                attempt.kind("refused", refusal.rule()),
+                |fabric| {
+                    let incoming = fabric.name_incoming(attempt);
+                    if attempt.from.is_reliable() {
+                        let details = format!(
+                            "{refusal}\n{}",
+                            fabric.aftermath(responder.qp, QpState::Error)
+                        );
+                        Text::about(
+                            responder.qp,
+                            format!("refused {incoming}: {}", refusal.syndrome()),
+                            details,
+                        )
+                    } else {
+                        Text::about(responder.qp, format!("refused {incoming}: dropped"), refusal)
+                    }
+                },
+            );
+        }
     }
 
     pub(crate) fn name_incoming(&self, Attempt { from, posted }: Attempt<'_>) -> String {

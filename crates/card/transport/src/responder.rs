@@ -51,24 +51,24 @@ impl Fabric {
     ) -> Result<Responder, Setback> {
         let inbox = match (&end.intake, remote_srq) {
             (&Intake::Queue { queue, cq }, _) => self.inbox(&end, queue, cq),
-            (&Intake::XrcTarget { domain }, Some(number)) => {
-                let queue = QueueId::Shared(SrqId { device: end.id.device, number });
-                match self
-                    .receive_queues
-                    .get(&queue)
-                    .and_then(|queue| queue.xrc)
-                    .filter(|xrc| xrc.domain == domain)
-                {
-                    Some(xrc) => self.inbox(&end, queue, xrc.cq),
-                    None => {
-                        return Err(Responder { end, inbox: None }
-                            .refuses(Refusal::NoSuchSrq { number }, None));
-                    }
-                }
+            (Intake::XrcTarget { .. }, Some(number)) => {
+                let Some(inbox) = self.xrc_inbox(&end, number) else {
+                    let responder = Responder { end, inbox: None };
+                    return Err(responder.refuses(Refusal::NoSuchSrq { number }, None));
+                };
+                Some(inbox)
             }
             _ => None,
         };
         Ok(Responder { end, inbox })
+    }
+
+    /// The SRQ with this number, if it is in the domain of the XRC target `end`.
+    pub(crate) fn xrc_inbox(&self, end: &Endpoint, number: u32) -> Option<Inbox> {
+        let Intake::XrcTarget { domain } = end.intake else { return None };
+        let queue = QueueId::Shared(SrqId { device: end.id.device, number });
+        let xrc = self.receive_queues.get(&queue)?.xrc.filter(|xrc| xrc.domain == domain)?;
+        self.inbox(end, queue, xrc.cq)
     }
 
     pub(crate) fn inbox(&self, end: &Endpoint, id: QueueId, cq: CqId) -> Option<Inbox> {

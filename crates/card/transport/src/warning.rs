@@ -71,9 +71,8 @@ impl Fabric {
         details: impl Fn() -> String,
     ) {
         self.warn_about_send(attempt, what, &details);
-        if let Some(at) = loss.at
-            && let Some(process) = self.other_side(attempt, at.qp)
-        {
+        let Some(at) = loss.at else { return };
+        for process in self.other_sides(attempt, at.qp) {
             self.tell(process, Severity::Warning, ("incoming", what), |fabric| {
                 Text::about(at.qp, format!("{} {what}", fabric.name_incoming(attempt)), details())
             });

@@ -173,6 +173,13 @@ fn both_sides_hear_on_the_stderr_of_their_own_run() {
 }
 
 #[test]
+fn the_owner_of_an_xrc_srq_hears_of_a_refusal() {
+    for fabric in fabrics(CONNECTX3, BOTH) {
+        by_card(&fabric, "xrc", "write_is_refused_by_the_srq_of_another_process");
+    }
+}
+
+#[test]
 fn a_requester_hears_that_its_peer_has_exited() {
     for fabric in fabrics(CONNECTX3, BOTH) {
         let [requester, responder] = connect(&fabric, "send_to_the_departed");

@@ -9,6 +9,7 @@ cases! {
         write_read_and_atomic,
         srq_of_another_domain_is_out_of_reach,
         second_context_shares_the_domain_and_the_target,
+        write_is_refused_by_the_srq_of_another_process,
         destroying_an_srq_cleans_its_completions,
         ordinary_srq_has_no_number,
     ];

@@ -1,6 +1,9 @@
 /* XRC: one initiator reaches many SRQs through one target QP. */
 #include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
 
+#include "support/says.h"
 #include "support/work.h"
 
 static struct ibv_xrcd *open_domain(int fd, int flags)
@@ -153,6 +156,40 @@ CASE(second_context_shares_the_domain_and_the_target)
 	EXPECT_OK(sink->recv_cq, 2);
 	OK(ibv_destroy_qp(handle));
 	CHECK_REFUSED(ibv_open_qp(dev.context, &attr), EINVAL);
+}
+
+/* In a process of its own: says the number of a new SRQ, and keeps it until the socket is closed. */
+static void own_an_srq(int file, int socket)
+{
+	uint32_t number;
+
+	dev = open_device();
+	number = number_of(make_sink(MUST(open_domain(file, 0)), NULL)->options.srq);
+	CHECK_EQ(write(socket, &number, sizeof(number)), sizeof(number));
+	CHECK_EQ(read(socket, &number, sizeof(number)), 0);
+}
+
+CASE(write_is_refused_by_the_srq_of_another_process)
+{
+	int file = fileno(MUST(tmpfile())), sockets[2], status;
+	struct end *from = connect_through(MUST(open_domain(file, O_CREAT))), route = { .peer = from };
+	struct ibv_sge entry = sge(from, 0, 8);
+	struct ibv_send_wr wr = request(&route, IBV_WR_RDMA_WRITE, 1, &entry, 1);
+
+	OK(socketpair(AF_UNIX, SOCK_STREAM, 0, sockets));
+	if (!fork()) {
+		close(sockets[0]);
+		own_an_srq(file, sockets[1]);
+		FINDS_ON(from->peer, "refused RDMA write wr_id 1 from QP");
+		exit(0);
+	}
+	close(sockets[1]);
+	CHECK_EQ(read(sockets[0], &wr.qp_type.xrc.remote_srqn, sizeof(uint32_t)), sizeof(uint32_t));
+	OK(try_post(from, wr));
+	EXPECT(from->send_cq, 1, IBV_WC_REM_ACCESS_ERR);
+	close(sockets[0]);
+	CHECK(wait(&status) > 0 && status == 0);
+	FINDS_ON(from, "RDMA write wr_id 1 failed: remote access error");
 }
 
 CASE(destroying_an_srq_cleans_its_completions)
