@@ -189,6 +189,22 @@ fn the_unspoilt_commands_succeed() {
     }
 }
 
+/// A fault takes a QP from any state to ERR, which no command can do to one in RESET.
+#[test]
+fn qps_can_be_failed_after_any_command() {
+    for card in Card::ALL {
+        let commands = verbs(card);
+        for count in 0..commands.len() {
+            let mut bench = Bench::new(card);
+            assert!(commands[..count].iter().all(|command| bench.succeeds(command)));
+            for qp in bench.kernel.fabric().status().qps {
+                bench.kernel.fail_qp(qp.qpn).unwrap();
+            }
+            bench.assert_nothing_outlives_the_program();
+        }
+    }
+}
+
 fn word() -> impl Strategy<Value = u32> {
     let edges = (0..u32::BITS, 0..2_u32).prop_map(|(bit, less)| (1 << bit) - less);
     prop_oneof![3 => 0..14_u32, 2 => edges, 1 => Just(u32::MAX), 1 => any::<u32>()]

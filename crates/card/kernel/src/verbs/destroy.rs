@@ -1,6 +1,6 @@
 //! The end of an object: when the program destroys it, when its creation fails halfway, or when its context closes.
 
-use ferrule_transport::{EventSource, QpState};
+use ferrule_transport::EventSource;
 
 use super::objects::{Detail, Object};
 use super::{Call, Context, Device, Kind};
@@ -49,12 +49,12 @@ impl Device {
     }
 
     fn release_qp(&mut self, number: u32) -> Result<(), Refusal> {
-        let (qp, attributes) = self.find_qp(number)?;
+        let (qp, _) = self.find_qp(number)?;
         qp.handles -= 1;
         if qp.handles > 0 {
             return Ok(());
         }
-        let spread = qp.spread.filter(|_| attributes.state != QpState::Reset);
+        let spread = qp.spread.filter(|_| qp.holds_wqs);
         self.qps.remove(&number);
         self.fabric.destroy_qp(self.qp(number));
         self.qp_numbers.give_back(number);

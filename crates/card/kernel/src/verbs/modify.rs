@@ -247,6 +247,7 @@ impl Call<'_> {
         }
         if let Some(spread) = spread {
             self.device.modify_rss_qp(spread, from, &attributes)?;
+            self.device.find_qp(qpn)?.0.holds_wqs = true;
         }
 
         let is_reset = attributes.state == QpState::Reset;

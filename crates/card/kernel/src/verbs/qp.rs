@@ -79,6 +79,8 @@ pub struct Qp {
     pub handles: u32,
     pub xrcd: Option<u32>,
     pub spread: Option<Spread>,
+    /// Whether an RSS QP has brought up its WQs. Its state does not tell, since a fault can take it from RESET to ERR.
+    pub holds_wqs: bool,
 }
 
 /// A QP whose request has passed every check.
@@ -103,6 +105,7 @@ impl Plan {
             handles: 1,
             xrcd: None,
             spread: None,
+            holds_wqs: false,
         };
         Self { qp, pd: 0, send: None, receive, granted: caps, uses }
     }
