@@ -6,6 +6,8 @@ pub const LONGEST_DUMP: usize = 4096;
 
 /// What the mlx4 and mthca kernel drivers print before the words of a CQE.
 const KERNEL_CQE: &str = "cqe contents";
+/// How `od -A x` starts a dump, and how plain `od` and `hexdump` do.
+const BARE_OFFSETS: [&str; 2] = ["000000", "0000000"];
 /// Besides white space, these may stand between groups of digits.
 const SEPARATORS: &str = ",;:-_{}[]\"'`>\\";
 
@@ -29,6 +31,10 @@ pub enum HexError {
         "line {line} looks like a debugger's words, which are in the CPU's byte order; dump bytes, as in x/64xb"
     )]
     DebuggerWords { line: usize },
+    #[error(
+        "line {line} starts with an offset of od or plain hexdump, which would be taken for data; use xxd or hexdump -C"
+    )]
+    BareOffsets { line: usize },
     #[error("the dump is longer than {LONGEST_DUMP} bytes; paste one WQE or CQE")]
     TooLong,
 }
@@ -139,6 +145,11 @@ fn read_plain(lines: &[(usize, &str)]) -> Result<Vec<u8>, HexError> {
         .iter()
         .flat_map(|&(line, data)| words_of(data).map(move |word| (line, word)))
         .collect();
+    if let [(line, first), _, ..] = words[..]
+        && BARE_OFFSETS.contains(&first)
+    {
+        return Err(HexError::BareOffsets { line });
+    }
     let width = number_width(words.iter().map(|&(_, word)| word));
     let mut bytes = Vec::new();
     for (line, word) in words {

@@ -39,7 +39,9 @@ fn hex_that_leaves_doubt_is_refused() {
         (" \n", HexError::Empty),
         ("00 01\n02 0g", HexError::NotHex { line: 2, word: "0g".into() }),
         ("00000000: 00 01\n00000002: o2 03", HexError::NotHex { line: 2, word: "o2".into() }),
-        ("0000000 0a00", HexError::Ragged { line: 1, word: "0000000".into(), digits: 7 }),
+        ("000000a 0a00", HexError::Ragged { line: 1, word: "000000a".into(), digits: 7 }),
+        ("0000000 0a00", HexError::BareOffsets { line: 1 }),
+        ("000000 00 00 00 0a\n000004", HexError::BareOffsets { line: 1 }),
         (
             "0x1 0x7f0012345678",
             HexError::Ragged { line: 1, word: "0x7f0012345678".into(), digits: 12 },
