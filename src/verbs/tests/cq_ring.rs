@@ -179,7 +179,7 @@ fn cleaning_gives_receives_back_to_their_srq<F: Family>(rig: Rig<F>) {
     let ((), trace) = rig.trace(|| qps[0].modify(RESET));
     assert_published(&rig, &trace, 2, 2);
     // A send's entry names no WQE of the SRQ.
-    rig.complete(Cqe { wqe: 0, ..rig.sent(&qps[0], 0) });
+    rig.complete(Cqe { is_send: true, ..rig.received(qps[0].number, srq.ring, 1) });
     qps[0].modify(RESET);
     assert_eq!(post_receives(srq.srq, &receives(3..6)).unwrap_err().0, 2);
     assert_eq!(rig.poll_ids(), [1]);

@@ -136,10 +136,11 @@ fn each_post_stamps_one_slot_ahead_before_the_next_owner_bit() {
 #[test]
 fn stamping_reaches_only_as_far_as_the_last_wqe_and_skips_narrow_rings() {
     let rig = Rig::<ConnectX>::open(Card::ConnectX);
-    for (entries, loads) in [(1, 0), (14, 1)] {
+    // A slot of two chunks is stamped without a look at its old size.
+    for (entries, stamp, loads) in [(1, "", 0), (6, " sq[2240..2244]", 0), (14, "", 1)] {
         let qp = rig.qp(qp_init(QpType::Rc, 4, entries, 0));
         let (_, trace) = rig.trace(|| qp.send(&[SendRequest::send()]));
-        assert_eq!(trace.outline(), "sq[8..16] W sq[0..8] W device[0x14]:4");
+        assert_eq!(trace.outline(), format!("sq[8..16] W sq[0..8] W{stamp} device[0x14]:4"));
         assert_eq!(trace.loads(), loads);
     }
 }
