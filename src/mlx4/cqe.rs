@@ -118,7 +118,7 @@ fn read_receive(
         Source::Own(queue) => queue.retire(queue.oldest()),
         Source::Shared(srq) => retire_shared(entry, srq)?,
     };
-    let (operation, mut wc_flags, imm_data) = match opcode {
+    let (opcode, wc_flags, imm_data) = match opcode {
         RECEIVED_WRITE_IMMEDIATE => {
             (Operation::ReceiveWriteImmediate, flags::WITH_IMMEDIATE, entry.load32(IMMEDIATE).raw())
         }
@@ -130,22 +130,17 @@ fn read_receive(
         }
         _ => (Operation::Receive, 0, 0),
     };
+    // Each field is stored as soon as it is read, so that few registers are needed.
+    let completion =
+        out.write(Completion { wr_id, opcode, qp_num: qpn, imm_data, ..Completion::default() });
+    completion.byte_len = entry.load32(BYTE_COUNT).get();
+    completion.src_qp = entry.load32(SOURCE).get() & NUMBER;
+    completion.pkey_index = (entry.load8(PKEY_INDEX) & 0x7f).into();
+    completion.slid = entry.load16(REMOTE_LID);
+    completion.sl = entry.load8(SERVICE_LEVEL) >> 4;
     let path = entry.load8(SOURCE);
-    wc_flags |= u32::from(path >> 7) * flags::GRH;
-    let completion = out.write(Completion {
-        wr_id,
-        opcode: operation,
-        qp_num: qpn,
-        wc_flags,
-        imm_data,
-        byte_len: entry.load32(BYTE_COUNT).get(),
-        src_qp: entry.load32(SOURCE).get() & NUMBER,
-        pkey_index: (entry.load8(PKEY_INDEX) & 0x7f).into(),
-        slid: entry.load16(REMOTE_LID),
-        sl: entry.load8(SERVICE_LEVEL) >> 4,
-        dlid_path_bits: path & 0x7f,
-        ..Completion::default()
-    });
+    completion.wc_flags = wc_flags | u32::from(path >> 7) * flags::GRH;
+    completion.dlid_path_bits = path & 0x7f;
     if receiver.link != Link::default() {
         unlikely();
         let Link { is_ethernet, has_checksums } = receiver.link;

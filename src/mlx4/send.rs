@@ -181,9 +181,9 @@ impl SendFormat<ConnectX> for SendQueue {
         posted: &PostedSend,
         form: impl Form<'a>,
     ) -> Result<()> {
-        let (slots, position) = (self.end.slots(), producer.head.position);
-        let slot = slots.claim(&mut producer.head, position, posted.wr_id())?;
+        let slot = self.end.claim(&mut producer.head, posted)?;
         let control = producer.body(slot, shape, posted, form)?;
+        let position = producer.head.position;
         producer.head.position = position.wrapping_add(1);
         if control.suits_blue_flame
             && let Some(register) = self.blue_flame.filter(|register| register.fits(control.units))

@@ -3,11 +3,11 @@
 
 use std::num::NonZeroU32;
 
-use super::{Head, Outcome, Post, PostingEnd, Slots, WorkQueue, post_each};
+use super::{Head, Outcome, Post, PostingEnd, WorkQueue, post_each};
 use crate::Result;
 use crate::endian::Be32;
 use crate::error::unlikely;
-use crate::mem::{Record, Shared, barrier};
+use crate::mem::{Record, Shared, Slot, barrier};
 use crate::request::Sge;
 use crate::sync::{Lock, Threading};
 use crate::sys::request::{EntryLimit, Posted, PostedReceive};
@@ -49,15 +49,9 @@ impl<const OFFSET: u32> ReceiveQueue<OFFSET> {
     }
 
     #[inline(always)]
-    fn write(
-        &self,
-        slots: &Slots<16>,
-        head: &mut Head,
-        position: u32,
-        request: Scatter,
-    ) -> Result<()> {
+    fn write(&self, slot: Slot<16>, request: Scatter) -> Result<()> {
         let limit = EntryLimit { most: self.entries.get(), name: "max_recv_sge" };
-        request.write(slots.claim(head, position, request.wr_id())?, OFFSET, limit, true).map(drop)
+        request.write(slot, OFFSET, limit, true).map(drop)
     }
 
     #[inline(always)]
@@ -76,7 +70,7 @@ impl<const OFFSET: u32> Post for ReceiveQueue<OFFSET> {
             list,
             #[inline(always)]
             |request| {
-                self.write(&slots, &mut head, position, request)?;
+                self.write(slots.claim(&mut head, position, request.wr_id())?, request)?;
                 position = position.wrapping_add(1);
                 Ok(())
             },
@@ -87,10 +81,10 @@ impl<const OFFSET: u32> Post for ReceiveQueue<OFFSET> {
 
     #[inline(always)]
     fn post_quickly(&self, request: &PostedReceive) -> Option<()> {
-        let request = Scatter::common(request)?;
+        let scatter = Scatter::common(request)?;
         let mut head = self.head.lock_at_once()?;
+        self.write(self.end.claim(&mut head, request).ok()?, scatter).ok()?;
         let position = head.position;
-        self.write(&self.end.slots(), &mut head, position, request).ok()?;
         self.announce(&mut head, position.wrapping_add(1));
         Some(())
     }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
 use crate::error::{refuse, unlikely};
 use crate::mem::{Cyclic, Ring, Shared, Slot, Tagged, TaggedSlot, TaggedView};
+use crate::sys::request::Posted;
 use crate::{Backlog, Error, Result};
 
 /// The posting side writes it under the queue's lock, and the polling side under the CQ's.
@@ -135,6 +136,14 @@ impl<const MIN: u32> PostingEnd<MIN> {
         self.0.owner()
     }
 
+    /// [`Slots::claim`] for a request on its own. Nothing else is loaded until there is room, which
+    /// leaves registers free.
+    #[inline(always)]
+    pub fn claim(&self, head: &mut Head, request: &impl Posted) -> Result<Slot<'_, MIN>> {
+        self.queue().check_room(head, head.position)?;
+        Ok(self.slots().take(head.position, request.wr_id()))
+    }
+
     #[inline(always)]
     pub fn slots(&self) -> Slots<'_, MIN> {
         Slots { end: self, view: self.0.view() }
@@ -154,9 +163,14 @@ impl<'a, const MIN: u32> Slots<'a, MIN> {
     #[inline(always)]
     pub fn claim(&self, head: &mut Head, position: u32, wr_id: u64) -> Result<Slot<'a, MIN>> {
         self.end.queue().check_room(head, position)?;
+        Ok(self.take(position, wr_id))
+    }
+
+    #[inline(always)]
+    fn take(&self, position: u32, wr_id: u64) -> Slot<'a, MIN> {
         let claimed = self.view.wrapping(position);
         claimed.tag.store(wr_id, Ordering::Relaxed);
-        Ok(claimed.slot)
+        claimed.slot
     }
 
     /// The same in a ring of any length, where it is the slot after `index`.

@@ -49,7 +49,26 @@ pub unsafe extern "C" fn poll<F: Family>(
 ) -> c_int {
     let Ok(count @ 1..) = usize::try_from(count) else { return 0 };
     // SAFETY: the program says that its array is this long.
-    match cq.poll(unsafe { slice::from_raw_parts_mut(out, count) }, |_| ()) {
+    match unsafe { slice::from_raw_parts_mut(out, count) } {
+        [only] => poll_one(cq, only),
+        several => poll_several(cq, several),
+    }
+}
+
+/// Programs that care for latency ask for one, and that needs no loop.
+#[inline(never)]
+fn poll_one<F: Family>(cq: &Cq<F>, out: &mut MaybeUninit<Completion>) -> c_int {
+    poll_into(cq, slice::from_mut(out))
+}
+
+#[inline(never)]
+fn poll_several<F: Family>(cq: &Cq<F>, out: &mut [MaybeUninit<Completion>]) -> c_int {
+    poll_into(cq, out)
+}
+
+#[inline(always)]
+fn poll_into<F: Family>(cq: &Cq<F>, out: &mut [MaybeUninit<Completion>]) -> c_int {
+    match cq.poll(out, |_| ()) {
         #[expect(
             clippy::cast_possible_truncation,
             clippy::cast_possible_wrap,
