@@ -26,7 +26,7 @@ impl BlueFlame {
 
     #[inline(always)]
     pub fn push(&self, wqe: Slot<64>, units: u32) {
-        let mut next = self.next.lock();
+        let mut next = self.next.lock_atomically();
         // The card may fall back on the ring, so the WQE must be complete there first.
         barrier::before_write_combining();
         self.page.copy_blocks(*next, wqe, (units * UNIT).div_ceil(CHUNK));

@@ -141,9 +141,9 @@ fn read_receive(
     let path = entry.load8(SOURCE);
     completion.wc_flags = wc_flags | u32::from(path >> 7) * flags::GRH;
     completion.dlid_path_bits = path & 0x7f;
-    if receiver.link != Link::default() {
+    let Link { is_ethernet, has_checksums } = receiver.link;
+    if is_ethernet | has_checksums {
         unlikely();
-        let Link { is_ethernet, has_checksums } = receiver.link;
         // On Ethernet the level is the priority of the VLAN tag, which is one bit shorter.
         completion.sl >>= u8::from(is_ethernet);
         if has_checksums && entry.load32(PACKET_STATUS).get() & CHECKSUMS_OK == CHECKSUMS_OK {

@@ -1,7 +1,5 @@
 //! The queues of a QP, and the command that creates them.
 
-use crossbeam_utils::CachePadded;
-
 use super::send::SendQueue;
 use super::sizing::{BufferLayout, ReceiveLayout, SendLayout};
 use super::wqe::Sender;
@@ -9,7 +7,7 @@ use super::{ConnectX, abi};
 use crate::family::{NewQp, QpFormat};
 use crate::mem::{Buffer, Purpose, Ring, Shared};
 use crate::object::{Context, Placement};
-use crate::queue::{ReceiveQueue, WorkQueue};
+use crate::queue::{Gap, ReceiveQueue, WorkQueue};
 use crate::request::{Capabilities, QpType, SendFlags};
 use crate::sys::attributes::QpInit;
 use crate::wqe::UNIT;
@@ -23,9 +21,10 @@ pub struct QpOptions {
 }
 
 #[derive(Default)]
+#[repr(C)]
 pub struct Queues {
-    /// Padded, since one thread often sends while another receives.
-    pub(super) send: CachePadded<Option<SendQueue>>,
+    pub(super) send: Option<SendQueue>,
+    _gap: Gap,
     pub(super) receive: Option<ReceiveQueue<0>>,
 }
 
@@ -85,7 +84,7 @@ impl Queues {
         let (card, qpn, threading) =
             (&new.context.family, new.raw.qp_num(), new.placement.threading);
         let send = SendQueue::new(card, send_queue, &send, sender, qpn, threading);
-        Ok(Self { send: Some(send).into(), receive: receive_queue })
+        Ok(Self { send: Some(send), _gap: Gap::default(), receive: receive_queue })
     }
 }
 

@@ -1,7 +1,5 @@
 //! The queues of a QP, and the command that creates them.
 
-use crossbeam_utils::CachePadded;
-
 use super::context::Key;
 use super::receive::{Doorbell, Receiver};
 use super::records::Kind;
@@ -10,17 +8,18 @@ use super::sizing::{self, QpLayout, RingLayout};
 use super::{InfiniHost, abi};
 use crate::family::{NewQp, QpFormat};
 use crate::mem::{Buffer, Purpose, Record, Ring, Shared};
-use crate::queue::WorkQueue;
+use crate::queue::{Gap, WorkQueue};
 use crate::sys::attributes::QpInit;
 use crate::wqe::{SendLimits, UNIT};
 use crate::{Error, Result};
 
 #[derive(Default)]
+#[repr(C)]
 pub struct Queues {
     /// Dropped before the rings that it describes.
     _key: Option<Key>,
-    /// Padded, since one thread often sends while another receives.
-    pub(super) send: CachePadded<Option<SendQueue>>,
+    pub(super) send: Option<SendQueue>,
+    _gap: Gap,
     receive: Option<Receiver>,
     /// Arbel wants a record even for a queue of depth 0.
     _idle_records: [Option<Record>; 2],
@@ -88,7 +87,8 @@ impl Queues {
         });
         Ok(Self {
             _key: Some(key),
-            send: send.into(),
+            send,
+            _gap: Gap::default(),
             receive,
             _idle_records: [send_record, receive_record],
         })

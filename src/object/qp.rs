@@ -15,8 +15,11 @@ use crate::{Backlog, Error, Result};
 
 pub type Qp<F> = Object<objects::Qp, QueuePair<F>>;
 
+/// What a send needs comes first, so that it takes few cache lines.
+#[repr(C)]
 pub struct QueuePair<F: Family> {
     pub post_send: PostSend<F>,
+    pub format: F::Qp,
     /// Present if the QP was created for the `ibv_wr_*` calls.
     pub batch: Option<Box<Lock<Batch>>>,
     pub context: &'static Context<F>,
@@ -25,7 +28,6 @@ pub struct QueuePair<F: Family> {
     signals_all: bool,
     send_cq: Option<&'static Cq<F>>,
     receive_cq: Option<&'static Cq<F>>,
-    pub format: F::Qp,
     _placement: Placement,
 }
 

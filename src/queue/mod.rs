@@ -15,6 +15,8 @@ pub use work::{Head, PostingEnd, Slots, WorkQueue};
 
 use std::num::NonZeroUsize;
 
+use crossbeam_utils::CachePadded;
+
 use crate::sys::request::{Posted, PostedReceive, PostedSend};
 use crate::{Error, Result};
 
@@ -70,4 +72,12 @@ pub fn check_batch<'a, R: Posted>(
         });
     }
     post_each(list, check)
+}
+
+/// Goes between a QP's queues, since one thread often sends while another receives. It is as long as
+/// the cache's unit of sharing, but not aligned: `malloc` lays plain blocks out evenly, and the CPU
+/// can then prefetch QPs that are used in turn.
+#[derive(Default)]
+pub struct Gap {
+    _bytes: [u64; align_of::<CachePadded<u8>>() / 8],
 }

@@ -152,6 +152,7 @@ impl<'a> Scatter<'a> {
         };
         sink.put(offset, payload::only_segment(entry, limit)?);
         if room > 1 {
+            unlikely();
             sink.put(offset + UNIT, END_OF_LIST);
         }
         Ok(1)

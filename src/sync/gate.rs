@@ -101,14 +101,25 @@ impl Gate {
             return self.enter_as(favourite, Key(term));
         }
         unlikely();
+        self.take_unfavoured_spinlock().then(|| self.count_entry())
+    }
+
+    /// Like [`Gate::enter`], and quicker for a gate that has no favourites.
+    #[inline(always)]
+    pub fn enter_impartially(&self) -> Key {
+        if self.take_unfavoured_spinlock() { SPINLOCK } else { self.wait() }
+    }
+
+    #[inline(always)]
+    fn take_unfavoured_spinlock(&self) -> bool {
         if !self.take_spinlock() {
-            return None;
+            return false;
         }
-        if self.favourite.load(Relaxed) != NOBODY {
+        let has_favourite = self.favourite.load(Relaxed) != NOBODY;
+        if has_favourite {
             self.leave(SPINLOCK);
-            return None;
         }
-        Some(self.count_entry())
+        !has_favourite
     }
 
     #[inline(always)]

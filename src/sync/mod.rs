@@ -53,6 +53,12 @@ impl<T> Lock<T> {
         Guard { lock: self, key: self.gate.enter() }
     }
 
+    /// Like [`Lock::lock`], and quicker if the lock is [`Threading::ATOMIC`].
+    #[inline(always)]
+    pub fn lock_atomically(&self) -> Guard<'_, T> {
+        Guard { lock: self, key: self.gate.enter_impartially() }
+    }
+
     /// Like [`Lock::lock`], but gives up where that would wait. It calls no function.
     #[inline(always)]
     pub fn lock_at_once(&self) -> Option<Guard<'_, T>> {
