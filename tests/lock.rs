@@ -117,6 +117,22 @@ fn the_plain_spinlock_excludes() {
 }
 
 #[test]
+fn an_impartial_entry_excludes_even_a_favourite() {
+    for policy in [Policy::Impartial, Policy::Favouring] {
+        check(move || {
+            let counter = Counter::new(policy);
+            counter.add();
+            let other = Counter::spawn(&counter, |counter| {
+                _ = counter.add_and_leave(counter.gate.enter_impartially());
+            });
+            counter.add();
+            other.join().unwrap();
+            assert_eq!(counter.add(), 4);
+        });
+    }
+}
+
+#[test]
 fn a_favourite_and_the_thread_that_deposes_it_exclude_each_other() {
     check(|| {
         let counter = Counter::new(Policy::Favouring);

@@ -67,13 +67,8 @@ fn measure_group<'a>(
     processes: u16,
 ) -> Result<Vec<Measurement<'a>>> {
     let table = Table::begin(group);
-    let mut measurements = Vec::new();
-    for row in &group.rows {
-        let measurement =
-            Measurement::take(programs, row, processes).with_context(|| row.id.clone())?;
-        table.row(&measurement);
-        measurements.push(measurement);
-    }
+    let measurements = Measurement::take(programs, &group.rows, processes)?;
+    measurements.iter().for_each(|measurement| table.row(measurement));
     table.end(&measurements);
     Ok(measurements)
 }

@@ -1,6 +1,6 @@
-//! Takes a row's samples, alternating between its two subjects, and sums them up.
+//! Takes each row's samples, alternating between its two subjects, and sums them up.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::probe::{Probe, Programs};
 use crate::rows::{Row, Unit};
@@ -14,26 +14,49 @@ pub struct Measurement<'row> {
     pub instructions: Option<[f64; 2]>,
 }
 
-impl<'row> Measurement<'row> {
+#[derive(Default)]
+struct Samples {
+    values: [Vec<f64>; 2],
+    instructions: Option<[f64; 2]>,
+}
+
+impl Samples {
     /// Each process has its own memory layout, and an unlucky one can double a row's time.
-    pub fn take(programs: &Programs, row: &'row Row, processes: u16) -> Result<Self> {
+    fn add_from_new_processes(&mut self, programs: &Programs, row: &Row) -> Result<()> {
         // Memory use does not depend on the moment or the layout.
-        let (processes, turns) =
-            if row.unit == Unit::Kibibytes { (1, 1) } else { (processes, SAMPLES_PER_PROCESS) };
-        let mut samples = [Vec::new(), Vec::new()];
-        let mut instructions = None;
-        for _ in 0..processes {
-            let mut first = Probe::start(programs, &row.subjects[0])?;
-            let mut second = Probe::start(programs, &row.subjects[1])?;
-            for _ in 0..turns {
-                samples[0].push(first.sample()?);
-                samples[1].push(second.sample()?);
-            }
-            if row.unit == Unit::Nanoseconds && instructions.is_none() {
-                instructions = Some([first.instructions()?, second.instructions()?]);
+        let turns = match row.unit {
+            Unit::Kibibytes if self.values[0].is_empty() => 1,
+            Unit::Kibibytes => return Ok(()),
+            _ => SAMPLES_PER_PROCESS,
+        };
+        let mut first = Probe::start(programs, &row.subjects[0])?;
+        let mut second = Probe::start(programs, &row.subjects[1])?;
+        for _ in 0..turns {
+            self.values[0].push(first.sample()?);
+            self.values[1].push(second.sample()?);
+        }
+        if row.unit == Unit::Nanoseconds && self.instructions.is_none() {
+            self.instructions = Some([first.instructions()?, second.instructions()?]);
+        }
+        Ok(())
+    }
+}
+
+impl<'row> Measurement<'row> {
+    /// Goes round the rows, so that a few busy seconds spoil a little of each, not all of one.
+    pub fn take(programs: &Programs, rows: &'row [Row], rounds: u16) -> Result<Vec<Self>> {
+        let mut taken: Vec<_> = rows.iter().map(|row| (row, Samples::default())).collect();
+        for _ in 0..rounds {
+            for (row, samples) in &mut taken {
+                samples.add_from_new_processes(programs, row).with_context(|| row.id.clone())?;
             }
         }
-        Ok(Self { row, medians: samples.map(median), instructions })
+        let sum_up = |(row, Samples { values, instructions })| Self {
+            row,
+            medians: values.map(median),
+            instructions,
+        };
+        Ok(taken.into_iter().map(sum_up).collect())
     }
 
     /// How many times better the second subject does than the first.

@@ -139,7 +139,7 @@ fn read_receive(
     completion.slid = entry.load16(REMOTE_LID);
     completion.sl = entry.load8(SERVICE_LEVEL) >> 4;
     let path = entry.load8(SOURCE);
-    completion.wc_flags = wc_flags | u32::from(path >> 7) * flags::GRH;
+    completion.wc_flags = wc_flags | (u32::from(path >> 7) * flags::GRH);
     completion.dlid_path_bits = path & 0x7f;
     let Link { is_ethernet, has_checksums } = receiver.link;
     if is_ethernet | has_checksums {

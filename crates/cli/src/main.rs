@@ -20,7 +20,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-/// Run RDMA programs on a software ConnectX or InfiniHost card
+/// Run RDMA programs on a software ConnectX or InfiniHost card, or use Ferrule on a real one
 #[derive(Parser)]
 #[command(name = "ferrule", version)]
 struct Cli {
