@@ -13,6 +13,7 @@ cases! {
         memory_in_place_of_a_closed_context_faults_as_usual,
         a_thread_that_blocks_all_signals_can_post,
         a_signal_handler_can_post_while_its_thread_is_in_a_command,
+        a_signal_handler_can_post_under_the_mask_of_a_wait,
         children_open_their_own_contexts_and_leave_the_parents_alone,
         exec_with_the_device_open,
         a_context_lives_until_its_last_descriptor_closes,

@@ -171,6 +171,7 @@ static void *send_with_signals_blocked(void *end)
 {
 	sigset_t all;
 
+	CHECK_TRAFFIC(end);
 	sigfillset(&all);
 	OK(pthread_sigmask(SIG_BLOCK, &all, NULL));
 	CHECK_TRAFFIC(end);
@@ -181,9 +182,14 @@ static void *send_with_signals_blocked(void *end)
 
 CASE(a_thread_that_blocks_all_signals_can_post)
 {
+	pthread_attr_t attributes;
 	pthread_t thread;
+	sigset_t all;
 
-	OK(pthread_create(&thread, NULL, send_with_signals_blocked, PAIR().a));
+	sigfillset(&all);
+	OK(pthread_attr_init(&attributes));
+	OK(pthread_attr_setsigmask_np(&attributes, &all));
+	OK(pthread_create(&thread, &attributes, send_with_signals_blocked, PAIR().a));
 	OK(pthread_join(thread, NULL));
 }
 
@@ -211,6 +217,30 @@ CASE(a_signal_handler_can_post_while_its_thread_is_in_a_command)
 	while (handled < 100)
 		CHECK_EQ(state_of(own), IBV_QPS_RTS);
 	signal(SIGALRM, SIG_IGN);
+}
+
+static void post_once(int signal)
+{
+	post(handlers_end, IBV_WR_RDMA_WRITE, signal, 0, 8);
+}
+
+CASE(a_signal_handler_can_post_under_the_mask_of_a_wait)
+{
+	int poller = epoll_create1(0);
+	sigset_t all, others;
+
+	handlers_end = PAIR().a;
+	signal(SIGALRM, post_once);
+	sigfillset(&all);
+	others = all;
+	sigdelset(&others, SIGALRM);
+	OK(sigprocmask(SIG_BLOCK, &all, NULL));
+	CHECK(!raise(SIGALRM) && sigsuspend(&others) == -1);
+	CHECK(!raise(SIGALRM) && ppoll(NULL, 0, NULL, &others) == -1);
+	CHECK(!raise(SIGALRM) && pselect(0, NULL, NULL, NULL, NULL, &others) == -1);
+	CHECK(!raise(SIGALRM) && epoll_pwait(poller, &(struct epoll_event){}, 1, -1, &others) == -1);
+	for (int waits = 0; waits < 4; waits++)
+		EXPECT_OK(handlers_end->send_cq, SIGALRM);
 }
 
 static void try_parents_context(void)

@@ -1,6 +1,6 @@
 //! Keeps SIGSEGV ours and unblocked: a thread that rang a doorbell with it blocked would die.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 use std::mem::zeroed;
 use std::ptr::{from_ref, null, null_mut};
 
@@ -94,13 +94,29 @@ unsafe extern "C" fn sigprocmask(how: c_int, set: *const sigset_t, old: *mut sig
     }
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn sigsuspend(set: *const sigset_t) -> c_int {
-    // SAFETY: a copy of the caller's set.
-    unsafe {
-        let set = set.as_ref().map(|&set| without_faults(set));
-        real!(sigsuspend: fn(*const sigset_t) -> c_int)(set.as_ref().map_or(null(), from_ref))
-    }
+/// Defines functions whose last argument is a mask. The others are listed.
+macro_rules! mask_takers {
+    ($($name:ident($($argument:ident: $type:ty),*);)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($argument: $type,)* set: *const sigset_t) -> c_int {
+            // SAFETY: the caller's arguments, with a copy in place of its set.
+            unsafe {
+                let set = set.as_ref().map(|&set| without_faults(set));
+                let set = set.as_ref().map_or(null(), from_ref);
+                real!($name: fn($($type,)* *const sigset_t) -> c_int)($($argument,)* set)
+            }
+        }
+    )*};
+}
+
+type Opaque = *mut c_void;
+
+mask_takers! {
+    sigsuspend();
+    ppoll(descriptors: Opaque, count: libc::nfds_t, timeout: Opaque);
+    pselect(count: c_int, read: Opaque, write: Opaque, except: Opaque, timeout: Opaque);
+    epoll_pwait(poller: c_int, events: Opaque, count: c_int, timeout: c_int);
+    pthread_attr_setsigmask_np(attributes: Opaque);
 }
 
 #[unsafe(no_mangle)]
