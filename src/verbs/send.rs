@@ -17,7 +17,6 @@ use std::num::NonZeroUsize;
 
 use super::outcome::{BadRequest, report_refusal};
 use crate::Error;
-use crate::error::unlikely;
 use crate::family::{Family, QpFormat, SendFormat, Specialisation};
 use crate::object::Qp;
 use crate::queue::Refused;
@@ -71,11 +70,8 @@ pub fn post_whole<F: Family>(qp: &Qp<F>, list: &PostedSend, count: usize) -> c_i
 macro_rules! quick_paths {
     ($($name:ident: $class:ty),*) => {$(
         extern "C" fn $name<F: Family, S: Specialisation<F>>(qp: &Qp<F>, form: $class, bad: Bad) -> c_int {
-            let Some(sender) = qp.format.sender() else {
-                unlikely();
-                return post_any(qp, form.posted(), bad);
-            };
-            if let Some(mut producer) = sender.producer().lock_at_once()
+            if let Some(sender) = qp.format.sender()
+                && let Some(mut producer) = sender.producer().lock_at_once()
                 && sender.post_alone(&mut producer, S::SHAPE, form.posted(), form).is_ok()
             {
                 return 0;
