@@ -1,5 +1,6 @@
 /* The card beside what else a process does: signals, fork, exec, descriptors and threads. */
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
