@@ -6,6 +6,9 @@
 
 enum { WRITE_BYTES = 64, SHALLOW_DEPTH = 16, SHUFFLE_SEED = 1 };
 
+/* Enough for each QP's lock to settle, as it has in the rows that post whole batches to one QP. */
+enum { WARM_UP_ROUNDS = 40 };
+
 static struct lane {
 	struct ibv_qp *qp;
 	struct ibv_sge source;
@@ -95,7 +98,7 @@ struct meter writes_on_many_qps(void)
 	}
 	if (options.shuffled)
 		shuffle_qps();
-	for (unsigned round = 0; round < WARM_UP_BATCHES; round++) {
+	for (unsigned round = 0; round < WARM_UP_ROUNDS; round++) {
 		post_on_each();
 		await_successes(shape.send_cq, BATCH);
 	}
