@@ -1,8 +1,9 @@
 //! Zeroed, page-aligned memory for the kernel to pin, kept from forked children.
 
 use std::ffi::c_void;
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 
+use super::mapping::{Mapping, SpareMapping};
 use crate::sys::Library;
 use crate::sys::domain::DomainAllocator;
 use crate::sys::mlx4dv::ContextAllocator;
@@ -19,6 +20,8 @@ pub fn page_size() -> usize {
 pub enum Allocator {
     #[default]
     System,
+    /// The system, by way of a mapping that is kept for the next buffer.
+    Reusing(&'static SpareMapping),
     Context(ContextAllocator),
     Domain(DomainAllocator),
 }
@@ -37,7 +40,9 @@ pub enum Purpose {
 pub struct Buffer {
     start: NonNull<u8>,
     length: usize,
-    /// The allocator that gave the memory, whichever one is installed by now.
+    /// Unless the program gave the memory.
+    mapping: Option<Mapping>,
+    /// The allocator that was asked, whichever one is installed by now.
     source: Allocator,
     purpose: Purpose,
     is_hidden_from_children: bool,
@@ -50,19 +55,24 @@ unsafe impl Sync for Buffer {}
 
 impl Buffer {
     /// At least `bytes`, in whole pages, since a child process loses whole pages.
-    pub fn new(bytes: usize, allocator: Allocator, purpose: Purpose) -> Result<Self> {
+    pub fn new(bytes: usize, source: Allocator, purpose: Purpose) -> Result<Self> {
         let length = bytes.max(1).next_multiple_of(page_size());
-        let custom = match allocator {
-            Allocator::System => None,
-            Allocator::Context(allocator) => Some(allocator.allocate(length)),
-            Allocator::Domain(allocator) => allocator.allocate(length, page_size(), purpose as u32),
+        let mapped = |mapping: Mapping| (mapping.start(), Some(mapping));
+        let custom = |start: *mut c_void| {
+            Ok((NonNull::new(start.cast()).ok_or(Error::NoMemory { bytes: length })?, None))
         };
-        let source = if custom.is_some() { allocator } else { Allocator::System };
-        let start = NonNull::new(custom.unwrap_or_else(|| map(length)).cast::<u8>());
-        let start = start.ok_or(Error::NoMemory { bytes: length })?;
-        let mut buffer = Self { start, length, source, purpose, is_hidden_from_children: false };
+        let (start, mapping) = match source {
+            Allocator::System => Mapping::new(length).map(mapped),
+            Allocator::Reusing(spare) => spare.take_or_map(length).map(mapped),
+            Allocator::Context(allocator) => custom(allocator.allocate(length)),
+            Allocator::Domain(allocator) => allocator
+                .allocate(length, page_size(), purpose as u32)
+                .map_or_else(|| Mapping::new(length).map(mapped), custom),
+        }?;
+        let mut buffer =
+            Self { start, length, mapping, source, purpose, is_hidden_from_children: false };
 
-        if custom.is_some() {
+        if buffer.mapping.is_none() {
             if !start.addr().get().is_multiple_of(page_size()) {
                 let rule = "the custom allocator returned memory that is not page-aligned";
                 return Err(Error::Misuse { rule });
@@ -91,17 +101,6 @@ impl Buffer {
     }
 }
 
-fn map(length: usize) -> *mut c_void {
-    let protection = libc::PROT_READ | libc::PROT_WRITE;
-    // Pinning would fault the pages in one by one anyway.
-    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_POPULATE;
-    // SAFETY: a new anonymous mapping disturbs nothing.
-    match unsafe { libc::mmap(ptr::null_mut(), length, protection, flags, -1, 0) } {
-        libc::MAP_FAILED => ptr::null_mut(),
-        start => start,
-    }
-}
-
 impl Drop for Buffer {
     fn drop(&mut self) {
         let start = self.start.as_ptr().cast();
@@ -110,10 +109,13 @@ impl Drop for Buffer {
         }
         // SAFETY: the memory came from this source, and rings and records keep their buffer alive.
         unsafe {
-            match self.source {
-                Allocator::System => _ = libc::munmap(start, self.length),
-                Allocator::Context(allocator) => allocator.release(start),
-                Allocator::Domain(allocator) => allocator.release(start, self.purpose as u32),
+            match (self.source, self.mapping.take()) {
+                (Allocator::Context(allocator), None) => allocator.release(start),
+                (Allocator::Domain(allocator), None) => {
+                    allocator.release(start, self.purpose as u32);
+                }
+                (Allocator::Reusing(spare), Some(mapping)) => spare.keep(mapping),
+                (_, mapping) => drop(mapping),
             }
         }
     }

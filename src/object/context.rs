@@ -5,19 +5,23 @@ use std::sync::{Mutex, MutexGuard};
 
 use memoffset::offset_of;
 
+use super::Qp;
+use super::qp::QueuePair;
 use crate::family::Family;
-use crate::mem::Allocator;
+use crate::mem::{Allocator, Runs, SpareMapping};
 use crate::sync::lock_mutex;
-use crate::sys::Kernel;
 use crate::sys::attributes::{self, ExtendedDevice, Opaque};
+use crate::sys::{Blank, Kernel, objects};
 use crate::{Error, Result, log};
 
-pub struct Context<F> {
+pub struct Context<F: Family> {
     pub family: F,
     pub kernel: Kernel,
     pub driver_id: u32,
     pub limits: attributes::Device,
     allocator: Mutex<Allocator>,
+    pub spare_rings: SpareMapping,
+    qp_blocks: Mutex<Runs<Qp<F>>>,
     numbers: Mutex<()>,
     /// The last answer for each port, since address handles are made too often to ask each time.
     ports: Mutex<[Option<attributes::Port>; 2]>,
@@ -26,8 +30,18 @@ pub struct Context<F> {
 impl<F: Family> Context<F> {
     pub fn open(kernel: Kernel, driver_id: u32, kernel_abi: u32) -> Result<Self> {
         let (family, limits) = F::open(kernel, kernel_abi)?;
-        let (allocator, numbers, ports) = Default::default();
-        Ok(Self { family, kernel, driver_id, limits, allocator, numbers, ports })
+        let (allocator, spare_rings, qp_blocks, numbers, ports) = Default::default();
+        Ok(Self {
+            family,
+            kernel,
+            driver_id,
+            limits,
+            allocator,
+            spare_rings,
+            qp_blocks,
+            numbers,
+            ports,
+        })
     }
 
     pub fn allocator(&self) -> Allocator {
@@ -36,6 +50,10 @@ impl<F: Family> Context<F> {
 
     pub fn set_allocator(&self, allocator: Allocator) {
         *lock_mutex(&self.allocator) = allocator;
+    }
+
+    pub fn blank_qp(&self) -> Result<Blank<objects::Qp, QueuePair<F>>> {
+        Blank::take_from(&mut lock_mutex(&self.qp_blocks))
     }
 
     /// Held from the kernel's creating or destroying a queue until its CQs know. Otherwise a new

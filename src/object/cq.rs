@@ -235,7 +235,7 @@ impl<F: Family> Destroy for Cq<F> {
 }
 
 /// A ring has 2^n entries, one of which stays free.
-fn ring_count<F>(context: &Context<F>, entries: u32) -> Result<u32> {
+fn ring_count<F: Family>(context: &Context<F>, entries: u32) -> Result<u32> {
     if entries.cast_signed() < 1 {
         return Err(Error::invalid(
             "cqe",

@@ -2,7 +2,7 @@
 
 use super::{Context, Destroy};
 use crate::family::Family;
-use crate::mem::{Allocator, Buffer, Purpose, Shared};
+use crate::mem::{Allocator, Buffer, Purpose, Shared, SpareMapping};
 use crate::sync::Threading;
 use crate::sys::domain::ParentDomainInit;
 use crate::sys::{Blank, Object, objects};
@@ -19,7 +19,7 @@ pub struct ThreadDomain {
 }
 
 impl Td {
-    pub fn create<F>(context: &Context<F>, threading: Threading) -> Result<Box<Self>> {
+    pub fn create<F: Family>(context: &Context<F>, threading: Threading) -> Result<Box<Self>> {
         let td = Blank::new()?;
         context.kernel.adopt_td(td.raw());
         Ok(td.finish(ThreadDomain { threading, users: Shared::new(())? }))
@@ -121,6 +121,14 @@ impl Placement {
             allocator: parent.and_then(|parent| parent.allocator).unwrap_or(context.allocator()),
             _uses: parent.and(pd).map(|pd| pd.users.clone()),
         }
+    }
+
+    /// A program's own allocator still gets every request.
+    pub fn reusing(mut self, spare: &'static SpareMapping) -> Self {
+        if matches!(self.allocator, Allocator::System) {
+            self.allocator = Allocator::Reusing(spare);
+        }
+        self
     }
 
     pub fn allocate(&self, bytes: usize, purpose: Purpose) -> Result<Shared<Buffer>> {

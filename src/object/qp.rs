@@ -105,7 +105,8 @@ impl<F: Family> Qp<F> {
         }
         check_sizes(&init.cap, &context.limits)?;
 
-        let (qp, placement) = (Blank::new()?, Placement::new(context, pd));
+        let qp = context.blank_qp()?;
+        let placement = Placement::new(context, pd).reusing(&context.spare_rings);
         let _numbers = context.lock_numbers();
         for cq in send_cq.iter().chain(&receive_cq) {
             cq.consumer.lock().routes.reserve()?;

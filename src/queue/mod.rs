@@ -75,8 +75,7 @@ pub fn check_batch<'a, R: Posted>(
 }
 
 /// Goes between a QP's queues, since one thread often sends while another receives. It is as long as
-/// the cache's unit of sharing, but not aligned: `malloc` lays plain blocks out evenly, and the CPU
-/// can then prefetch QPs that are used in turn.
+/// the cache's unit of sharing, but not aligned: `malloc` spaces only plain blocks evenly.
 #[derive(Default)]
 pub struct Gap {
     _bytes: [u64; align_of::<CachePadded<u8>>() / 8],

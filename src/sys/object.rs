@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use super::{Raw, objects};
 use crate::Result;
-use crate::mem::boxed_zeroes;
+use crate::mem::{Runs, boxed_zeroes};
 
 /// One of the structures in [`objects`].
 ///
@@ -42,6 +42,10 @@ pub struct Blank<H, T>(Box<MaybeUninit<Object<H, T>>>);
 impl<H: Header, T> Blank<H, T> {
     pub fn new() -> Result<Self> {
         boxed_zeroes().map(Self)
+    }
+
+    pub fn take_from(runs: &mut Runs<Object<H, T>>) -> Result<Self> {
+        runs.take().map(Self)
     }
 
     pub fn raw(&self) -> &Raw<H> {

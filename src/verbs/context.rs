@@ -17,12 +17,12 @@ use crate::{Error, Result, log};
 /// An `ibv_context` of ours. libibverbs allocates it, and its part grows at the front, so ours is
 /// found from the end. It is only a pointer, because `calloc` would not align our state.
 #[repr(C)]
-pub struct Opened<F> {
+pub struct Opened<F: Family> {
     raw: Raw<objects::Context>,
     context: *mut Context<F>,
 }
 
-impl<F> Opened<F> {
+impl<F: Family> Opened<F> {
     #[inline(always)]
     pub fn get(&self) -> &'static Context<F> {
         // SAFETY: `open` set it, and verbs lets nothing use a context or its objects after `close`.

@@ -9,7 +9,7 @@ use crate::{Error, Result};
 ///
 /// # Safety
 /// `H` starts with its context, and `T` is the state that this context's objects of that kind have.
-unsafe fn find<F, H, T>(
+unsafe fn find<F: Family, H, T>(
     context: &Context<F>,
     named: Named<H>,
     field: &'static str,
