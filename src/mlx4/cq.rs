@@ -92,7 +92,9 @@ impl CqFormat<ConnectX> for CqControl {
     #[inline(always)]
     fn pending(ring: &Ring<32>, position: u32) -> Option<Cqe<'_>> {
         let entry = ring.wrapping(position);
-        if (entry.load8(KIND) ^ lap(ring, position)) & ODD_LAP != 0 {
+        // The owner bit is the sign, so this spreads it over the word.
+        let owner = (i32::from(entry.load8(KIND).cast_signed()) >> 7).cast_unsigned();
+        if (owner ^ position) & ring.count() != 0 {
             return None;
         }
         // Otherwise the other fields could be read from before the card wrote them.

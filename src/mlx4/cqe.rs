@@ -141,8 +141,7 @@ fn read_receive(
     let path = entry.load8(SOURCE);
     completion.wc_flags = wc_flags | (u32::from(path >> 7) * flags::GRH);
     completion.dlid_path_bits = path & 0x7f;
-    let Link { is_ethernet, has_checksums } = receiver.link;
-    if is_ethernet | has_checksums {
+    if let Some(Link { is_ethernet, has_checksums }) = receiver.link {
         unlikely();
         // On Ethernet the level is the priority of the VLAN tag, which is one bit shorter.
         completion.sl >>= u8::from(is_ethernet);

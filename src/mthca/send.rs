@@ -212,7 +212,6 @@ impl SendFormat<InfiniHost> for SendQueue {
         let mut chain = self.start_chain(producer);
         loop {
             let is_appended = match posted.class() {
-                _ if chain.is_full(shape) => false,
                 Class::Single(form) => {
                     self.append(producer, shape, &mut chain, posted, form).is_ok()
                 }
@@ -230,6 +229,10 @@ impl SendFormat<InfiniHost> for SendQueue {
             }
             let Some(next) = posted.next() else { break };
             posted = next;
+            if chain.is_full(shape) {
+                unlikely();
+                return self.post_rest(producer, chain, posted);
+            }
         }
         self.ring_doorbell(producer, shape, &chain);
         Ok(())

@@ -41,7 +41,8 @@ pub struct SendRoute {
 
 pub struct ReceiveRoute {
     pub source: Source,
-    pub link: Link,
+    /// `None` for the default, which changes nothing in a completion.
+    pub link: Option<Link>,
 }
 
 #[derive(Clone)]
@@ -89,12 +90,12 @@ impl Routes {
     }
 
     pub fn add_receiver(&mut self, subject: Subject, source: Source) {
-        self.receivers.insert(subject.key(), ReceiveRoute { source, link: Link::default() });
+        self.receivers.insert(subject.key(), ReceiveRoute { source, link: None });
     }
 
     pub fn set_link(&mut self, subject: Subject, link: Link) {
         if let Some(receiver) = self.receivers.get_mut(subject.key()) {
-            receiver.link = link;
+            receiver.link = (link != Link::default()).then_some(link);
         }
     }
 

@@ -7,11 +7,13 @@ pub struct Table<V> {
     /// Never more than half full, so every search meets an empty place.
     places: Cyclic<Option<(u32, V)>>,
     used: u32,
+    /// Cuts a 32-bit hash down to a place.
+    shift: u32,
 }
 
 impl<V> Table<V> {
     pub fn new() -> Result<Self> {
-        Ok(Self { places: Cyclic::with_at_least(2)?, used: 0 })
+        Ok(Self { places: Cyclic::with_at_least(2)?, used: 0, shift: 31 })
     }
 
     #[inline(always)]
@@ -37,6 +39,7 @@ impl<V> Table<V> {
         if self.used >= self.places.len() / 2 {
             let larger = Cyclic::with_at_least(self.places.len() * 2)?;
             let mut old = std::mem::replace(&mut self.places, larger);
+            self.shift -= 1;
             for place in 0..old.len() {
                 if let Some(entry) = old.at_mut(place).take() {
                     self.put(entry);
@@ -72,8 +75,7 @@ impl<V> Table<V> {
     /// ratio spreads a sequence most evenly, so a lookup is nearly always one comparison.
     #[inline(always)]
     fn home(&self, number: u32) -> u32 {
-        let fraction = u64::from(number.wrapping_mul(0x9e37_79b9));
-        u32::try_from((fraction * u64::from(self.places.len())) >> 32).unwrap_or_default()
+        number.wrapping_mul(0x9e37_79b9) >> self.shift
     }
 
     /// Where `number` is, or else where it would go.

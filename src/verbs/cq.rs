@@ -8,6 +8,7 @@ use super::context::Opened;
 use super::outcome::{Returned, created, refuse, status};
 use crate::Error;
 use crate::completion::{Completion, Operation};
+use crate::error::unlikely;
 use crate::family::{CqFormat, Family};
 use crate::object::Cq;
 use crate::sys::attributes::{Cookie, CqInit};
@@ -47,11 +48,14 @@ pub unsafe extern "C" fn poll<F: Family>(
     count: c_int,
     out: *mut MaybeUninit<Completion>,
 ) -> c_int {
-    let Ok(count @ 1..) = usize::try_from(count) else { return 0 };
     // SAFETY: the program says that its array is this long.
-    match unsafe { slice::from_raw_parts_mut(out, count) } {
-        [only] => poll_one(cq, only),
-        several => poll_several(cq, several),
+    unsafe {
+        if count == 1 {
+            return poll_one(cq, &mut *out);
+        }
+        unlikely();
+        let Ok(count @ 1..) = usize::try_from(count) else { return 0 };
+        poll_several(cq, slice::from_raw_parts_mut(out, count))
     }
 }
 
