@@ -1,5 +1,5 @@
-//! Runs the queue lock under loom, which tries every interleaving and every value that a weakly
-//! ordered machine could return.
+//! Runs the queue lock, and a CQ's table of QPs behind it, under loom. That tries every
+//! interleaving, and every value that a weakly ordered machine could return.
 
 use loom::cell::UnsafeCell;
 use loom::sync::Arc;
@@ -8,6 +8,18 @@ use loom::thread;
 #[path = "../src/sync/gate.rs"]
 mod gate;
 use gate::{Gate, Key, Policy};
+
+#[path = "../src/queue/table.rs"]
+#[expect(dead_code)]
+mod table;
+use table::Table;
+
+// What the table needs of the provider.
+use ferrule::{Error, Result};
+use platform as error;
+#[path = "../src/mem/heap.rs"]
+#[expect(dead_code, unsafe_code)]
+mod mem;
 
 /// Stands in for `src/sync/platform.rs`. The two halves of the asymmetric fence together promise
 /// what two full fences do.
@@ -201,5 +213,48 @@ fn a_thread_domains_lock_stops_nobody() {
     check(|| {
         let counter = Counter::new(Policy::Open);
         assert!(counter.gate.try_enter().is_some() && counter.gate.try_enter().is_some());
+    });
+}
+
+struct Routes {
+    gate: Gate,
+    table: UnsafeCell<Table<&'static str>>,
+}
+
+impl Routes {
+    #[expect(unsafe_code)]
+    fn locked<R>(&self, work: impl FnOnce(&mut Table<&'static str>) -> R) -> R {
+        let key = self.gate.enter();
+        // SAFETY: loom checks it; that is the test.
+        let result = self.table.with_mut(|table| work(unsafe { &mut *table }));
+        self.gate.leave(key);
+        result
+    }
+
+    /// In two steps, since the kernel creates the QP between them.
+    fn add(&self, number: u32, name: &'static str) {
+        self.locked(Table::reserve).unwrap();
+        self.locked(|table| table.insert(number, name));
+    }
+
+    fn find(&self, number: u32) -> Option<&'static str> {
+        self.locked(|table| table.get(number).copied())
+    }
+}
+
+#[test]
+fn a_poller_finds_its_qp_while_the_table_grows_and_shrinks() {
+    check(|| {
+        let table = UnsafeCell::new(Table::new().unwrap());
+        let routes = Arc::new(Routes { gate: Gate::new(Policy::Favouring), table });
+        routes.add(1, "polled");
+        let shared = routes.clone();
+        let other = thread::spawn(move || {
+            shared.add(2, "passing");
+            assert_eq!(shared.locked(|table| table.remove(2)), Some("passing"));
+        });
+        assert_eq!(routes.find(1), Some("polled"));
+        other.join().unwrap();
+        assert_eq!((routes.find(1), routes.find(2)), (Some("polled"), None));
     });
 }
