@@ -84,6 +84,24 @@ pub struct Objects {
     pub rwq: Exchange<objects::Wq, Wq>,
 }
 
+impl Objects {
+    /// The context of the first object that `kinds` names, or null.
+    ///
+    /// # Safety
+    /// The members that `kinds` names are filled in.
+    pub unsafe fn context(&self, kinds: u64) -> *const objects::Context {
+        let object: *mut *const objects::Context = match kinds.trailing_zeros() {
+            0 => self.qp.r#in.get().cast(),
+            1 => self.cq.r#in.get().cast(),
+            2 => self.srq.r#in.get().cast(),
+            3 => self.rwq.r#in.get().cast(),
+            _ => std::ptr::null_mut(),
+        };
+        // SAFETY: every object starts with its context.
+        unsafe { object.as_ref() }.map_or(std::ptr::null(), |&context| context)
+    }
+}
+
 /// `struct mlx4dv_qp_init_attr`.
 #[repr(C)]
 pub struct QpInit {

@@ -18,6 +18,7 @@ mod object;
 pub mod objects;
 mod release;
 pub mod request;
+pub mod stock;
 mod symbol_versions;
 
 use std::cell::UnsafeCell;

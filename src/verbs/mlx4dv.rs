@@ -1,9 +1,11 @@
 //! The four functions of `libmlx4.so.1`, under its symbol version.
 //!
-//! A program can hand them the objects of any provider, so each checks that they are ours.
+//! A program can hand them the objects of any provider, so each checks that they are ours. Those of
+//! the stock provider, which takes over on a libibverbs that we do not know, are passed on to it.
 
 use std::arch::global_asm;
 use std::ffi::{c_int, c_void};
+use std::ptr;
 use std::sync::atomic::Ordering;
 
 use super::api::driver_of;
@@ -16,7 +18,7 @@ use crate::mlx4::{ConnectX, QpOptions, Wq};
 use crate::object::{Context, Cq, Qp, Srq};
 use crate::sys::attributes::QpInit;
 use crate::sys::mlx4dv::{self, Exchange};
-use crate::sys::objects;
+use crate::sys::{objects, stock};
 use crate::{Error, Result};
 
 // The directives work only in the object file that defines the functions, so they stay here.
@@ -39,6 +41,28 @@ unsafe fn ours(context: *const objects::Context) -> Result<&'static Context<Conn
             }
         }
     }
+}
+
+macro_rules! inferred {
+    ($argument:ident) => {
+        _
+    };
+}
+
+/// Returns what the stock provider's function gives, if that provider serves `$context`.
+macro_rules! leave_to_stock {
+    ($context:expr, $name:literal($($argument:ident),*)) => {
+        // SAFETY: the program passes an open context, and both functions have the one signature.
+        unsafe {
+            let context = $context;
+            if !context.is_null()
+                && driver_of(context).is_none()
+                && let Some(function) = stock::mlx4dv_function::<unsafe extern "C" fn($(inferred!($argument)),*) -> _>(context, $name)
+            {
+                return function($($argument),*);
+            }
+        }
+    };
 }
 
 /// Fills in `exchange.out`. If the structure has an `optional` last member, at that offset, it is
@@ -70,6 +94,7 @@ unsafe fn describe<H, T, Out>(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn mlx4dv_init_obj(objects: &mlx4dv::Objects, kinds: u64) -> c_int {
+    leave_to_stock!(objects.context(kinds), c"mlx4dv_init_obj"(objects, kinds));
     let describe_one = |bit: u32| {
         let qp_extra = Some(memoffset::offset_of!(mlx4dv::Qp, uar_mmap_offset));
         let cq_extra = Some(memoffset::offset_of!(mlx4dv::Cq, cq_uar));
@@ -91,6 +116,7 @@ unsafe extern "C" fn mlx4dv_query_device(
     context: *const objects::Context,
     out: &mut mlx4dv::Context,
 ) -> c_int {
+    leave_to_stock!(context, c"mlx4dv_query_device"(context, out));
     // SAFETY: the program passes an open context.
     let result = unsafe { ours(context) }.map(|context| {
         let max_inl_recv_sz = context.family.max_inline_receive;
@@ -104,7 +130,8 @@ unsafe extern "C" fn mlx4dv_create_qp(
     context: *const objects::Context,
     init: *mut QpInit,
     extra: Option<&mut mlx4dv::QpInit>,
-) -> Option<Box<Qp<ConnectX>>> {
+) -> *mut Qp<ConnectX> {
+    leave_to_stock!(context, c"mlx4dv_create_qp"(context, init, extra));
     let create = || {
         let inline_receive_bytes = match extra.as_deref() {
             None | Some(mlx4dv::QpInit { comp_mask: 0, .. }) => None,
@@ -126,7 +153,7 @@ unsafe extern "C" fn mlx4dv_create_qp(
         }
         Ok(qp)
     };
-    created("mlx4dv_create_qp", create())
+    created("mlx4dv_create_qp", create()).map_or(ptr::null_mut(), Box::into_raw)
 }
 
 #[unsafe(no_mangle)]
@@ -135,6 +162,7 @@ unsafe extern "C" fn mlx4dv_set_context_attr(
     attribute: c_int,
     value: *const c_void,
 ) -> c_int {
+    leave_to_stock!(context, c"mlx4dv_set_context_attr"(context, attribute, value));
     // SAFETY: the program passes an open context, and a value of the attribute's type.
     let set = || unsafe {
         let context = ours(context)?;

@@ -77,19 +77,36 @@ fn replace(image: &mut [u8], old: &[u8], new: &[u8]) {
 }
 
 /// The installed libibverbs is made to look newer by renaming a version that nothing here uses.
+fn on_an_unknown_release<'a>(fabric: &'a Fabric, job: Job<'a>) -> Job<'a> {
+    let (known, unknown) = ("IBVERBS_1.14", "IBVERBS_1.99");
+    let path = fabric.case("loading", "print_the_path_of_libibverbs").passes().stdout;
+    let mut image = fs::read(path.trim()).unwrap();
+    replace(&mut image, known.as_bytes(), unknown.as_bytes());
+    replace(&mut image, &elf_hash(known), &elf_hash(unknown));
+    fs::write(fabric.home().join("libibverbs.so.1"), image).unwrap();
+    job.env("LD_LIBRARY_PATH", fabric.home()).served_by(Some(Provider::Stock))
+}
+
 #[test]
 fn an_unknown_release_is_explained_once_and_left_to_stock() {
-    let (known, unknown) = ("IBVERBS_1.14", "IBVERBS_1.99");
     for fabric in fabrics(FORMATS, OURS) {
-        let path = fabric.case("loading", "print_the_path_of_libibverbs").passes().stdout;
-        let mut image = fs::read(path.trim()).unwrap();
-        replace(&mut image, known.as_bytes(), unknown.as_bytes());
-        replace(&mut image, &elf_hash(known), &elf_hash(unknown));
-        fs::write(fabric.home().join("libibverbs.so.1"), image).unwrap();
-
         let job = fabric.case("traffic", "two_contexts_and_a_large_message");
-        let job = job.env("LD_LIBRARY_PATH", fabric.home()).served_by(Some(Provider::Stock));
-        let output = job.passes().stderr_has("ferrule: ").stderr_has("1.99");
+        let output = on_an_unknown_release(&fabric, job).passes();
+        let output = output.stderr_has("ferrule: ").stderr_has("1.99");
         assert_eq!(output.stderr.lines().count(), 1, "{output}");
+    }
+}
+
+/// Our library still has the stock one's soname there. Between them, the cases make all four calls.
+#[test]
+fn on_an_unknown_release_mlx4dv_calls_reach_stock() {
+    let fabric = Fabric::new(Card::ConnectX3, Provider::Ferrule);
+    for case in [
+        "program_drives_the_rings_itself",
+        "exposed_srq",
+        "inline_receive_size_sets_the_stride",
+        "buffer_allocators",
+    ] {
+        on_an_unknown_release(&fabric, fabric.case("direct", case)).passes().stderr_has("1.99");
     }
 }
