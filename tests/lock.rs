@@ -243,7 +243,7 @@ impl Routes {
 }
 
 #[test]
-fn a_poller_finds_its_qp_while_the_table_grows_and_shrinks() {
+fn a_qp_is_found_while_another_comes_and_goes() {
     check(|| {
         let table = UnsafeCell::new(Table::new().unwrap());
         let routes = Arc::new(Routes { gate: Gate::new(Policy::Favouring), table });

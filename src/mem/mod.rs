@@ -1,7 +1,7 @@
 //! Memory that a device can see, and the heap.
 //!
-//! No reference ever points at a ring or a device page: every access is volatile, of an exact
-//! width, and checked against bounds that were fixed when the object was made.
+//! No reference ever points at a ring or a device page: every access is checked against bounds that
+//! were fixed when the object was made. All but copies of inline data are volatile, of exact width.
 #![expect(unsafe_code)]
 
 mod access;

@@ -84,6 +84,7 @@ impl CqFormat<ConnectX> for CqControl {
     ) -> Result<u32> {
         kernel.resize_cq(raw, new.count() - 1, abi::ResizeCq { buffer: new.buffer().address() })?;
         let index = carry_over(old, new, index);
+        // The moved entries must be in place before the card learns where the consumer is.
         barrier::to_device();
         self.publish(index, 1);
         Ok(index)
@@ -158,6 +159,7 @@ impl CqFormat<ConnectX> for CqControl {
 /// Moves the entries before the card's end marker. The marker has used up one position, so each
 /// goes one further, to close up to what the card writes next. Returns the new consumer index.
 fn carry_over(old: &Ring<32>, new: &Ring<32>, index: u32) -> u32 {
+    // The old ring is complete only once the resize command has returned.
     barrier::from_device();
     for position in (0..old.count()).map(|ahead| index.wrapping_add(ahead)) {
         match CqControl::pending(old, position) {

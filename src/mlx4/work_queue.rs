@@ -7,7 +7,7 @@ use super::sizing::{BufferLayout, ReceiveLayout};
 use super::wqe::CHUNK;
 use super::{ConnectX, abi, send};
 use crate::mem::{Purpose, Ring};
-use crate::object::{Context, Cq, Destroy, Placement};
+use crate::object::{Context, Cq, Destroy, Placement, Series};
 use crate::queue::{ReceiveQueue, Source, Subject};
 use crate::sys::attributes::{self, WqInit};
 use crate::sys::{Blank, Object, objects};
@@ -48,7 +48,7 @@ impl Wq {
             new_receive_queue(context, &placement, buffer, places.receive_offset, &layout)?;
 
         let wq = Blank::new()?;
-        let _numbers = context.lock_numbers();
+        let _locks = context.lock_to_create(Series::Qp);
         cq.consumer.lock().routes.reserve()?;
         let range = &context.family.log_wq_range;
         let (record, log_range) = (receive.record.cell().address(), range.load(Ordering::Relaxed));
@@ -81,7 +81,7 @@ impl Wq {
 
 impl Destroy for Wq {
     fn destroy(&self) -> Result<()> {
-        let _numbers = self.context.lock_numbers();
+        let _lock = self.context.lock_to_destroy(Series::Qp);
         self.context.kernel.destroy_wq(&self.raw)?;
         self.cq.detach(self.subject());
         Ok(())

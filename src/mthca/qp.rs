@@ -16,8 +16,8 @@ use crate::{Error, Result};
 #[derive(Default)]
 #[repr(C)]
 pub struct Queues {
-    /// Dropped before the rings that it describes.
-    _key: Option<Key>,
+    /// The key is dropped before the memory that it describes, even if there is no ring in that.
+    _registered: Option<(Key, Shared<Buffer>)>,
     pub(super) send: Option<SendQueue>,
     _gap: Gap,
     receive: Option<Receiver>,
@@ -86,7 +86,7 @@ impl Queues {
             Receiver::new(queue, granted.max_recv_sge, receive_record.take(), doorbell, threading)
         });
         Ok(Self {
-            _key: Some(key),
+            _registered: Some((key, buffer)),
             send,
             _gap: Gap::default(),
             receive,

@@ -22,15 +22,29 @@ pub struct Context<F: Family> {
     allocator: Mutex<Allocator>,
     pub spare_rings: SpareMapping,
     qp_blocks: Mutex<Runs<Qp<F>>>,
-    numbers: Mutex<()>,
+    locks: Locks,
     /// The last answer for each port, since address handles are made too often to ask each time.
     ports: Mutex<[Option<attributes::Port>; 2]>,
+}
+
+/// The kernel numbers these kinds of queue apart. Work queues count as QPs.
+#[derive(Clone, Copy)]
+pub enum Series {
+    Qp,
+    XrcSrq,
+}
+
+#[derive(Default)]
+struct Locks {
+    qp_numbers: Mutex<()>,
+    xrc_srq_numbers: Mutex<()>,
+    reserved_routes: Mutex<()>,
 }
 
 impl<F: Family> Context<F> {
     pub fn open(kernel: Kernel, driver_id: u32, kernel_abi: u32) -> Result<Self> {
         let (family, limits) = F::open(kernel, kernel_abi)?;
-        let (allocator, spare_rings, qp_blocks, numbers, ports) = Default::default();
+        let (allocator, spare_rings, qp_blocks, locks, ports) = Default::default();
         Ok(Self {
             family,
             kernel,
@@ -39,7 +53,7 @@ impl<F: Family> Context<F> {
             allocator,
             spare_rings,
             qp_blocks,
-            numbers,
+            locks,
             ports,
         })
     }
@@ -56,10 +70,20 @@ impl<F: Family> Context<F> {
         Blank::take_from(&mut lock_mutex(&self.qp_blocks))
     }
 
-    /// Held from the kernel's creating or destroying a queue until its CQs know. Otherwise a new
-    /// queue could get the number of one that is still being removed, and lose its completions.
-    pub fn lock_numbers(&self) -> MutexGuard<'_, ()> {
-        lock_mutex(&self.numbers)
+    /// Held from the kernel's destroying a queue until its CQs know. Otherwise a new queue could get
+    /// the number of one that is still being removed, and lose its completions.
+    ///
+    /// Destroying waits until the queue's events are acknowledged, so it must hold up little else.
+    pub fn lock_to_destroy(&self, series: Series) -> MutexGuard<'_, ()> {
+        lock_mutex(match series {
+            Series::Qp => &self.locks.qp_numbers,
+            Series::XrcSrq => &self.locks.xrc_srq_numbers,
+        })
+    }
+
+    /// The same for creating, which also keeps to itself the room that it reserves in CQs' routes.
+    pub fn lock_to_create(&self, series: Series) -> [MutexGuard<'_, ()>; 2] {
+        [self.lock_to_destroy(series), lock_mutex(&self.locks.reserved_routes)]
     }
 
     pub fn check_port(&self, port: u8) -> Result<()> {

@@ -20,9 +20,7 @@ pub struct AddressHandle<F: Family> {
 impl<F: Family> Ah<F> {
     pub fn create(pd: &Pd<F>, path: &Path) -> Result<Box<Self>> {
         const { assert!(align_of::<AddressHandle<F>>() == align_of::<objects::Ah>()) };
-        if pd.context.port(path.port_num)?.requires_grh() && path.is_global == 0 {
-            return Err(super::transition::NEEDS_GRH);
-        }
+        super::transition::check_path(pd.context, path)?;
         let (address, memory) = F::new_address(pd, path)?;
         Ok(Blank::new()?.finish(AddressHandle { address, memory }))
     }

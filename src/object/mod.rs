@@ -11,7 +11,7 @@ mod qp;
 mod srq;
 mod transition;
 
-pub use context::Context;
+pub use context::{Context, Series};
 pub use cq::{Cq, log_failure};
 pub use domain::{Pd, Placement, Td};
 pub use memory::{Ah, KernelObject, Mr};

@@ -1,7 +1,7 @@
 //! A queue pair: creating it, moving it between states, and destroying it.
 
 use super::transition::{self, INIT, RESET, mask};
-use super::{Context, Cq, Destroy, Placement, Srq};
+use super::{Context, Cq, Destroy, Placement, Series, Srq};
 use crate::family::{Family, NewQp, QpFormat, SendFormat, SrqFormat};
 use crate::mem::boxed;
 use crate::queue::{Link, SendRoute, Source, Subject};
@@ -107,7 +107,7 @@ impl<F: Family> Qp<F> {
 
         let qp = context.blank_qp()?;
         let placement = Placement::new(context, pd).reusing(&context.spare_rings);
-        let _numbers = context.lock_numbers();
+        let _locks = context.lock_to_create(Series::Qp);
         for cq in send_cq.iter().chain(&receive_cq) {
             cq.consumer.lock().routes.reserve()?;
         }
@@ -279,7 +279,7 @@ impl<F: Family> Qp<F> {
 
 impl<F: Family> Destroy for Qp<F> {
     fn destroy(&self) -> Result<()> {
-        let _numbers = self.context.lock_numbers();
+        let _lock = self.context.lock_to_destroy(Series::Qp);
         self.context.kernel.destroy_qp(&self.raw)?;
         self.sides().for_each(|(cq, subject)| cq.detach(subject));
         Ok(())

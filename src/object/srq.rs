@@ -1,6 +1,6 @@
 //! A shared receive queue, basic or XRC.
 
-use super::{Context, Cq, Destroy, Placement};
+use super::{Context, Cq, Destroy, Placement, Series};
 use crate::family::{Family, SrqFormat};
 use crate::queue::{Source, Subject};
 use crate::request::QpType;
@@ -47,7 +47,7 @@ impl<F: Family> Srq<F> {
         init.srq_type = srq_type;
 
         let (srq, placement) = (Blank::new()?, Placement::new(context, Some(pd)));
-        let _numbers = context.lock_numbers();
+        let _locks = xrc_cq.map(|_| context.lock_to_create(Series::XrcSrq));
         if let Some(cq) = xrc_cq {
             cq.consumer.lock().routes.reserve()?;
         }
@@ -79,7 +79,7 @@ impl<F: Family> Srq<F> {
 
 impl<F: Family> Destroy for Srq<F> {
     fn destroy(&self) -> Result<()> {
-        let _numbers = self.xrc_cq.map(|_| self.context.lock_numbers());
+        let _lock = self.xrc_cq.map(|_| self.context.lock_to_destroy(Series::XrcSrq));
         self.context.kernel.destroy_srq(&self.raw)?;
         if let Some(cq) = self.xrc_cq {
             cq.detach(Subject::XrcSrq(self.format.number()));

@@ -51,7 +51,7 @@ pub mod mask {
     );
 }
 
-pub const NEEDS_GRH: Error = Error::Invalid {
+const NEEDS_GRH: Error = Error::Invalid {
     field: "is_global",
     value: 0,
     rule: "this port needs a GRH, as RoCE does: set is_global, grh.dgid and grh.sgid_index",
@@ -121,7 +121,7 @@ fn check_edge(qp_type: QpType, from: u32, to: u32, mask: u32) -> Result<()> {
     Ok(())
 }
 
-fn check_path<F: Family>(context: &Context<F>, path: &Path) -> Result<()> {
+pub fn check_path<F: Family>(context: &Context<F>, path: &Path) -> Result<()> {
     match context.port(path.port_num)?.requires_grh() && path.is_global == 0 {
         true => Err(NEEDS_GRH),
         false => Ok(()),

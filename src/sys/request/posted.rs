@@ -27,7 +27,8 @@ impl PostedSend {
     pub fn destination_mac(&self, limit: EntryLimit) -> Result<[u8; 6]> {
         // SAFETY: the list is null, or as long as the request says.
         let entries = unsafe { entries(self.0.sg_list, self.0.num_sge, limit) }?;
-        // SAFETY: a raw packet's memory is registered at its own address, so it can be read like inline data.
+        // SAFETY: like the stock provider, we require a raw packet's memory to be registered at its
+        // own address. It can then be read like inline data.
         let mut pieces =
             entries.iter().map(|&entry| unsafe { InlineData::from_entry(entry) }.bytes());
         if let Some(&mac) = pieces.clone().next().and_then(|piece| piece.first_chunk()) {

@@ -14,6 +14,7 @@ cases! {
     ROCE, BOTH => [exposed_work_queues_take_numbers_from_one_range, segmentation_is_advertised];
     CONNECTX3, OURS => [
         allocators_free_only_what_they_made,
+        an_allocator_must_give_whole_pages,
         first_lap_is_stamped_at_every_stride,
         refused_inline_send_leaves_the_stamps,
         no_heap_bytes_enter_a_datagram,

@@ -12,5 +12,6 @@ cases! {
         custom_allocator_supplies_the_rings,
         custom_allocator_may_decline,
         custom_allocator_may_run_out,
+        a_qp_without_rings_keeps_its_memory_until_it_is_destroyed,
     ];
 }

@@ -12,6 +12,7 @@ cases! {
         write_is_refused_by_the_srq_of_another_process,
         destroying_an_srq_cleans_its_completions,
         ordinary_srq_has_no_number,
+        a_destruction_that_waits_holds_up_no_other_kind_of_queue,
     ];
     CONNECTX3, OURS => [destroying_an_srq_spares_a_datagram_with_its_number];
 }

@@ -200,6 +200,25 @@ CASE(allocators_free_only_what_they_made)
 	CHECK_EQ(ledger.freed, 0);
 }
 
+static void *allocate_askew(size_t size, void *data)
+{
+	return (char *)allocate(size + 4096, data) + 64;
+}
+
+static void release_askew(void *memory, void *data)
+{
+	release((char *)memory - 64, data);
+}
+
+CASE(an_allocator_must_give_whole_pages)
+{
+	struct mlx4dv_ctx_allocators allocators = { allocate_askew, release_askew, &ledger };
+
+	OK(mlx4dv_set_context_attr(dev.context, MLX4DV_SET_CTX_ATTR_BUF_ALLOCATORS, &allocators));
+	CHECK_REFUSED(ibv_create_cq(dev.context, 1, NULL, NULL, 0), EINVAL);
+	CHECK(ledger.made == 1 && ledger.freed == 1);
+}
+
 CASE(first_lap_is_stamped_at_every_stride)
 {
 	FOR_EACH(uint32_t, sges, 3, 7, 15, 31) {

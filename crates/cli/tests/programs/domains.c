@@ -167,3 +167,14 @@ CASE(custom_allocator_may_run_out)
 	CHECK_REFUSED(ibv_create_srq(parent, &(struct ibv_srq_init_attr){ .attr = { 8, 1, 0 } }), ENOMEM);
 	OK(ibv_dealloc_pd(parent));
 }
+
+CASE(a_qp_without_rings_keeps_its_memory_until_it_is_destroyed)
+{
+	struct ibv_cq *cq = make_cq(1);
+	struct ibv_qp_init_attr init = { .send_cq = cq, .recv_cq = cq, .srq = make_srq(4, 1), .qp_type = IBV_QPT_RC };
+	struct ibv_qp *qp = MUST(ibv_create_qp(parent_with_allocators(), &init));
+
+	CHECK(ledger.asked == 1 && ledger.freed == 0);
+	OK(ibv_destroy_qp(qp));
+	CHECK_EQ(ledger.freed, 1);
+}

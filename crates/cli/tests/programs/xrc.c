@@ -1,5 +1,6 @@
 /* XRC: one initiator reaches many SRQs through one target QP. */
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -227,4 +228,52 @@ CASE(destroying_an_srq_spares_a_datagram_with_its_number)
 CASE(ordinary_srq_has_no_number)
 {
 	CHECK_EQ(ibv_get_srq_num(make_srq(1, 1), &(uint32_t){ 0 }), EOPNOTSUPP);
+}
+
+static void *destroy_srq(void *srq)
+{
+	OK(ibv_destroy_srq(srq));
+	return NULL;
+}
+
+static void *destroy_qp(void *qp)
+{
+	OK(ibv_destroy_qp(qp));
+	return NULL;
+}
+
+/* Starts a destruction that waits for an event's acknowledgement, and lets it get that far. */
+static pthread_t start_to(void *(*destroy)(void *), void *queue)
+{
+	pthread_t thread;
+
+	OK(pthread_create(&thread, NULL, destroy, queue));
+	usleep(100 * 1000);
+	CHECK_EQ(pthread_tryjoin_np(thread, NULL), EBUSY);
+	return thread;
+}
+
+CASE(a_destruction_that_waits_holds_up_no_other_kind_of_queue)
+{
+	struct ibv_xrcd *domain = MUST(open_domain(-1, O_CREAT));
+	struct end *from = connect_through(domain), *sink = make_sink(domain, NULL);
+	struct pair p = connect_ends(END(), END(.srq = make_srq(4, 1)));
+	struct ibv_async_event event;
+	pthread_t thread;
+
+	OK(ibv_modify_srq(sink->options.srq, &(struct ibv_srq_attr){ .srq_limit = 1 }, IBV_SRQ_LIMIT));
+	deliver(from, sink, 1);
+	OK(ibv_get_async_event(dev.context, &event));
+	thread = start_to(destroy_srq, sink->options.srq);
+	free_end(END());
+	ibv_ack_async_event(&event);
+	OK(pthread_join(thread, NULL));
+
+	move_to(p.b, IBV_QPS_ERR);
+	OK(ibv_get_async_event(dev.context, &event));
+	thread = start_to(destroy_qp, p.b->qp);
+	OK(ibv_destroy_srq(make_srq(4, 1)));
+	OK(ibv_destroy_srq(make_xrc_srq(domain, sink->recv_cq)));
+	ibv_ack_async_event(&event);
+	OK(pthread_join(thread, NULL));
 }
