@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::ptr::null_mut;
+use std::ptr::{self, null_mut};
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Mutex, PoisonError};
 
@@ -21,6 +21,8 @@ static CURRENT: AtomicPtr<Connection> = AtomicPtr::new(null_mut());
 
 pub struct Connection {
     socket: OwnedFd,
+    /// Tells whether the descriptor is still that socket.
+    inode: u64,
     /// Held from a request to its reply.
     turn: Mutex<()>,
 }
@@ -39,9 +41,11 @@ pub fn current() -> Option<&'static Connection> {
 
 /// This process's connection, made now if need be.
 pub fn establish() -> Result<&'static Connection, Errno> {
-    if current().is_none() {
+    let old = current();
+    if !old.is_some_and(Connection::is_open) {
+        let old = old.map_or(null_mut(), |old| ptr::from_ref(old).cast_mut());
         let fresh = Box::into_raw(Box::new(Connection::open()?));
-        let won = CURRENT.compare_exchange(null_mut(), fresh, Ordering::AcqRel, Ordering::Acquire);
+        let won = CURRENT.compare_exchange(old, fresh, Ordering::AcqRel, Ordering::Acquire);
         if won.is_err() {
             // SAFETY: another thread was first, so nobody else has seen this box.
             drop(unsafe { Box::from_raw(fresh) });
@@ -53,9 +57,11 @@ pub fn establish() -> Result<&'static Connection, Errno> {
 /// Runs in a forked child: its copy of the socket would hide the parent's death from the card.
 pub extern "C" fn leave_to_parent() {
     let inherited = CURRENT.swap(null_mut(), Ordering::AcqRel);
-    if !inherited.is_null() {
-        // SAFETY: the child has one thread, and nothing leads to this connection any more.
-        unsafe { (&raw mut (*inherited).socket).drop_in_place() };
+    // SAFETY: the child has one thread, and nothing leads to this connection any more.
+    unsafe {
+        if inherited.as_ref().is_some_and(Connection::is_open) {
+            (&raw mut (*inherited).socket).drop_in_place();
+        }
     }
 }
 
@@ -81,9 +87,15 @@ impl Connection {
         let process = open(c"/proc/self", OFlags::DIRECTORY)?;
         let hello =
             Request { operation: Operation::Hello, file: 0, arguments: [settings.run, 0, 0] };
-        let connection = Self { socket, turn: Mutex::new(()) };
+        let connection =
+            Self { inode: rustix::fs::fstat(&socket)?.st_ino, socket, turn: Mutex::new(()) };
         connection.exchange(&hello, &[], &[memory.as_fd(), process.as_fd()])?;
         Ok(connection)
+    }
+
+    /// A program that closes all its descriptors, as a daemon does, closes this one too.
+    fn is_open(&self) -> bool {
+        rustix::fs::fstat(&self.socket).is_ok_and(|status| status.st_ino == self.inode)
     }
 
     /// Sends a request and waits for its reply. As in a real system call, no signal handler runs

@@ -114,7 +114,8 @@ unsafe fn continue_copy(page: Slot, registers: &mut Registers) {
     }
 }
 
-/// Does what the kernel would have done with the program's own action.
+/// Does what the kernel would have done with the program's own action, except that SIGSEGV stays
+/// unblocked: a handler may ring a doorbell, or leave by `longjmp`.
 unsafe fn hand_to_program(info: *mut siginfo_t, context: *mut ucontext_t, is_fault: bool) {
     let action = program_action::with(|stored| {
         let action = stored.unwrap_or_else(default_action);

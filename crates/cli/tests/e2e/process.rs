@@ -14,6 +14,8 @@ cases! {
         a_thread_that_blocks_all_signals_can_post,
         a_signal_handler_can_post_while_its_thread_is_in_a_command,
         a_signal_handler_can_post_under_the_mask_of_a_wait,
+        the_thread_of_a_timer_can_post,
+        the_device_opens_again_after_every_descriptor_is_closed,
         children_open_their_own_contexts_and_leave_the_parents_alone,
         exec_with_the_device_open,
         a_context_lives_until_its_last_descriptor_closes,

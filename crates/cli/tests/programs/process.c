@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "support/work.h"
@@ -242,6 +243,31 @@ CASE(a_signal_handler_can_post_under_the_mask_of_a_wait)
 	CHECK(!raise(SIGALRM) && epoll_pwait(poller, &(struct epoll_event){}, 1, -1, &others) == -1);
 	for (int waits = 0; waits < 4; waits++)
 		EXPECT_OK(handlers_end->send_cq, SIGALRM);
+}
+
+static void post_from_timer(union sigval end)
+{
+	post(end.sival_ptr, IBV_WR_RDMA_WRITE, 1, 0, 8);
+}
+
+CASE(the_thread_of_a_timer_can_post)
+{
+	struct end *end = PAIR().a;
+	struct sigevent event = { .sigev_notify = SIGEV_THREAD, .sigev_notify_function = post_from_timer, .sigev_value.sival_ptr = end };
+	timer_t timer;
+
+	for (int timers = 0; timers < 20; timers++) {
+		OK(timer_create(CLOCK_MONOTONIC, &event, &timer));
+		OK(timer_settime(timer, 0, &(struct itimerspec){ .it_value.tv_nsec = 1 }, NULL));
+		EXPECT_OK(end->send_cq, 1);
+		OK(timer_delete(timer));
+	}
+}
+
+CASE(the_device_opens_again_after_every_descriptor_is_closed)
+{
+	closefrom(STDERR_FILENO + 1);
+	use_own_context();
 }
 
 static void try_parents_context(void)

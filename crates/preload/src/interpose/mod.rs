@@ -28,6 +28,7 @@ mod descriptors;
 mod hooks;
 mod paths;
 pub mod signals;
+mod timers;
 
 /// A symbol of the next library, looked up on first use: constructors that run before ours call us.
 struct Real {
