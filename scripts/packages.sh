@@ -5,7 +5,8 @@
 install_packages() {
   local package missing=() as_root=()
   for package in "$@"; do
-    if [[ $(dpkg-query --show --showformat '${db:Status-Status}' "$package" 2>/dev/null) != installed ]]; then
+    # One status for each architecture that the package is known in.
+    if [[ $(dpkg-query --show --showformat '<${db:Status-Status}>' "$package" 2>/dev/null) != *'<installed>'* ]]; then
       missing+=("$package")
     fi
   done

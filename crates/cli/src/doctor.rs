@@ -73,21 +73,22 @@ impl Examination {
     }
 
     fn installation(&mut self) {
+        // sudo does not search the folder that `cargo install` uses.
+        let tool = env::current_exe().unwrap_or("ferrule".into());
+        let install = format!("sudo {} install", tool.display());
         match install::state() {
-            Ok(State::Absent) => {
-                show("installed", "no (`sudo ferrule install` switches to Ferrule)")
-            }
+            Ok(State::Absent) => show("installed", format!("no (`{install}` switches to Ferrule)")),
             Ok(State::Complete(folder)) => {
                 show("installed", folder.to_string_lossy());
                 self.expects_ours = env::var_os("RDMAV_DRIVERS").is_none();
             }
             Ok(State::Stale(folder)) => {
                 show("installed", folder.to_string_lossy());
-                self.problem("it is another build, or has been changed", "sudo ferrule install");
+                self.problem("it is another build, or has been changed", install);
             }
             Err(error) => {
                 show("installed", "unknown");
-                self.problem(format!("{error:#}"), "correct that, then: sudo ferrule install");
+                self.problem(format!("{error:#}"), format!("correct that, then: {install}"));
             }
         }
     }

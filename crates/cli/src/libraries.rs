@@ -106,3 +106,18 @@ fn current(command: &Command, name: &str) -> Option<OsString> {
     let value = changed.map_or_else(|| env::var_os(name), |(_, value)| value.map(OsStr::to_owned));
     value.filter(|value| !value.is_empty())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::PROVIDER_FILES;
+
+    #[test]
+    fn each_private_abi_has_its_link() {
+        let tables: toml::Table = include_str!("../../../providers.toml").parse().unwrap();
+        for release in tables["release"].as_array().unwrap() {
+            let link =
+                format!("libferrule-rdmav{}.so", release["private_abi"].as_integer().unwrap());
+            assert!(PROVIDER_FILES.iter().any(|(name, _)| *name == link), "add {link}");
+        }
+    }
+}

@@ -13,6 +13,12 @@ pub fn driver_line(libraries: &Path) -> String {
     format!("driver {}/libferrule{MARK}", libraries.display())
 }
 
+/// The folder in the first [`driver_line`] of a file.
+pub fn libraries_named(text: &[u8]) -> Option<&Path> {
+    let line = str::from_utf8(lines(text).next()?).ok()?.trim_end();
+    Path::new(line.strip_prefix("driver ")?.strip_suffix(MARK)?).parent()
+}
+
 fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     text.split(|&byte| byte == b'\n')
 }

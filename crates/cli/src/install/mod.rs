@@ -67,8 +67,34 @@ struct Record {
 impl Record {
     fn read(root: &Root) -> Result<Option<Self>> {
         let record = root.read(RECORD.as_ref())?.map(|text| serde_json::from_slice(&text));
-        record.transpose().with_context(|| format!("{RECORD} is damaged"))
+        if let Some(Ok(record)) = record {
+            return Ok(Some(record));
+        }
+        match Self::recover(root)? {
+            None => record.transpose().with_context(|| format!("{RECORD} is damaged; delete it")),
+            recovered => Ok(recovered),
+        }
     }
+
+    /// Our own driver file tells all but which of the folders above ours were there before.
+    fn recover(root: &Root) -> Result<Option<Self>> {
+        let text = root.read(OWN_DRIVER_FILE.as_ref())?.unwrap_or_default();
+        Ok(config::libraries_named(&text).map(|libraries| Self {
+            libraries: libraries.to_owned(),
+            files: own_files(libraries).collect(),
+            folders: Path::new(RECORD)
+                .parent()
+                .into_iter()
+                .chain([libraries])
+                .map(Path::to_owned)
+                .collect(),
+        }))
+    }
+}
+
+fn own_files(libraries: &Path) -> impl Iterator<Item = PathBuf> {
+    let provider = PROVIDER_FILES.iter().map(|(name, _)| libraries.join(name));
+    provider.chain([OWN_DRIVER_FILE, LOADER_FILE].map(PathBuf::from))
 }
 
 /// The folder goes into configuration files that have no quoting.
@@ -83,7 +109,7 @@ fn library_folder(prefix: &Path) -> Result<PathBuf> {
     Ok(prefix.join("lib/ferrule").components().collect())
 }
 
-/// Works out the record of an installation, and refuses one that could not be undone.
+/// Works out the record of an installation, and refuses one that could not be finished or undone.
 fn plan(root: &Root, prefix: Option<&Path>) -> Result<Record> {
     let libraries = library_folder(prefix.unwrap_or(DEFAULT_PREFIX.as_ref()))?;
     let mut record = match Record::read(root)? {
@@ -94,8 +120,10 @@ fn plan(root: &Root, prefix: Option<&Path>) -> Result<Record> {
         Some(earlier) => earlier,
         None => Record { libraries, files: BTreeSet::new(), folders: BTreeSet::new() },
     };
-    let provider = PROVIDER_FILES.iter().map(|(name, _)| record.libraries.join(name));
-    let files: Vec<_> = provider.chain([OWN_DRIVER_FILE, LOADER_FILE].map(PathBuf::from)).collect();
+    for file in root.files_in(DRIVER_FOLDER.as_ref())? {
+        root.read(&file)?;
+    }
+    let files: Vec<_> = own_files(&record.libraries).collect();
     for file in files.iter().filter(|file| !record.files.contains(*file)) {
         ensure!(!root.has(file)?, "{} is in the way, and is not ours to replace", file.display());
     }

@@ -83,7 +83,10 @@ impl Root {
         for part in path.strip_prefix("/").unwrap_or(path) {
             place.push(part);
             let target = unless_missing(place.canonicalize());
-            if let Some(target) = target.with_context(|| place.display().to_string())? {
+            // The target of an absolute link need not exist on this machine.
+            let target = (target.with_context(|| place.display().to_string())?)
+                .or_else(|| fs::read_link(&place).ok().filter(|target| target.is_absolute()));
+            if let Some(target) = target {
                 let inside = target.starts_with(&self.folder);
                 ensure!(inside, "{} leads out of {}", place.display(), self.folder.display());
                 place = target;
@@ -121,7 +124,9 @@ impl Root {
         let entries = unless_missing(fs::read_dir(&place).and_then(Iterator::collect));
         let entries: Option<Vec<fs::DirEntry>> =
             entries.with_context(|| format!("cannot list {}", place.display()))?;
-        let files = entries.into_iter().flatten().filter(|entry| entry.path().is_file());
+        let may_be_file =
+            |entry: &fs::DirEntry| fs::metadata(entry.path()).map_or(true, |found| found.is_file());
+        let files = entries.into_iter().flatten().filter(may_be_file);
         let mut files: Vec<_> = files.map(|entry| folder.join(entry.file_name())).collect();
         files.sort();
         Ok(files)

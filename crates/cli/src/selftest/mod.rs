@@ -52,7 +52,7 @@ pub fn main(args: &Args) -> Result<()> {
 fn column(provider: Provider) -> Result<Column> {
     let name = provider.to_possible_value().context("the provider has no name")?;
     let mut worker = Command::new(env::current_exe()?);
-    worker.args(env::args_os().skip(1)).args(["--worker", name.get_name()]);
+    worker.args(["selftest", "--worker", name.get_name()]).args(env::args_os().skip(2));
     libraries::select_provider(&mut worker, provider, &try_provider::cached_folder()?);
     let output = worker.stderr(Stdio::inherit()).output().context("cannot start the test")?;
     Ok(Column::from_output(&output))

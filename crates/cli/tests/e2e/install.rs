@@ -120,6 +120,21 @@ fn installing_again_changes_nothing_but_mends_damage() {
 }
 
 #[test]
+fn a_lost_or_damaged_record_stops_neither_command() {
+    let system = format!("mkdir -p root/opt/lib root/var/lib; {STOCK_SYSTEM}");
+    for harm in ["rm", ": >"] {
+        for actions in [&["uninstall"][..], &["install", "uninstall"]] {
+            let staging = Staging::new(Card::ConnectX3, &system);
+            let before = staging.contents();
+            staging.tool(&["install", "--prefix", "/opt"]).passes();
+            staging.shell(&format!("{harm} root/var/lib/ferrule/installed.json"));
+            actions.iter().for_each(|action| _ = staging.tool(&[action]).passes());
+            assert!(staging.contents() == before, "{:?}", staging.contents().keys());
+        }
+    }
+}
+
+#[test]
 fn a_dry_run_names_the_changes_and_makes_none() {
     let staging = Staging::stock();
     for action in ["install", "uninstall"] {
@@ -163,6 +178,10 @@ fn bad_input_is_refused_before_any_change() {
 
     Staging::new(Card::ConnectX3, "mkdir outside; ln -s ../outside root/usr")
         .refuses(&["install"], "leads out of");
+    for link in ["etc/libibverbs.d/mlx4.driver", "usr"] {
+        let script = format!("mkdir -p root/etc/libibverbs.d root/image; ln -s /image root/{link}");
+        Staging::new(Card::ConnectX3, &script).refuses(&["install"], "leads out of");
+    }
     Staging::new(Card::ConnectX3, "chmod 555 root").refuses(&["install"], "run this as root");
 }
 
@@ -206,7 +225,7 @@ fn doctor_notices_a_configuration_file_put_back() {
     staging.tool(&["install"]).passes();
     doctor().passed().stdout_has("installed    /usr/local/lib/ferrule");
     staging.shell("echo driver mlx4 > root/etc/libibverbs.d/mlx4.driver");
-    doctor().exited_with(1).stdout_has("fix:       sudo ferrule install");
+    doctor().exited_with(1).stdout_has("fix:       sudo /").stdout_has("/ferrule install");
 }
 
 #[test]
