@@ -51,7 +51,7 @@ struct Event {
     event_type: Option<EventType>,
 }
 
-/// Equal events in a row, so that a program which never reads them costs no memory.
+/// Equal events in a row, which take no more memory than one.
 struct Run {
     event: Event,
     count: u64,

@@ -129,7 +129,10 @@ impl Refusal {
                 Errno::NOMEM
             }
             Self::Descriptor { .. } => Errno::BADF,
-            Self::Busy { .. } | Self::HoldsCqRings | Self::Attached(_) => Errno::BUSY,
+            Self::Busy { .. }
+            | Self::HoldsCqRings
+            | Self::Attached(_)
+            | Self::Card(ferrule_transport::Error::WindowsBound(_)) => Errno::BUSY,
             Self::Cm(refusal) => refusal.errno(),
             Self::MissingAttribute(_)
             | Self::Invalid(_)
@@ -171,6 +174,7 @@ impl Refusal {
             | Self::OutOfRange { field, .. }
             | Self::UnsupportedBits { field, .. } => field,
             Self::Unpinnable { problem, .. } => problem,
+            Self::Cm(CmRefusal::State { is, .. }) => is,
             Self::Transition { reachable: words, .. } | Self::Attributes { changes: words, .. } => {
                 words
             }

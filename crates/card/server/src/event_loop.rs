@@ -1,6 +1,6 @@
 //! The card's life: taking its folder, serving until its last user has gone, and leaving.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -176,7 +176,8 @@ impl Server {
     }
 
     /// Passes on what the kernel has to say: events to files, findings and the trace to runs.
-    pub fn publish(&mut self) {
+    /// Returns the runs that were given some trace.
+    pub fn publish(&mut self) -> BTreeSet<u64> {
         for file in self.kernel.take_stirred() {
             self.files.set_readable(file, self.kernel.readable(file));
         }
@@ -187,12 +188,15 @@ impl Server {
                 run.tell(&finding);
             }
         }
+        let mut traced = BTreeSet::new();
         for line in self.kernel.fabric_mut().take_trace() {
-            if let Some(run) =
-                self.programs.run_of(line.process).and_then(|run| self.tools.get_mut(&run))
+            if let Some(number) = self.programs.run_of(line.process)
+                && let Some(run) = self.tools.get_mut(&number)
             {
                 run.trace(&line.json);
+                traced.insert(number);
             }
         }
+        traced
     }
 }

@@ -128,7 +128,12 @@ impl Server {
             (Some(process), _) => self.carry_out(process, &request, data),
         };
         // Before the reply, so that the program finds its events there when it goes on.
-        self.publish();
+        for run in self.publish() {
+            // A peer's trace grows with our messages, though the peer itself never calls the card.
+            if self.tools.get_mut(&run).is_some_and(|run| run.holds_back(number)) {
+                self.set_program_paused(number, true);
+            }
+        }
 
         let (reply, descriptor) = outcome.unwrap_or_else(|errno| (Reply::failure(errno), None));
         let socket = &self.programs.connections.get(&number).ok_or(Errno::NOTCONN)?.socket;

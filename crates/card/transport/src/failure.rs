@@ -137,15 +137,24 @@ impl Fabric {
     ) {
         let (inbox, syndrome) = (&receive.inbox, refusal.receive_syndrome());
         self.fetch_receives(QueueId::Own(inbox.qp), None);
-        self.tell(inbox.owner.process.id, Severity::Error, ("receive", refusal.rule()), |fabric| {
-            let headline = format!("{} failed: {syndrome}", fabric.name_consumed(receive));
-            let aftermath = fabric.aftermath(inbox.qp, QpState::Error);
-            Text::about(
-                inbox.qp,
-                headline,
-                format!("{refusal}\nthe message came from {}\n{aftermath}", attempt.from.party()),
-            )
-        });
+        // On XRC, the QP and the receive that fail can belong to different processes.
+        let owner = inbox.owner.process.id;
+        let others =
+            self.other_sides(attempt, inbox.qp).into_iter().filter(|&other| other != owner);
+        for process in others.chain([owner]) {
+            self.tell(process, Severity::Error, ("receive", refusal.rule()), |fabric| {
+                let headline = format!("{} failed: {syndrome}", fabric.name_consumed(receive));
+                let aftermath = fabric.aftermath(inbox.qp, QpState::Error);
+                Text::about(
+                    inbox.qp,
+                    headline,
+                    format!(
+                        "{refusal}\nthe message came from {}\n{aftermath}",
+                        attempt.from.party()
+                    ),
+                )
+            });
+        }
         self.doomed.push((inbox.qp, Downfall::Receive(syndrome)));
         self.retire_receive(receive, Outcome::Failed(syndrome));
     }

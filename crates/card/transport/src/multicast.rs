@@ -4,8 +4,7 @@ use crate::qp::Endpoint;
 use crate::{Error, Fabric, Gid, LinkLayer, QpId};
 
 impl Fabric {
-    /// Makes a UD QP a member of a group. A raw-packet QP gets the frames for the MAC in the
-    /// GID's last six bytes. Attaching twice is attaching once.
+    /// Makes a UD QP a member of a group. Attaching twice is attaching once.
     pub fn attach_multicast(&mut self, qp: QpId, group: Gid) {
         let members = self.groups.entry(group).or_default();
         if !members.contains(&qp) {

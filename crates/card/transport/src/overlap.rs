@@ -1,4 +1,4 @@
-//! Finds outstanding receives that share bytes, in any of a process's queues.
+//! Finds outstanding receives that share bytes, in those of a process's queues that take messages.
 //!
 //! Each receive claims its entries when the card first sees it, and releases them when it leaves
 //! its queue. Claims never overlap: a receive that would is noted on the earlier claim instead.

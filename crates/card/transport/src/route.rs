@@ -4,7 +4,7 @@ use ferrule_rings::Service;
 
 use crate::cause::{Address, Downfall, Loss, LossReason};
 use crate::qp::{Endpoint, Intake};
-use crate::{Fabric, Gid, LinkLayer, Path, PortId, PortSpec, QpId, QpState};
+use crate::{Fabric, Gid, LinkLayer, Path, PortSpec, QpId, QpState};
 
 /// The bit of a P_Key that makes its holder a full member of the partition.
 const FULL_MEMBER: u16 = 0x8000;
@@ -61,11 +61,7 @@ impl Fabric {
         destination: Destination,
     ) -> Result<&Endpoint, Loss> {
         let address = destination.address_from(self.exit_port(from)?)?;
-        let qp_behind =
-            |port: PortId| self.qps.get(&QpId { device: port.device, number: destination.qpn });
-        // Ethernet ports can share a GID; the packet then reaches the one that the QP is on.
-        let (port_id, port) = (self.ports().filter(|(_, port)| port.spec.answers_to(address)))
-            .min_by_key(|&(id, _)| qp_behind(id).is_none_or(|qp| qp.end.port() != id))
+        let (port_id, port) = (self.ports().find(|(_, port)| port.spec.answers_to(address)))
             .ok_or(LossReason::NoSuchPort { address })?;
         if !port.up {
             return Err(LossReason::PeerPortDown { address }.into());
@@ -73,8 +69,8 @@ impl Fabric {
         if let Some(gid) = destination.gid.filter(|&gid| !port.spec.has_gid(gid)) {
             return Err(LossReason::WrongGid { lid: destination.lid, gid }.into());
         }
-        let Some(qp) = qp_behind(port_id) else {
-            let qp = QpId { device: port_id.device, number: destination.qpn };
+        let qp = QpId { device: port_id.device, number: destination.qpn };
+        let Some(qp) = self.qps.get(&qp) else {
             return Err(LossReason::NoSuchQp {
                 qp,
                 address,

@@ -146,7 +146,11 @@ explained! { calls:
 
 /// Starts a case and an idle peer in runs of their own. The case acts once its input is closed.
 fn connect<'a>(fabric: &'a Fabric, case: &str) -> [Process<'a>; 2] {
-    let mut sides = [case, "idle"].map(|case| strict(fabric, "sides", case).spawn());
+    introduce([case, "idle"].map(|case| strict(fabric, "sides", case).spawn()))
+}
+
+/// Gives each of two cases of `sides.c` the other's address.
+pub fn introduce(mut sides: [Process<'_>; 2]) -> [Process<'_>; 2] {
     let [first, second] = sides.each_ref().map(|side| {
         side.wait_for("address");
         side.stdout()

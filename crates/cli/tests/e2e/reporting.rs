@@ -4,6 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 
+use crate::explanations::introduce;
 use crate::observer::Observer;
 use crate::support::*;
 
@@ -89,4 +90,29 @@ fn a_stalled_trace_holds_up_only_its_own_run_and_loses_nothing() {
     reader.say("go");
     traced.wait().passed().stdout_has("all written");
     assert_eq!(reader.wait().stdout, "5000\n");
+}
+
+#[test]
+fn a_stalled_trace_holds_up_a_peer_that_adds_to_it() {
+    let fabric = fabric();
+    let observer = Observer::new(&fabric);
+    fabric.plain("mkfifo").args(["fifo"]).passes();
+    let script = "exec 3<fifo; read go; grep -c '\"event\":\"completion\"' <&3";
+    let mut reader = fabric.plain("sh").args(["-c", script]).spawn();
+    let [mut sender, receiver] = introduce([
+        fabric.case("sides", "many_sends").spawn(),
+        fabric.case("sides", "many_receives").flags(["--trace", "fifo"]).spawn(),
+    ]);
+
+    sender.say("go");
+    let mut before = 0;
+    sender.wait_until("the traffic to stall", || {
+        let now = observer.counter("messages_sent");
+        std::mem::replace(&mut before, now) == now && now > 0
+    });
+    assert!(before < 8000, "the card kept the whole trace");
+    reader.say("go");
+    sender.wait().passed().stdout_has("all sent");
+    receiver.wait().passed();
+    assert_eq!(reader.wait().stdout, "8000\n");
 }

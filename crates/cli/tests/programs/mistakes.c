@@ -202,8 +202,7 @@ CASE(no_receive_and_no_retries)
 CASE(a9_cq_overrun)
 {
 	struct ibv_cq *cq = make_cq(7);
-	struct end *b = END();
-	struct pair p = connect_ends(END(.send_cq = cq, .cap = &b->granted), b);
+	struct pair p = connect_ends(END(.send_cq = cq, .depth = 9), END());
 
 	for (int id = 0; id <= cq->cqe; id++)
 		post(p.a, IBV_WR_RDMA_WRITE, id, 0, 8);

@@ -2,18 +2,22 @@
 #include "support/says.h"
 #include "support/work.h"
 
-static struct end *meet_peer(void)
+static struct end *meet(struct end *end)
 {
 	static struct ibv_qp qp;
 	static struct ibv_mr mr;
 	static struct end peer = { .qp = &qp, .mr = &mr };
-	struct end *end = END(.timeout = 8, .retries = 1, .rnr_retries = 0);
 
 	printf("address %u %p %u\n", end->qp->qp_num, end->buf, end->mr->rkey);
 	fflush(stdout);
 	CHECK_EQ(scanf("address %u %p %u", &qp.qp_num, (void **)&peer.buf, &mr.rkey), 3);
 	bring_up(end, &peer);
 	return end;
+}
+
+static struct end *meet_peer(void)
+{
+	return meet(END(.timeout = 8, .retries = 1, .rnr_retries = 0));
 }
 
 static void wait_for_input_to_end(void)
@@ -62,4 +66,30 @@ CASE(send_to_the_departed)
 	EXPECT(end->send_cq, 33, IBV_WC_RETRY_EXC_ERR);
 	FINDS_ON(end, "send wr_id 33 failed: transport retry counter exceeded");
 	SAYS("QP %#x went away when pid", end->peer->qp->qp_num);
+}
+
+enum { MANY = 8000 };
+
+CASE(many_sends)
+{
+	struct end *end = meet(END());
+
+	puts("connected");
+	fflush(stdout);
+	CHECK(scanf("%*s") != EOF);
+	for (int id = 0; id < MANY; id++) {
+		post_send(end, id, 0, 8);
+		EXPECT_OK(end->send_cq, id);
+	}
+	puts("all sent");
+}
+
+/* Once connected, it never calls the card. */
+CASE(many_receives)
+{
+	struct end *end = meet(END(.depth = MANY, .sges = 1, .bytes = 8 * MANY));
+
+	for (int id = 0; id < MANY; id++)
+		post_recv(end, id, 8 * id, 8);
+	wait_for_input_to_end();
 }

@@ -80,7 +80,7 @@ CASE(window_opens_its_span_and_no_more)
 		check_open(p, window->rkey);
 		CHECK_EQ(write_through(p, window->rkey, LENGTH + 1), IBV_WC_REM_ACCESS_ERR);
 		CHECK_ZERO(p.b->buf + START + LENGTH, 1);
-		CHECK(ibv_dereg_mr(p.b->mr));
+		CHECK_EQ(ibv_dereg_mr(p.b->mr), EBUSY);
 		OK(ibv_dealloc_mw(window));
 		free_pair(p);
 	}

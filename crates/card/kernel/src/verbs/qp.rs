@@ -171,7 +171,7 @@ impl Call<'_> {
         let QpLayout { send, receive, prefetch, granted, queried } =
             model.driver().qp_layout(self, qp_type, request)?;
         let signal_all = request.sq_sig_all != 0;
-        let ring = SendRing::new(SendGeometry {
+        let geometry = SendGeometry {
             format: model.format,
             service: qp_type.service(),
             qpn,
@@ -180,13 +180,15 @@ impl Call<'_> {
             signal_all: signal_all && model.format != Format::Mlx4,
             prefetch,
             ethernet: model.is_ethernet(),
-        });
+        };
+        // The stock mlx4 provider passes on the depth that was asked for, and then grants more.
+        let depth = send.extent.entries.saturating_sub(geometry.headroom());
 
         let mut plan = Plan::bare(qp_type, ReceiveSide::None, vec![request.pd, request.send_cq]);
         if qp_type != QpType::XrcSend {
             plan.receive = self.receive_side(qpn, receive, request, &mut plan.uses)?;
         }
-        let send = Some(SendSide { ring, cq: send_cq, depth: granted.max_send_wr });
+        let send = Some(SendSide { ring: SendRing::new(geometry), cq: send_cq, depth });
         Ok(Plan { qp: Qp { caps: queried, signal_all, ..plan.qp }, pd, send, granted, ..plan })
     }
 

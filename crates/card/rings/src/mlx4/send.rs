@@ -9,6 +9,13 @@ use crate::{Malformed, Memory, Posted, SendGeometry, SendRequest, SendRing};
 /// How many bytes the card may read beyond the last WQE that it was given.
 const READ_AHEAD: u32 = 2048;
 
+impl SendGeometry {
+    /// The WQEs that must stay unposted, because the card reads ahead.
+    pub fn headroom(&self) -> u32 {
+        if self.prefetch { READ_AHEAD / self.extent.stride + 1 } else { 0 }
+    }
+}
+
 /// Takes every WQE whose owner bit gives it to the card: the doorbell carries no count.
 pub(crate) fn fetch(
     ring: &mut SendRing,
@@ -16,9 +23,9 @@ pub(crate) fn fetch(
     blue_flame: Option<&[u8]>,
     out: &mut dyn FnMut(Posted<SendRequest>),
 ) -> Result<(), Malformed> {
-    let SendGeometry { extent, service, ethernet, prefetch, .. } = ring.geometry;
-    let ahead = if prefetch { READ_AHEAD / extent.stride } else { 0 };
-    let headroom = ahead + u32::from(prefetch);
+    let SendGeometry { extent, service, ethernet, .. } = ring.geometry;
+    let headroom = ring.geometry.headroom();
+    let ahead = headroom.saturating_sub(1);
     ring.cursor.admit(&extent, 1, headroom)?;
 
     let mut window = Window::new(memory, extent, ahead + 2);

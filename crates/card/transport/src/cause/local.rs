@@ -40,7 +40,8 @@ impl LocalFault {
             Self::Window(fault) => (None, Some(fault.rule())),
             _ => (None, None),
         };
-        (discriminant(self), key, window)
+        let form = if let Self::Malformed(form) = self { Some(discriminant(form)) } else { None };
+        (discriminant(self), key, window, form)
     }
 }
 

@@ -86,7 +86,9 @@ impl Refusal {
             Self::Invalidate(fault) => (None, Some(fault.rule())),
             _ => (None, None),
         };
-        (discriminant(self), key, window)
+        let form =
+            if let Self::MalformedReceive(form) = self { Some(discriminant(form)) } else { None };
+        (discriminant(self), key, window, form)
     }
 }
 

@@ -15,7 +15,6 @@ const UDP_CHECKSUM_OFFSET: usize = 6;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Field {
     DestinationMac,
-    SourceMac,
     /// 0 in a frame without a tag.
     VlanTag,
     /// The one behind the VLAN tag, if there is one.
@@ -172,7 +171,6 @@ impl Ip {
 #[derive(Default)]
 pub(super) struct Headers {
     pub destination_mac: [u8; MAC_LENGTH],
-    source_mac: [u8; MAC_LENGTH],
     vlan_tag: u16,
     ether_type: u16,
     /// Source and destination.
@@ -186,14 +184,12 @@ impl Headers {
         let Some((vlan_tag, ether_type, _)) = Framing::Ethernet.link_header(frame) else {
             return Self::default();
         };
-        let mac_at = |offset: usize| frame[offset..].first_chunk().copied().unwrap_or_default();
         let ip = Framing::Ethernet.ip(frame);
         let with_ports =
             ip.as_ref().filter(|ip| matches!(ip.protocol, IpNumber::TCP | IpNumber::UDP));
         let transport = with_ports.and_then(|ip| frame.get(ip.transport.clone()?));
         Self {
-            destination_mac: mac_at(0),
-            source_mac: mac_at(MAC_LENGTH),
+            destination_mac: frame.first_chunk().copied().unwrap_or_default(),
             vlan_tag,
             ether_type: ether_type.0,
             addresses: ip.as_ref().map(|ip| [ip.source, ip.destination]),
@@ -217,7 +213,6 @@ impl Headers {
         };
         match field {
             Field::DestinationMac => Some(mac(self.destination_mac)),
-            Field::SourceMac => Some(mac(self.source_mac)),
             Field::VlanTag => Some(self.vlan_tag.into()),
             Field::EtherType => Some(self.ether_type.into()),
             Field::SourceIpv4 => ipv4(0),

@@ -5,7 +5,7 @@ mod frame;
 mod rss;
 mod steering;
 
-use ferrule_rings::{Arrival, SendRequest, Service};
+use ferrule_rings::{Arrival, SendRequest};
 
 pub use frame::Field;
 pub(crate) use frame::Framing;
@@ -61,16 +61,10 @@ impl Fabric {
         Ok(())
     }
 
-    /// The QPs that steering rules or multicast attachments give a frame to, each once.
+    /// The QPs that steering rules give a frame to, each once.
     fn receivers(&self, headers: &Headers) -> Vec<QpId> {
-        let attached =
-            self.groups.iter().filter(|(group, _)| group.0.ends_with(&headers.destination_mac));
-        let mut receivers: Vec<QpId> = (attached.flat_map(|(_, members)| members.iter().copied()))
-            .filter(|member| {
-                self.qps.get(member).is_some_and(|qp| qp.end.service == Service::RawPacket)
-            })
-            .chain(self.ports().flat_map(|(port, _)| self.flows.steer(port, headers)))
-            .collect();
+        let mut receivers: Vec<QpId> =
+            self.ports().flat_map(|(port, _)| self.flows.steer(port, headers)).collect();
         receivers.sort_unstable();
         receivers.dedup();
         receivers
