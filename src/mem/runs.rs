@@ -8,7 +8,7 @@ use std::mem::MaybeUninit;
 use super::{boxed_zeroes, reserve};
 use crate::{Error, Result};
 
-const LONGEST_RUN: usize = 64;
+const LONGEST_RUN: usize = 256;
 
 pub struct Runs<T> {
     /// The next to be taken is last.
@@ -26,8 +26,9 @@ impl<T> Runs<T> {
     /// A zeroed block. Fewer are left unused than have been taken.
     pub fn take(&mut self) -> Result<Box<MaybeUninit<T>>> {
         if self.unused.is_empty() {
-            reserve(&mut self.unused, LONGEST_RUN)?;
-            for _ in 0..self.taken.clamp(1, LONGEST_RUN) {
+            let count = self.taken.clamp(1, LONGEST_RUN);
+            reserve(&mut self.unused, count)?;
+            for _ in 0..count {
                 self.unused.push(boxed_zeroes()?);
             }
             self.unused.reverse();
