@@ -235,15 +235,9 @@ static void fail_write_on_new_qp(const struct qp_shape *shape)
 	REQUIRE(!ibv_destroy_qp(doomed));
 }
 
-/* The probe's only socket is its connection to the card. */
 static double resident_in_card(void)
 {
-	struct ucred card;
-	socklen_t size = sizeof(card);
-
-	for (int fd = STDERR_FILENO + 1; getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &card, &size); fd++)
-		REQUIRE(fd < sysconf(_SC_OPEN_MAX));
-	return process_kib(card.pid, "VmRSS");
+	return process_kib(card_pid(), "VmRSS");
 }
 
 struct meter card_memory_kib(void)

@@ -1,4 +1,5 @@
 /* What a QP costs to create and to keep. */
+#include <sched.h>
 #include <unistd.h>
 
 #include "rig.h"
@@ -28,9 +29,20 @@ static double time_lifetimes(void)
 	return median(times, LIFETIMES_PER_SAMPLE) / 1e3;
 }
 
+/* Waking the card on another CPU can double the time, whichever the provider. */
+static void share_a_cpu_with_the_card(void)
+{
+	cpu_set_t cpu;
+
+	pin_to_allowed_cpu(0);
+	REQUIRE(!sched_getaffinity(0, sizeof(cpu), &cpu));
+	REQUIRE(!sched_setaffinity(card_pid(), sizeof(cpu), &cpu));
+}
+
 struct meter qp_lifetime_us(void)
 {
 	set_up();
+	share_a_cpu_with_the_card();
 	return (struct meter){ .sample = time_lifetimes };
 }
 

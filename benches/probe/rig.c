@@ -5,7 +5,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <time.h>
+#include <unistd.h>
 
 enum { PAGE_BYTES = 4096, READ_DEPTH = 4, ACK_TIMEOUT = 18, RETRIES = 7, RNR_TIMER = 1 };
 static const double PATIENCE_NS = 20e9;
@@ -236,6 +238,17 @@ void await_successes(struct ibv_cq *cq, unsigned count)
 {
 	while (count--)
 		REQUIRE(next_completion(cq).status == IBV_WC_SUCCESS);
+}
+
+/* The probe's only socket is its connection to the card. */
+int card_pid(void)
+{
+	struct ucred card;
+	socklen_t size = sizeof(card);
+
+	for (int fd = STDERR_FILENO + 1; getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &card, &size); fd++)
+		REQUIRE(fd < sysconf(_SC_OPEN_MAX));
+	return card.pid;
 }
 
 double process_kib(int pid, const char *field)

@@ -58,5 +58,6 @@ void post_receive(struct ibv_qp *qp, struct ibv_sge sge);
 struct ibv_wc next_completion(struct ibv_cq *cq);
 void await_successes(struct ibv_cq *cq, unsigned count);
 
+int card_pid(void);
 /* A line of /proc/PID/status, such as "VmRSS". */
 double process_kib(int pid, const char *field);
