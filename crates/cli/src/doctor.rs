@@ -75,7 +75,8 @@ impl Examination {
     fn installation(&mut self) {
         // sudo does not search the folder that `cargo install` uses.
         let tool = env::current_exe().unwrap_or("ferrule".into());
-        let install = format!("sudo {} install", tool.display());
+        let tool = tool.to_string_lossy();
+        let install = format!("sudo {} install", shlex::try_quote(&tool).unwrap_or_default());
         match install::state() {
             Ok(State::Absent) => show("installed", format!("no (`{install}` switches to Ferrule)")),
             Ok(State::Complete(folder)) => {
