@@ -104,15 +104,23 @@ impl Server {
         }
     }
 
+    /// Makes a program wait for a run's output to drain, if need be, and says whether it must.
+    fn pause_while_congested(&mut self, program: u64, run: u64) -> bool {
+        let must_wait = self.tools.get_mut(&run).is_some_and(|run| run.holds_back(program));
+        if must_wait {
+            self.set_program_paused(program, true);
+        }
+        must_wait
+    }
+
     fn exchange(&mut self, number: u64) -> io::Result<()> {
-        let program = self.programs.connections.get(&number).ok_or(Errno::NOTCONN)?;
-        let process = program.process;
-        let run = process.and_then(|process| self.tools.get_mut(&self.programs.run_of(process)?));
-        if run.is_some_and(|run| run.holds_back(number)) {
-            self.set_program_paused(number, true);
+        let process = self.programs.connections.get(&number).ok_or(Errno::NOTCONN)?.process;
+        let own_run = process.and_then(|process| self.programs.run_of(process));
+        if own_run.is_some_and(|run| self.pause_while_congested(number, run)) {
             return Ok(());
         }
 
+        let program = self.programs.connections.get(&number).ok_or(Errno::NOTCONN)?;
         let mut buffer = [0; size_of::<Request>() + MAX_STORE];
         let received = match packet::receive(&program.socket, &mut buffer) {
             Err(Errno::AGAIN) => return Ok(()),
@@ -130,9 +138,7 @@ impl Server {
         // Before the reply, so that the program finds its events there when it goes on.
         for run in self.publish() {
             // A peer's trace grows with our messages, though the peer itself never calls the card.
-            if self.tools.get_mut(&run).is_some_and(|run| run.holds_back(number)) {
-                self.set_program_paused(number, true);
-            }
+            self.pause_while_congested(number, run);
         }
 
         let (reply, descriptor) = outcome.unwrap_or_else(|errno| (Reply::failure(errno), None));

@@ -14,7 +14,7 @@ use crate::event_loop::Server;
 use crate::poller::Source;
 
 const LONGEST_ORDER: usize = 256;
-/// With this much unsent, the programs that add to it wait, and so do its own orders.
+/// With this much unsent, the programs that add to a run's output wait, and so do its orders.
 const CONGESTED: usize = 1 << 20;
 /// A run's number is the card's pid above this many bits of its connection's number.
 const RUN_BITS: u32 = 40;
@@ -67,7 +67,7 @@ impl Tool {
         self.outbox.len() > CONGESTED
     }
 
-    /// Whether a program that adds to its output must wait, so that the card neither blocks nor loses output.
+    /// Whether a program that adds output must wait, so that the card neither blocks nor loses any.
     pub fn holds_back(&mut self, program: u64) -> bool {
         if self.is_congested() {
             self.held_back.push(program);

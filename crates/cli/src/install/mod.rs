@@ -120,6 +120,7 @@ fn plan(root: &Root, prefix: Option<&Path>) -> Result<Record> {
         Some(earlier) => earlier,
         None => Record { libraries, files: BTreeSet::new(), folders: BTreeSet::new() },
     };
+    // These are edited last, when it would be too late to find that one cannot be read.
     for file in root.files_in(DRIVER_FOLDER.as_ref())? {
         root.read(&file)?;
     }

@@ -71,20 +71,31 @@ fn a_trace_that_cannot_be_written_fails_the_run() {
     output.exited_with(125).stdout_has("all sent").stderr_has("No space left on device");
 }
 
+/// Opens a new `fifo`, and reads it only when told to. It then counts the lines of one `event`.
+fn stalled_reader<'a>(fabric: &'a Fabric, event: &str) -> Process<'a> {
+    fabric.plain("mkfifo").args(["fifo"]).passes();
+    let script = format!("exec 3<fifo; read go; grep -c '\"event\":\"{event}\"' <&3");
+    fabric.plain("sh").args(["-c", &script]).spawn()
+}
+
+/// Returns how many messages had been sent by then.
+fn wait_for_stall(sender: &Process, observer: &Observer) -> u64 {
+    let mut sent = 0;
+    sender.wait_until("the traffic to stall", || {
+        let now = observer.counter("messages_sent");
+        std::mem::replace(&mut sent, now) == now && now > 0
+    });
+    sent
+}
+
 #[test]
-fn a_stalled_trace_holds_up_only_its_own_run_and_loses_nothing() {
+fn a_stalled_trace_holds_up_no_unrelated_run_and_loses_nothing() {
     let fabric = fabric();
     let observer = Observer::new(&fabric);
-    fabric.plain("mkfifo").args(["fifo"]).passes();
-    let script = "exec 3<fifo; read go; grep -c '\"event\":\"send_wqe\"' <&3";
-    let mut reader = fabric.plain("sh").args(["-c", script]).spawn();
+    let mut reader = stalled_reader(&fabric, "send_wqe");
     let traced = fabric.case("survival", "many_writes").flags(["--trace", "fifo"]).spawn();
 
-    let mut before = 0;
-    traced.wait_until("the traffic to stall", || {
-        let now = observer.counter("messages_sent");
-        std::mem::replace(&mut before, now) == now && now > 0
-    });
+    wait_for_stall(&traced, &observer);
     correct(&fabric).passes();
     assert!(!traced.stdout().contains("all written"));
     reader.say("go");
@@ -96,21 +107,15 @@ fn a_stalled_trace_holds_up_only_its_own_run_and_loses_nothing() {
 fn a_stalled_trace_holds_up_a_peer_that_adds_to_it() {
     let fabric = fabric();
     let observer = Observer::new(&fabric);
-    fabric.plain("mkfifo").args(["fifo"]).passes();
-    let script = "exec 3<fifo; read go; grep -c '\"event\":\"completion\"' <&3";
-    let mut reader = fabric.plain("sh").args(["-c", script]).spawn();
+    let mut reader = stalled_reader(&fabric, "completion");
     let [mut sender, receiver] = introduce([
         fabric.case("sides", "many_sends").spawn(),
         fabric.case("sides", "many_receives").flags(["--trace", "fifo"]).spawn(),
     ]);
 
     sender.say("go");
-    let mut before = 0;
-    sender.wait_until("the traffic to stall", || {
-        let now = observer.counter("messages_sent");
-        std::mem::replace(&mut before, now) == now && now > 0
-    });
-    assert!(before < 8000, "the card kept the whole trace");
+    let sent = wait_for_stall(&sender, &observer);
+    assert!(sent < 8000, "the card kept the whole trace");
     reader.say("go");
     sender.wait().passed().stdout_has("all sent");
     receiver.wait().passed();

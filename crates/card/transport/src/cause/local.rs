@@ -35,12 +35,12 @@ impl LocalFault {
 
     /// Equal for faults that break the same rule.
     pub fn rule(&self) -> impl Hash + use<> {
-        let (key, window) = match self {
-            Self::Protection(violation) => (Some(violation.rule()), None),
-            Self::Window(fault) => (None, Some(fault.rule())),
-            _ => (None, None),
+        let (key, window, form) = match self {
+            Self::Protection(violation) => (Some(violation.rule()), None, None),
+            Self::Window(fault) => (None, Some(fault.rule()), None),
+            Self::Malformed(form) => (None, None, Some(discriminant(form))),
+            _ => (None, None, None),
         };
-        let form = if let Self::Malformed(form) = self { Some(discriminant(form)) } else { None };
         (discriminant(self), key, window, form)
     }
 }

@@ -81,13 +81,14 @@ impl Refusal {
 
     /// Equal for refusals that break the same rule.
     pub fn rule(&self) -> impl Hash + use<> {
-        let (key, window) = match self {
-            Self::Scatter(violation) | Self::Target(violation) => (Some(violation.rule()), None),
-            Self::Invalidate(fault) => (None, Some(fault.rule())),
-            _ => (None, None),
+        let (key, window, form) = match self {
+            Self::Scatter(violation) | Self::Target(violation) => {
+                (Some(violation.rule()), None, None)
+            }
+            Self::Invalidate(fault) => (None, Some(fault.rule()), None),
+            Self::MalformedReceive(form) => (None, None, Some(discriminant(form))),
+            _ => (None, None, None),
         };
-        let form =
-            if let Self::MalformedReceive(form) = self { Some(discriminant(form)) } else { None };
         (discriminant(self), key, window, form)
     }
 }
