@@ -2,7 +2,6 @@
 
 use std::fs;
 
-use crate::observer::Observer;
 use crate::support::*;
 
 /// InfiniBand and RoCE, whose paths differ, and a card of the other driver.

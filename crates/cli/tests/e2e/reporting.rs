@@ -5,7 +5,6 @@ use std::fs;
 use serde_json::Value;
 
 use crate::explanations::introduce;
-use crate::observer::Observer;
 use crate::support::*;
 
 const STRICT_FAILURE: i32 = 3;

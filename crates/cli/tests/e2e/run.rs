@@ -7,7 +7,6 @@ use std::path::Path;
 
 use rustix::process::{Signal, kill_process};
 
-use crate::observer::{Observer, leftovers, shell};
 use crate::support::*;
 
 const OWN_FAILURE: i32 = 125;

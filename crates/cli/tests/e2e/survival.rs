@@ -4,7 +4,6 @@ use std::os::unix::process::ExitStatusExt;
 
 use rustix::process::Signal;
 
-use crate::observer::{Observer, leftovers, shell};
 use crate::support::*;
 
 cases! {

@@ -2,7 +2,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 
-#include "../../../../include/ferrule.h"
+#include "../../../include/ferrule.h"
 #include "support/work.h"
 
 /* As a program does that must run without Ferrule too. */

@@ -1,4 +1,4 @@
-//! Compiles the C files of `tests/programs`, again only when they have changed.
+//! Compiles the C files of the tests, again only when they have changed.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -6,10 +6,19 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs");
+const CONFORMANCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/conformance/programs");
+const TOOL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs");
 const BUILT: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/programs");
 const FLAGS: &[&str] =
     &["-std=gnu11", "-D_GNU_SOURCE", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread"];
+
+/// Finds a file among the conformance suite's programs or the tool's, which share their names.
+pub fn source(name: &str) -> PathBuf {
+    let paths = [CONFORMANCE, TOOL].map(|folder| Path::new(folder).join(name));
+    let mut found = Vec::from_iter(paths.iter().filter(|path| path.exists()));
+    assert!(found.len() == 1, "exactly one of {paths:?} must exist");
+    found.remove(0).canonicalize().unwrap()
+}
 
 /// Builds `NAME.c` with the support library. A line `/* cc: FLAGS */` in it adds to the command.
 pub fn program(name: &str) -> PathBuf {
@@ -39,16 +48,15 @@ pub fn case_names(name: &str) -> BTreeSet<String> {
     String::from_utf8(output.stdout).unwrap().lines().map(String::from).collect()
 }
 
-/// The files of a folder of the sources, in a fixed order.
+/// The files of a folder of the conformance programs, in a fixed order.
 fn files_in(folder: &str) -> impl Iterator<Item = String> {
-    let entries = fs::read_dir(Path::new(SOURCES).join(folder)).unwrap();
+    let entries = fs::read_dir(Path::new(CONFORMANCE).join(folder)).unwrap();
     let names = entries.map(|entry| format!("{folder}/{}", entry.unwrap().file_name().display()));
     names.collect::<BTreeSet<_>>().into_iter()
 }
 
-fn read(source: &str) -> String {
-    fs::read_to_string(Path::new(SOURCES).join(source))
-        .unwrap_or_else(|error| panic!("{source}: {error}"))
+fn read(name: &str) -> String {
+    fs::read_to_string(source(name)).unwrap()
 }
 
 /// Sums up a source, the files that it includes by a quoted name, and the support library.
@@ -80,7 +88,8 @@ fn build(source: &str, product: &str, args: &[String]) -> PathBuf {
             .filter_map(|line| line.strip_prefix("/* cc: ")?.strip_suffix(" */"))
             .flat_map(str::split_whitespace);
         let mut cc = Command::new("cc");
-        cc.current_dir(SOURCES).args(FLAGS).arg(source).args(args).args(own_args);
+        cc.args(FLAGS).args(["-iquote", CONFORMANCE]).arg(self::source(source));
+        cc.args(args).args(own_args);
         let output = cc.arg("-o").arg(&product).output().expect("cc runs");
         assert!(output.status.success(), "{cc:?}\n{}", String::from_utf8_lossy(&output.stderr));
         fs::write(&stamp, fingerprint).unwrap();

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-use crate::support::*;
+use super::{Fabric, Job, Output, Process};
 
 /// A run that does nothing, and so keeps the card and its counters for as long as it lives.
 pub struct Observer<'a> {

@@ -2,13 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::path::Path;
 use std::thread;
 use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::observer::Observer;
 use crate::support::*;
 
 /// Outside the files for mlx5, EFA and CUDA.
@@ -45,7 +43,7 @@ struct Results {
 impl Results {
     fn of(card: Card, provider: Provider) -> Self {
         let fabric = Fabric::new(card, provider);
-        let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs/run_pyverbs.py");
+        let script = source("run_pyverbs.py");
         let observer = Observer::new(&fabric);
         let job = fabric.job("/usr/bin/python3").args([fabric.stage(script)]);
         job.limit(Duration::from_secs(300)).passes();

@@ -1,6 +1,5 @@
 //! libfabric, UCX and Open MPI on our provider. The card's counters show that it carried the data.
 
-use crate::observer::Observer;
 use crate::support::*;
 
 fn fabric() -> Fabric {

@@ -1,6 +1,5 @@
 //! What the providers write to rings and device pages, as the card's trace shows it.
 
-mod decode;
 mod differential;
 mod fixtures;
 mod prefetch;

@@ -115,7 +115,7 @@ impl Fabric {
         job.preload("witness").served_by(Some(self.provider))
     }
 
-    /// One `CASE` of `tests/programs/SOURCE.c`, under `ferrule run`.
+    /// One `CASE` of `programs/SOURCE.c`, under `ferrule run`.
     pub fn case(&self, source: &str, case: &str) -> Job<'_> {
         self.job(self.stage(program(source))).args([case])
     }
@@ -164,7 +164,7 @@ impl<'a> Job<'a> {
         self
     }
 
-    /// Preloads `tests/programs/preload/NAME.c`.
+    /// Preloads `programs/preload/NAME.c`.
     pub fn preload(mut self, name: &str) -> Self {
         self.preloads.push(self.fabric.stage(library(name)));
         self

@@ -1,12 +1,15 @@
-//! Builds test programs and runs them under `ferrule run`.
+//! The harness: builds test programs and runs them under `ferrule run`. The tests of the tool and
+//! of the software card, in `crates/cli/tests`, use it too.
 
 mod compile;
 mod fabric;
+mod observer;
 mod pair;
 mod process;
 
-pub use compile::{case_names, library, program, standalone};
+pub use compile::{case_names, library, program, source, standalone};
 pub use fabric::{Card, Fabric, Job, Provider};
+pub use observer::{Observer, leftovers, shell};
 pub use pair::{PollingLock, listens_on};
 pub use process::{Output, Process};
 
