@@ -49,7 +49,7 @@ fn largest_wqes(
 }
 
 #[test]
-fn f1_a_ud_qp_of_one_entry_is_granted_4_entries_and_60_bytes_both_times() {
+fn a_ud_qp_of_one_entry_is_granted_4_entries_and_60_bytes_both_times() {
     for (entries, inline_bytes) in [(1, 0), (4, 60)] {
         let limits = granted(QpType::Ud, 16, entries, inline_bytes).unwrap().limits;
         assert_eq!((limits.entries, limits.inline_bytes), (4, 60));
@@ -57,7 +57,7 @@ fn f1_a_ud_qp_of_one_entry_is_granted_4_entries_and_60_bytes_both_times() {
 }
 
 #[test]
-fn f1_what_connectx_grants_is_enough_stable_and_usable_to_the_last_byte() {
+fn what_connectx_grants_is_enough_stable_and_usable_to_the_last_byte() {
     for qp_type in CONNECTX_TYPES {
         let shapes = (0..=MAX_SGE).map(|entries| (entries, 0));
         for (entries, inline_bytes) in
@@ -159,7 +159,7 @@ fn asking(depth: u32, entries: u32, max_inline_data: u32) -> Capabilities {
 }
 
 #[test]
-fn f1_what_an_infinihost_stride_holds_is_enough_stable_and_usable_to_the_last_byte() {
+fn what_an_infinihost_stride_holds_is_enough_stable_and_usable_to_the_last_byte() {
     for qp_type in [QpType::Rc, QpType::Uc, QpType::Ud] {
         let shapes = (0..=59).map(|entries| (entries, 0)).chain((0..=940).map(|bytes| (1, bytes)));
         for (entries, inline_bytes) in shapes {

@@ -38,7 +38,14 @@ fn errors_and_flushes() {
 #[test]
 fn long_batches_and_full_descriptors() {
     rerun(FORMATS, "queues", ["long_lists", "small_rings_wrap_at_every_stride"]);
-    rerun(FORMATS, "sizing", ["f1_every_entry_count", "f1_every_inline_length"]);
+    rerun(
+        FORMATS,
+        "sizing",
+        [
+            "grant_for_every_entry_count_is_stable_and_usable",
+            "grant_for_every_inline_length_is_stable_and_usable",
+        ],
+    );
 }
 
 #[test]

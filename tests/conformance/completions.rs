@@ -19,7 +19,7 @@ cases! {
         unreliable_sends_are_dropped_quietly,
         datagram_with_the_wrong_qkey,
         error_state_flushes_both_queues,
-        p6_one_error_then_flushes,
+        one_error_then_flushes,
         reset_revives_a_failed_qp,
     ];
 }

@@ -17,8 +17,8 @@ cases! {
         resize_while_completions_arrive,
         many_queues_at_once,
         posts_before_the_qp_is_ready_are_accepted,
-        p8_number_passes_between_threads,
+        qp_number_is_reused_by_another_thread,
         objects_in_use_cannot_be_destroyed,
-        p5_resize_below_what_is_pending,
+        resize_below_what_is_pending,
     ];
 }

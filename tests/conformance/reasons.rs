@@ -5,7 +5,7 @@ use crate::support::*;
 cases! {
     "reasons", elsewhere [version_and_ownership, context_of_the_stock_provider_is_not_ours, a_refusal_and_a_failed_write]:
     FORMATS, OURS => [
-        f5_limits_are_named,
+        limits_are_named,
         each_thread_keeps_its_last_reason,
     ];
 }

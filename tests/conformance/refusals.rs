@@ -5,12 +5,12 @@ use crate::support::*;
 cases! {
     "refusals":
     FORMATS, OURS => [
-        p3_too_many_entries_or_inline_bytes,
-        p3_unknown_opcode,
-        p3_links_survive_a_refusal,
-        p4_full_send_queue,
-        p4_full_receive_queue,
-        p4_full_srq,
+        too_many_entries_or_inline_bytes,
+        unknown_opcode,
+        links_survive_a_refusal,
+        full_send_queue,
+        full_receive_queue,
+        full_srq,
         receive_with_too_many_or_negative_entries,
         receive_on_a_qp_that_has_an_srq,
         send_with_negative_entries,
@@ -23,7 +23,7 @@ cases! {
         create_that_fails_sets_errno,
     ];
     MTHCA, OURS => [opcodes_that_infinihost_lacks];
-    ROCE, OURS => [p3_checksum_where_the_port_has_none];
+    ROCE, OURS => [checksum_where_the_port_has_none];
     CONNECTX3, OURS => [
         descriptor_of_the_whole_largest_stride,
         read_with_more_entries_than_reads_may_have,

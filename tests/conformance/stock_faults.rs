@@ -2,7 +2,7 @@
 //! cases on ours. Here they must fail on stock, which proves that they can tell the difference.
 //!
 //! Two known faults are tested elsewhere, as neither fails a case. Stock mlx4 shifts by 64 bits
-//! for a `max_recv_wr` of 0: `sizing::p7_qp_that_only_sends_or_only_receives`. Both print on the
+//! for a `max_recv_wr` of 0: `sizing::qp_that_only_sends_or_only_receives`. Both print on the
 //! program's standard output: `rings::only_stock_prints_a_local_qp_operation_error`.
 
 use std::os::unix::process::ExitStatusExt;
@@ -34,9 +34,9 @@ faults! {
     first_lap_of_the_largest_stride_is_unstamped on ConnectX3:
         direct::first_lap_is_stamped_at_every_stride;
     granted_entries_exceed_the_limit on ConnectX3:
-        sizing::f1_every_entry_count;
+        sizing::grant_for_every_entry_count_is_stable_and_usable;
     granted_depth_exceeds_the_limit on ConnectX3:
-        sizing::f1_depths_around_each_power_of_two;
+        sizing::grant_for_depths_around_each_power_of_two_is_stable;
     raw_packet_grant_doubles on Roce:
         ethernet::raw_grant_is_stable_and_fits_a_descriptor;
     read_may_exceed_max_sge_rd on ConnectX3:
@@ -48,9 +48,9 @@ faults! {
     two_gibibytes_become_an_inline_segment on ConnectX3, Arbel, Tavor:
         refusals::length_that_reads_as_the_inline_flag;
     empty_scatter_entry_reaches_the_card on ConnectX3, Arbel, Tavor:
-        traffic::p1_empty_scatter_entries;
+        traffic::empty_scatter_entries_move_no_bytes;
     empty_gather_entry_reaches_the_card on Arbel, Tavor:
-        traffic::p1_empty_gather_entries;
+        traffic::empty_gather_entries_move_no_bytes;
     unbinding_dereferences_null on ConnectX3:
         windows::unbinding_without_a_region;
     opcode_is_posted_on_the_wrong_transport on ConnectX3, Arbel, Tavor:
@@ -62,13 +62,13 @@ faults! {
     bind_overruns_its_slot on ConnectX3:
         windows::entries_on_a_bind_or_invalidation_are_not_written;
     refused_wqe_goes_to_blueflame on Roce:
-        refusals::p3_checksum_where_the_port_has_none;
+        refusals::checksum_where_the_port_has_none;
     refused_inline_data_overwrites_stamps on ConnectX3:
         direct::refused_inline_send_leaves_the_stamps;
     refusal_breaks_the_links on Arbel, Tavor:
-        refusals::p3_links_survive_a_refusal;
+        refusals::links_survive_a_refusal;
     receive_descriptor_is_smaller_than_granted on Arbel:
-        sizing::f1_every_entry_count;
+        sizing::grant_for_every_entry_count_is_stable_and_usable;
     work_queue_mask_is_wrong on Roce:
         ethernet::work_queue_whose_depth_is_no_power_of_two;
     stale_completion_flags_survive on ConnectX3:
@@ -82,7 +82,7 @@ faults! {
     tso_is_advertised_but_refused on Roce:
         ethernet::segmentation_is_not_advertised;
     ignored_receive_depth_is_refused on ConnectX3:
-        sizing::p7_receive_sizes_are_ignored_with_an_srq;
+        sizing::receive_sizes_are_ignored_with_an_srq;
     heap_bytes_enter_a_datagram on ConnectX3:
         direct::no_heap_bytes_enter_a_datagram;
     allocator_is_given_foreign_memory on ConnectX3:
@@ -90,7 +90,7 @@ faults! {
     static_rate_is_stored_raw on Arbel, Tavor:
         rings::static_rate_is_a_card_code;
     full_srq_returns_minus_one on ConnectX3, Arbel, Tavor:
-        refusals::p4_full_srq;
+        refusals::full_srq;
     failed_create_leaves_errno_unset on ConnectX3, Arbel, Tavor:
         refusals::create_that_fails_sets_errno;
     datagram_without_an_address_crashes on ConnectX3, Arbel, Tavor:

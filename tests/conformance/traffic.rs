@@ -13,11 +13,11 @@ cases! {
         atomics,
         gather_and_scatter,
         every_inline_length,
-        f2_inline_send_of_nothing,
+        inline_send_of_nothing,
         receive_of_no_entries,
-        p2_inline_data_is_copied_by_the_post,
-        f4_receives_on_the_same_bytes,
-        f3_receive_overhangs_its_region,
+        inline_data_is_copied_by_the_post,
+        receives_on_the_same_bytes,
+        receive_overhangs_its_region,
         only_signalled_sends_complete,
         fenced_send_sees_the_read_before_it,
         datagram_names_its_source,
@@ -25,5 +25,5 @@ cases! {
         region_with_an_address_of_its_own,
         two_contexts_and_a_large_message,
     ];
-    ALL_CARDS, OURS => [p1_empty_gather_entries, p1_empty_scatter_entries];
+    ALL_CARDS, OURS => [empty_gather_entries_move_no_bytes, empty_scatter_entries_move_no_bytes];
 }

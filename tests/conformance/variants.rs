@@ -6,7 +6,7 @@ use crate::support::*;
 fn every_cqe_size() {
     let cases = [
         ("traffic", "send_with_immediate"),
-        ("completions", "p6_one_error_then_flushes"),
+        ("completions", "one_error_then_flushes"),
         ("events", "each_arming_gives_one_notice"),
         ("queues", "cleaning_keeps_the_completions_of_others"),
         ("queues", "resize_keeps_pending_completions"),

@@ -35,18 +35,18 @@ static int fill_send_queue(struct end *end, int flags)
 	return posted;
 }
 
-CASE(a1_unsignalled_until_full)
+CASE(send_queue_fills_with_unsignalled_sends)
 {
 	check_reason("all %d requests are outstanding", fill_send_queue(PAIR().a, 0));
 	check_reason("no slot can ever be freed");
 }
 
-CASE(a1_never_polled)
+CASE(send_queue_fills_when_never_polled)
 {
 	check_reason("%d completions await polling", fill_send_queue(PAIR().a, IBV_SEND_SIGNALED));
 }
 
-CASE(a2_one_entry_too_many)
+CASE(one_entry_too_many)
 {
 	struct end *a = PAIR().a;
 	int count = a->granted.max_send_sge + 1;
@@ -58,7 +58,7 @@ CASE(a2_one_entry_too_many)
 	check_reason("num_sge is %d, but max_send_sge is %d", count, count - 1);
 }
 
-CASE(a2_one_inline_byte_too_many)
+CASE(one_inline_byte_too_many)
 {
 	struct end *a = PAIR(.inline_bytes = 64).a;
 	struct ibv_sge entry = sge(a, 0, a->granted.max_inline_data + 1);
@@ -69,7 +69,7 @@ CASE(a2_one_inline_byte_too_many)
 	check_reason("the inline data is %u bytes, but max_inline_data is %u", entry.length, entry.length - 1);
 }
 
-CASE(f5_send_queue_sized_from_the_srq_limit)
+CASE(send_queue_sized_from_the_srq_limit)
 {
 	struct ibv_qp_init_attr_ex init = qp_attributes(make_end_without_qp(OPTIONS()));
 
@@ -79,7 +79,7 @@ CASE(f5_send_queue_sized_from_the_srq_limit)
 	check_reason("max_qp_wr is 16351");
 }
 
-CASE(f5_srq_deeper_than_its_limit)
+CASE(srq_deeper_than_its_limit)
 {
 	struct ibv_srq_init_attr init = { .attr = { .max_wr = dev.limits.max_srq_wr + 1, .max_sge = 1 } };
 
@@ -103,7 +103,7 @@ static struct end *end_in_init(void)
 	return end;
 }
 
-CASE(a4_roce_without_a_grh)
+CASE(roce_without_a_grh)
 {
 	struct end *end = end_in_init();
 	struct transition step = transition_to(end, IBV_QPS_RTR);
@@ -114,7 +114,7 @@ CASE(a4_roce_without_a_grh)
 	SAYS("RoCE needs a GRH");
 }
 
-CASE(a5_missing_attribute)
+CASE(missing_attribute)
 {
 	struct end *end = end_in_init();
 	struct transition step = transition_to(end, IBV_QPS_RTR);
@@ -125,7 +125,7 @@ CASE(a5_missing_attribute)
 	SAYS("IBV_QP_MIN_RNR_TIMER");
 }
 
-CASE(a5_forbidden_attribute)
+CASE(forbidden_attribute)
 {
 	struct end *end = END();
 	struct transition step = transition_to(end, IBV_QPS_INIT);
@@ -136,7 +136,7 @@ CASE(a5_forbidden_attribute)
 	SAYS("IBV_QP_QKEY");
 }
 
-CASE(a5_illegal_transition)
+CASE(illegal_transition)
 {
 	struct end *end = end_in_init();
 

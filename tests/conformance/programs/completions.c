@@ -218,7 +218,7 @@ CASE(error_state_flushes_both_queues)
 }
 
 /* Tavor reports the whole chain in one CQE, which the provider must unfold. */
-CASE(p6_one_error_then_flushes)
+CASE(one_error_then_flushes)
 {
 	FOR_EACH(bool, shared, true, false) FOR_EACH(bool, as_list, true, false) {
 		struct pair p = PAIR(.srq = shared ? make_srq(16, 1) : NULL);

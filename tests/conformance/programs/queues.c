@@ -186,7 +186,7 @@ CASE(resize_keeps_pending_completions)
 	grow_with_ten_pending(false);
 }
 
-CASE(p5_resize_below_what_is_pending)
+CASE(resize_below_what_is_pending)
 {
 	grow_with_ten_pending(true);
 }
@@ -290,7 +290,7 @@ static void *churn(void *numbers)
 	return NULL;
 }
 
-CASE(p8_number_passes_between_threads)
+CASE(qp_number_is_reused_by_another_thread)
 {
 	static uint32_t numbers[CHURNERS][LIVES];
 	pthread_t threads[CHURNERS];

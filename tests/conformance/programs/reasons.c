@@ -40,7 +40,7 @@ static void refuse_qp(struct ibv_qp_cap cap)
 	CHECK_REFUSED(ibv_create_qp(dev.pd, &(struct ibv_qp_init_attr){ .qp_type = IBV_QPT_RC, .send_cq = cq, .recv_cq = cq, .cap = cap }), EINVAL);
 }
 
-CASE(f5_limits_are_named)
+CASE(limits_are_named)
 {
 	const struct ibv_device_attr *most = &dev.limits;
 

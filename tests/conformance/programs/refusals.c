@@ -47,7 +47,7 @@ static void check_refused(struct pair p, struct ibv_send_wr refused, int error)
 	EXPECT_EMPTY(p.a->send_cq);
 }
 
-CASE(p3_too_many_entries_or_inline_bytes)
+CASE(too_many_entries_or_inline_bytes)
 {
 	FOR_EACH(enum ibv_qp_type, type, IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD) FOR_EACH(uint32_t, bytes, 8, 200) {
 		struct pair p = PAIR(.type = type, .sges = 2, .inline_bytes = bytes);
@@ -62,7 +62,7 @@ CASE(p3_too_many_entries_or_inline_bytes)
 	}
 }
 
-CASE(p3_unknown_opcode)
+CASE(unknown_opcode)
 {
 	struct pair p = PAIR(.inline_bytes = 8);
 
@@ -73,7 +73,7 @@ CASE(p3_unknown_opcode)
 }
 
 /* InfiniHost finds each WQE by a link in the one before, which matters while that one is waiting. */
-CASE(p3_links_survive_a_refusal)
+CASE(links_survive_a_refusal)
 {
 	struct pair p = PAIR(.sges = 1);
 
@@ -97,14 +97,14 @@ CASE(opcodes_that_infinihost_lacks)
 		check_refused(p, request(p.a, opcode, 9, NULL, 0), EINVAL);
 }
 
-CASE(p3_checksum_where_the_port_has_none)
+CASE(checksum_where_the_port_has_none)
 {
 	struct pair p = PAIR(.type = IBV_QPT_UD, .inline_bytes = 8);
 
 	check_refused(p, with_flags(request(p.a, IBV_WR_SEND, 9, bytes_of(p.a, 1), 1), IBV_SEND_IP_CSUM), EINVAL);
 }
 
-CASE(p4_full_send_queue)
+CASE(full_send_queue)
 {
 	struct pair p = PAIR();
 	uint32_t depth = p.a->granted.max_send_wr;
@@ -145,7 +145,7 @@ static void overfill_receives(struct pair p, uint32_t depth)
 	CHECK_TRAFFIC(p.a);
 }
 
-CASE(p4_full_receive_queue)
+CASE(full_receive_queue)
 {
 	struct pair p = PAIR();
 
@@ -153,7 +153,7 @@ CASE(p4_full_receive_queue)
 		overfill_receives(p, p.b->granted.max_recv_wr);
 }
 
-CASE(p4_full_srq)
+CASE(full_srq)
 {
 	struct pair p = PAIR(.srq = make_srq(16, 1));
 	struct ibv_srq_attr granted;

@@ -128,7 +128,7 @@ static bool check_size(enum ibv_qp_type type, struct ibv_qp_cap asked)
 	return true;
 }
 
-CASE(f1_ud_grant_is_stable)
+CASE(ud_grant_is_stable)
 {
 	struct ibv_qp_cap cap = { 16, 16, 1, 1, 0 };
 
@@ -137,7 +137,7 @@ CASE(f1_ud_grant_is_stable)
 	CHECK_EQ(cap.max_inline_data, 60);
 }
 
-CASE(f1_every_entry_count)
+CASE(grant_for_every_entry_count_is_stable_and_usable)
 {
 	FOR_EACH(enum ibv_qp_type, type, IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD)
 		for (int sges = 0; sges <= dev.limits.max_sge; sges++)
@@ -145,7 +145,7 @@ CASE(f1_every_entry_count)
 }
 
 /* Accepted up to some length near the largest descriptor, and refused from there on. */
-CASE(f1_every_inline_length)
+CASE(grant_for_every_inline_length_is_stable_and_usable)
 {
 	FOR_EACH(enum ibv_qp_type, type, IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD) {
 		uint32_t length = 0;
@@ -158,7 +158,7 @@ CASE(f1_every_inline_length)
 	}
 }
 
-CASE(f1_depths_around_each_power_of_two)
+CASE(grant_for_depths_around_each_power_of_two_is_stable)
 {
 	uint32_t most = dev.limits.max_qp_wr;
 
@@ -183,7 +183,7 @@ static struct ibv_srq *try_srq(struct ibv_srq_attr *attr)
 	return srq;
 }
 
-CASE(f1_srq_grant_is_stable_and_usable)
+CASE(srq_grant_is_stable_and_usable)
 {
 	for (uint32_t sges = 1; sges <= (uint32_t)dev.limits.max_srq_sge; sges++) {
 		struct ibv_srq_attr granted = { .max_wr = sges + 1, .max_sge = sges }, again, queried;
@@ -206,7 +206,7 @@ CASE(f1_srq_grant_is_stable_and_usable)
 	}
 }
 
-CASE(f5_each_reported_maximum_can_be_created)
+CASE(each_reported_maximum_can_be_created)
 {
 	const struct ibv_device_attr *most = &dev.limits;
 
@@ -218,7 +218,7 @@ CASE(f5_each_reported_maximum_can_be_created)
 	OK(ibv_destroy_cq(make_cq(most->max_cqe)));
 }
 
-CASE(f5_each_limit_is_enforced)
+CASE(each_limit_is_enforced)
 {
 	const struct ibv_device_attr *most = &dev.limits;
 
@@ -249,13 +249,13 @@ CASE(sizes_that_overflow_are_refused)
 	}
 }
 
-CASE(p7_receive_sizes_are_ignored_with_an_srq)
+CASE(receive_sizes_are_ignored_with_an_srq)
 {
 	FOR_EACH(uint32_t, depth, 20000, 100000)
 		CHECK_TRAFFIC(PAIR(.srq = make_srq(4, 1), .cap = &(struct ibv_qp_cap){ 4, depth, 1, 1000, 0 }).a);
 }
 
-CASE(p7_qp_that_only_sends_or_only_receives)
+CASE(qp_that_only_sends_or_only_receives)
 {
 	struct end *sender = END(.cap = &(struct ibv_qp_cap){ 4, 0, 1, 0, 0 });
 	struct end *receiver = END(.cap = &(struct ibv_qp_cap){ 0, 4, 0, 1, 0 });

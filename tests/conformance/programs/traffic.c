@@ -212,7 +212,7 @@ CASE(every_inline_length)
 	}
 }
 
-CASE(f2_inline_send_of_nothing)
+CASE(inline_send_of_nothing)
 {
 	EACH_TRANSPORT(type) FOR_EACH(int, flag, IBV_SEND_INLINE, 0) {
 		struct pair p = PAIR(.type = type, .inline_bytes = 16);
@@ -240,7 +240,7 @@ CASE(receive_of_no_entries)
 	}
 }
 
-CASE(p1_empty_gather_entries)
+CASE(empty_gather_entries_move_no_bytes)
 {
 	EACH_TRANSPORT(type) FOR_EACH(int, flag, 0, IBV_SEND_INLINE) {
 		struct pair p = PAIR(.type = type, .inline_bytes = 16);
@@ -261,7 +261,7 @@ CASE(p1_empty_gather_entries)
 	}
 }
 
-CASE(p1_empty_scatter_entries)
+CASE(empty_scatter_entries_move_no_bytes)
 {
 	FOR_EACH(bool, shared, false, true) {
 		struct pair p = PAIR(.srq = shared ? make_srq(16, 2) : NULL);
@@ -283,7 +283,7 @@ CASE(p1_empty_scatter_entries)
 	}
 }
 
-CASE(p2_inline_data_is_copied_by_the_post)
+CASE(inline_data_is_copied_by_the_post)
 {
 	struct pair p = PAIR(.inline_bytes = 150);
 	struct ibv_sge pieces[] = { sge(p.a, 0, 10), sge(p.a, 10, 50), sge(p.a, 60, 70) }, whole[3];
@@ -311,7 +311,7 @@ CASE(p2_inline_data_is_copied_by_the_post)
 	}
 }
 
-CASE(f4_receives_on_the_same_bytes)
+CASE(receives_on_the_same_bytes)
 {
 	struct pair p = PAIR();
 
@@ -326,7 +326,7 @@ CASE(f4_receives_on_the_same_bytes)
 }
 
 /* Only the bytes written must lie inside the region, not the whole entry. */
-CASE(f3_receive_overhangs_its_region)
+CASE(receive_overhangs_its_region)
 {
 	uint32_t mtu = 128u << dev.port.active_mtu, start = mtu + 24;
 

@@ -75,21 +75,21 @@ macro_rules! explained {
 
 explained! { mistakes:
     by_card, FORMATS, BOTH => [
-        f3_one_byte_past_the_region,
-        a7_receive_with_an_unknown_lkey,
-        a9_cq_overrun,
-        a12_datagram_above_the_mtu,
-        a12_wrong_qkey,
+        one_byte_past_the_region,
+        receive_with_an_unknown_lkey,
+        cq_overrun,
+        datagram_above_the_mtu,
+        wrong_qkey,
         flushes_are_tied_to_the_first_failure,
         wr_ids_are_found_after_the_rings_wrap,
     ];
     by_card, CONNECTX3, BOTH => [
-        a8_rkey_in_the_wrong_byte_order,
-        a11_wrong_destination_qp,
-        a11_wrong_lid,
-        a11_wrong_psn,
-        a11_peer_not_in_rtr,
-        a12_no_room_for_the_grh,
+        rkey_in_the_wrong_byte_order,
+        wrong_destination_qp,
+        wrong_lid,
+        wrong_psn,
+        peer_not_in_rtr,
+        no_room_for_the_grh,
         rkey_that_was_deregistered,
         write_before_the_region,
         region_without_the_right,
@@ -107,18 +107,18 @@ explained! { mistakes:
 
 explained! { warnings:
     by_card, FORMATS, BOTH => [
-        f3_entry_overhangs_its_region,
-        f4_receives_on_the_same_bytes,
+        entry_overhangs_its_region,
+        receives_on_the_same_bytes,
         wrong_buffer_posted_again,
         send_before_the_qp_is_ready,
-        a6_read_depths_that_differ,
+        read_depths_that_differ,
         draining_a_qp_is_no_finding,
         buffer_of_a_reset_qp_is_free_again,
     ];
     by_card, CONNECTX3, BOTH => [
-        f4_many_receives_on_one_buffer_are_counted,
+        many_receives_on_one_buffer_are_counted,
         multicast_sender_without_receives_is_no_finding,
-        a3_longest_rnr_timer,
+        longest_rnr_timer,
         lost_send_without_a_timeout,
         acknowledged_events_are_no_finding,
         buffers_used_in_turn_are_no_finding,
@@ -127,21 +127,21 @@ explained! { warnings:
     ];
     // Stock mlx4 goes on behind such a send, where the card never looks.
     by_card, FORMATS, OURS => [send_in_reset];
-    while_waiting, CONNECTX3, BOTH => [a10_cq_with_an_unacknowledged_event];
-    while_waiting, CONNECTX3, OURS => [a3_send_that_stays_stuck];
+    while_waiting, CONNECTX3, BOTH => [cq_with_an_unacknowledged_event];
+    while_waiting, CONNECTX3, OURS => [send_that_stays_stuck];
 }
 
 explained! { calls:
     by_provider, FORMATS, OURS => [
-        a1_unsignalled_until_full,
-        a1_never_polled,
-        a2_one_entry_too_many,
-        a2_one_inline_byte_too_many,
+        send_queue_fills_with_unsignalled_sends,
+        send_queue_fills_when_never_polled,
+        one_entry_too_many,
+        one_inline_byte_too_many,
     ];
-    by_provider, CONNECTX3, OURS => [f5_send_queue_sized_from_the_srq_limit];
-    by_card, CONNECTX3, &[Provider::Stock] => [f5_srq_deeper_than_its_limit];
-    by_card, ROCE, BOTH => [a4_roce_without_a_grh];
-    by_card, FORMATS, BOTH => [a5_missing_attribute, a5_forbidden_attribute, a5_illegal_transition];
+    by_provider, CONNECTX3, OURS => [send_queue_sized_from_the_srq_limit];
+    by_card, CONNECTX3, &[Provider::Stock] => [srq_deeper_than_its_limit];
+    by_card, ROCE, BOTH => [roce_without_a_grh];
+    by_card, FORMATS, BOTH => [missing_attribute, forbidden_attribute, illegal_transition];
 }
 
 /// Starts a case and an idle peer in runs of their own. The case acts once its input is closed.
@@ -195,7 +195,7 @@ fn a_requester_hears_that_its_peer_has_exited() {
 #[test]
 fn findings_fail_only_a_strict_run_and_a_quiet_one_prints_none() {
     let fabric = Fabric::new(Card::ConnectX3, Provider::Ferrule);
-    let job = fabric.case("warnings", "f4_receives_on_the_same_bytes");
+    let job = fabric.case("warnings", "receives_on_the_same_bytes");
     assert_facts(&job.clone().passes());
     job.clone().flags(["--quiet"]).passes().stderr_is_empty();
     let both = job.flags(["--quiet", "--strict"]).run().exited_with(FOUND);

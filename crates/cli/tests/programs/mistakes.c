@@ -50,7 +50,7 @@ static void connect_with(struct end *a, struct end *b, struct transition to_rtr)
 	bring_up(b, a);
 }
 
-CASE(f3_one_byte_past_the_region)
+CASE(one_byte_past_the_region)
 {
 	struct end *a = END(.type = IBV_QPT_UD);
 	struct end *b = END(.type = IBV_QPT_UD, .srq = make_srq(16, 1), .bytes = 8256);
@@ -67,7 +67,7 @@ CASE(f3_one_byte_past_the_region)
 	SAYS("its region (lkey %#x) is %p + 8256, which ends 1 byte too soon", b->mr->lkey, b->buf);
 }
 
-CASE(a7_receive_with_an_unknown_lkey)
+CASE(receive_with_an_unknown_lkey)
 {
 	struct pair p = PAIR();
 	struct ibv_sge entry = sge(p.b, 0, 64);
@@ -82,7 +82,7 @@ CASE(a7_receive_with_an_unknown_lkey)
 	SAYS("no region has lkey %#x", UNUSED_KEY);
 }
 
-CASE(a8_rkey_in_the_wrong_byte_order)
+CASE(rkey_in_the_wrong_byte_order)
 {
 	struct pair p = PAIR();
 
@@ -199,7 +199,7 @@ CASE(no_receive_and_no_retries)
 	SAYS("rnr_retry 2");
 }
 
-CASE(a9_cq_overrun)
+CASE(cq_overrun)
 {
 	struct ibv_cq *cq = make_cq(7);
 	struct pair p = connect_ends(END(.send_cq = cq, .depth = 9), END());
@@ -213,7 +213,7 @@ CASE(a9_cq_overrun)
 	SAYS("1 queue can produce %u", p.a->granted.max_send_wr);
 }
 
-CASE(a11_wrong_destination_qp)
+CASE(wrong_destination_qp)
 {
 	struct end *a = END(IMPATIENT);
 	struct transition step = transition_to(a, IBV_QPS_RTR);
@@ -224,7 +224,7 @@ CASE(a11_wrong_destination_qp)
 	SAYS("there is no QP %#x at LID %d", UNUSED_QPN, dev.port.lid);
 }
 
-CASE(a11_wrong_lid)
+CASE(wrong_lid)
 {
 	struct end *a = END(IMPATIENT);
 	struct transition step = transition_to(a, IBV_QPS_RTR);
@@ -235,7 +235,7 @@ CASE(a11_wrong_lid)
 	SAYS("no port has LID %d", UNUSED_LID);
 }
 
-CASE(a11_wrong_psn)
+CASE(wrong_psn)
 {
 	struct pair p = connect_ends(END(IMPATIENT, .send_psn = 0x123), END(.recv_psn = 0x456));
 
@@ -243,7 +243,7 @@ CASE(a11_wrong_psn)
 	SAYS("expects PSN 0x456, but the message has PSN 0x123");
 }
 
-CASE(a11_peer_not_in_rtr)
+CASE(peer_not_in_rtr)
 {
 	struct end *a = END(IMPATIENT), *b = END();
 
@@ -273,7 +273,7 @@ CASE(peer_that_was_destroyed)
 	expect_retries_exceeded(p.a);
 }
 
-CASE(a12_datagram_above_the_mtu)
+CASE(datagram_above_the_mtu)
 {
 	struct pair p = PAIR(.type = IBV_QPT_UD);
 	int mtu = 128 << dev.port.active_mtu;
@@ -285,7 +285,7 @@ CASE(a12_datagram_above_the_mtu)
 	SAYS("the message is %d bytes, but a UD message is one packet, and the port's MTU is %d", mtu + 1, mtu);
 }
 
-CASE(a12_no_room_for_the_grh)
+CASE(no_room_for_the_grh)
 {
 	struct pair p = PAIR(.type = IBV_QPT_UD);
 
@@ -309,7 +309,7 @@ static void send_with_qkey(struct end *from, uint64_t id, uint32_t qkey)
 	EXPECT_OK(from->send_cq, id);
 }
 
-CASE(a12_wrong_qkey)
+CASE(wrong_qkey)
 {
 	struct pair p = PAIR(.type = IBV_QPT_UD);
 

@@ -4,7 +4,7 @@
 #include "support/says.h"
 #include "support/work.h"
 
-CASE(f3_entry_overhangs_its_region)
+CASE(entry_overhangs_its_region)
 {
 	struct end *a = END(.type = IBV_QPT_UD);
 	struct end *b = END(.type = IBV_QPT_UD, .srq = make_srq(16, 1), .bytes = 8256);
@@ -27,7 +27,7 @@ static void deliver(struct pair p, uint64_t receive_id, uint32_t length)
 	EXPECT_OK(p.b->recv_cq, receive_id);
 }
 
-CASE(f4_receives_on_the_same_bytes)
+CASE(receives_on_the_same_bytes)
 {
 	struct pair p = PAIR();
 
@@ -40,7 +40,7 @@ CASE(f4_receives_on_the_same_bytes)
 	SAYS("both were outstanding on %p + 64", p.b->buf);
 }
 
-CASE(f4_many_receives_on_one_buffer_are_counted)
+CASE(many_receives_on_one_buffer_are_counted)
 {
 	struct pair p = PAIR();
 
@@ -94,7 +94,7 @@ CASE(send_in_reset)
 	SAYS("the QP is in state RESET");
 }
 
-CASE(a3_longest_rnr_timer)
+CASE(longest_rnr_timer)
 {
 	struct pair p = PAIR(.rnr_timer = 0);
 	double start = now();
@@ -108,7 +108,7 @@ CASE(a3_longest_rnr_timer)
 }
 
 /* The test lets this go on, by closing its input, once it has seen the warning. */
-CASE(a3_send_that_stays_stuck)
+CASE(send_that_stays_stuck)
 {
 	struct pair p = PAIR(.rnr_timer = 20);
 
@@ -120,7 +120,7 @@ CASE(a3_send_that_stays_stuck)
 	SAYS("QP %#x of pid %d has no receive posted", p.b->qp->qp_num, getpid());
 }
 
-CASE(a6_read_depths_that_differ)
+CASE(read_depths_that_differ)
 {
 	int asked = dev.is_mlx4 ? 16 : 4;
 	struct pair p = connect_ends(END(.reads_out = asked), END(.reads_in = asked / 2));
@@ -150,7 +150,7 @@ static void *acknowledge_when_input_ends(void *cq)
 }
 
 /* The destruction blocks until the test has seen the warning. */
-CASE(a10_cq_with_an_unacknowledged_event)
+CASE(cq_with_an_unacknowledged_event)
 {
 	struct ibv_comp_channel *channel = MUST(ibv_create_comp_channel(dev.context));
 	struct pair p = connect_ends(END(.channel = channel), END());
