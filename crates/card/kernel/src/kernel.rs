@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use ferrule_rings::Doorbell;
-use ferrule_transport::{Error, Fabric, ProcessId, QpId, Severity, Text};
+use ferrule_transport::{Error, Fabric, FindingKind, ProcessId, QpId, Text};
 use rustix::io::Errno;
 use rustix::mm::ProtFlags;
 use serde::Serialize;
@@ -254,7 +254,14 @@ impl Kernel {
             Err(fault) => {
                 let headline =
                     "the provider made a store to the card that is no doorbell".to_owned();
-                self.report(process, discriminant(&fault), None, headline, &fault);
+                self.report(
+                    process,
+                    FindingKind::StrayDoorbell,
+                    discriminant(&fault),
+                    None,
+                    headline,
+                    &fault,
+                );
             }
         }
         self.device.serve_interrupts();
@@ -321,6 +328,7 @@ impl Kernel {
         if let Some(failure) = failure {
             self.report(
                 process,
+                FindingKind::CmErrorEvent,
                 (verb, discriminant(&failure)),
                 None,
                 format!("{verb} ends in an error event"),
@@ -349,6 +357,7 @@ impl Kernel {
                 let headline = format!("{command} failed: {}", errno_name(refusal.errno()));
                 self.report(
                     process,
+                    FindingKind::RefusedCommand,
                     (command, errno, discriminant(&refusal), refusal.topic()),
                     qp,
                     headline,
@@ -362,13 +371,14 @@ impl Kernel {
     fn report(
         &mut self,
         process: ProcessId,
-        kind: impl Hash,
+        kind: FindingKind,
+        rule: impl Hash,
         qp: Option<QpId>,
         headline: String,
         why: &impl ToString,
     ) {
         let text =
             Text { subject: qp.map(|qp| qp.to_string()), headline, details: why.to_string() };
-        self.device.fabric.report(process, Severity::Error, kind, text);
+        self.device.fabric.report(process, kind, rule, text);
     }
 }

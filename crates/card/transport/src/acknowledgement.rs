@@ -1,7 +1,7 @@
 //! Finds an object that is destroyed before its events are acknowledged, which hangs the program.
 
 use crate::finding::{Count, Text};
-use crate::{CqId, Fabric, ProcessId, QpId, Severity, SrqId};
+use crate::{CqId, Fabric, FindingKind, ProcessId, QpId, SrqId};
 
 /// An object whose events a program must acknowledge before its destruction can return.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,8 +65,10 @@ impl Fabric {
             owner.memory().read(user_handle.wrapping_add(source.counter_offset()), &mut counter);
         let acknowledged = u32::from_ne_bytes(counter);
         if read.is_ok() && acknowledged != reported {
-            let kind = ("unacknowledged", std::mem::discriminant(&source));
-            self.tell(process, Severity::Warning, kind, |_| source.explain(reported, acknowledged));
+            let rule = std::mem::discriminant(&source);
+            self.tell(process, FindingKind::UnacknowledgedEvents, rule, |_| {
+                source.explain(reported, acknowledged)
+            });
         }
     }
 }

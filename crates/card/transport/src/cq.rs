@@ -11,7 +11,7 @@ use crate::process::Owner;
 use crate::qp::Intake;
 use crate::receive::QueueId;
 use crate::timers::Timer;
-use crate::{CqId, Error, Event, Fabric, ProcessId, QpId, Severity};
+use crate::{CqId, Error, Event, Fabric, FindingKind, ProcessId, QpId};
 
 pub struct CqSpec {
     pub id: CqId,
@@ -133,7 +133,7 @@ impl Fabric {
         match error {
             PushError::Malformed(malformed) => self.tell_malformed(&owner, id, malformed),
             PushError::Overrun { entries } => {
-                self.tell(owner.process.id, Severity::Error, "overrun", |fabric| {
+                self.tell(owner.process.id, FindingKind::CqOverrun, (), |fabric| {
                     let (queues, demand) = fabric.demand_on(id);
                     let details = format!(
                         "it holds {}, none of them polled, and {qp} had one more\n\

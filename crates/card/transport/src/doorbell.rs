@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::finding::Text;
 use crate::process::Owner;
 use crate::receive::QueueId;
-use crate::{CqId, DeviceId, Event, Fabric, ProcessId, QpId, QpState, Severity, SrqId};
+use crate::{CqId, DeviceId, Event, Fabric, FindingKind, ProcessId, QpId, QpState, SrqId};
 
 #[derive(Serialize)]
 struct Fetched<'a> {
@@ -54,7 +54,7 @@ impl Fabric {
         };
         if let Err(queue) = rung {
             let details = "this process has no such queue\nstop using a queue before destroying it";
-            self.tell(process, Severity::Error, "stray doorbell", |_| {
+            self.tell(process, FindingKind::StrayDoorbell, (), |_| {
                 Text::about(queue, "doorbell ignored", details)
             });
         }
@@ -139,8 +139,8 @@ impl Fabric {
         if owner.is_gone() {
             return;
         }
-        let kind = ("malformed", std::mem::discriminant(malformed));
-        self.tell(owner.process.id, Severity::Error, kind, |_| {
+        let rule = std::mem::discriminant(malformed);
+        self.tell(owner.process.id, FindingKind::MalformedQueue, rule, |_| {
             let blame = "this is a fault in the provider, or something overwrote its memory";
             Text::about(queue, "the queue breaks the card's rules", format!("{malformed}\n{blame}"))
         });

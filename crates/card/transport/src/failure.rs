@@ -13,7 +13,7 @@ use crate::finding::Text;
 use crate::flush::state_after;
 use crate::qp::{Endpoint, Qp};
 use crate::receive::{Consumed, QueueId};
-use crate::{Event, Fabric, ProcessId, QpEvent, QpId, QpState, Severity};
+use crate::{Event, Fabric, FindingKind, ProcessId, QpEvent, QpId, QpState};
 
 /// A request that is being carried out.
 #[derive(Clone, Copy)]
@@ -35,7 +35,9 @@ impl Attempt<'_> {
 
 impl Fabric {
     pub(crate) fn fail_locally(&mut self, attempt: Attempt<'_>, fault: &LocalFault) {
-        self.fail_send(attempt, fault.syndrome(), fault.rule(), |_| fault.to_string());
+        self.fail_send(attempt, fault.syndrome(), fault.kind(), fault.rule(), |_| {
+            fault.to_string()
+        });
     }
 
     /// Fails a reliable request that has run out of retries.
@@ -44,7 +46,7 @@ impl Fabric {
         let not_ready = matches!(loss.reason, LossReason::NoReceive { .. });
         let syndrome = if not_ready { Syndrome::RnrRetryExceeded } else { Syndrome::RetryExceeded };
         self.tell_turned_away(attempt, loss, syndrome);
-        self.fail_send(attempt, syndrome, loss.rule(), |_| {
+        self.fail_send(attempt, syndrome, loss.kind(), loss.rule(), |_| {
             let limits = if not_ready {
                 format!("rnr_retry {}; 7 retries without end", attributes.rnr_retry)
             } else {
@@ -58,7 +60,7 @@ impl Fabric {
     pub(crate) fn fail_remotely(&mut self, attempt: Attempt<'_>, rejection: Rejection) {
         let Rejection { responder, refusal, receive } = &rejection;
         let syndrome = refusal.syndrome();
-        self.tell_send_failed(attempt, syndrome, refusal.rule(), |fabric| {
+        self.tell_send_failed(attempt, syndrome, refusal.kind(), refusal.rule(), |fabric| {
             let failed = receive
                 .as_ref()
                 .map(|receive| format!(", as its {} failed", fabric.name_consumed(receive)));
@@ -86,14 +88,16 @@ impl Fabric {
     pub(crate) fn drop_message(&mut self, attempt: Attempt<'_>, setback: Setback) {
         self.counters.dropped += 1;
         match &setback {
-            Setback::Local(fault) => self.tell_dropped(attempt, fault.rule(), || fault.to_string()),
+            Setback::Local(fault) => {
+                self.tell_dropped(attempt, fault.kind(), fault.rule(), || fault.to_string())
+            }
             Setback::Lost(loss) => {
-                self.tell_dropped(attempt, loss.rule(), || loss.to_string());
+                self.tell_dropped(attempt, loss.kind(), loss.rule(), || loss.to_string());
                 self.tell_turned_away(attempt, loss, "dropped");
             }
             Setback::Refused(rejection) => {
                 let Rejection { responder, refusal, receive } = &**rejection;
-                self.tell_dropped(attempt, refusal.rule(), || {
+                self.tell_dropped(attempt, refusal.kind(), refusal.rule(), || {
                     format!("{responder} refused it\n{refusal}")
                 });
                 match receive {
@@ -117,10 +121,11 @@ impl Fabric {
         &mut self,
         attempt: Attempt<'_>,
         syndrome: Syndrome,
+        kind: FindingKind,
         rule: impl Hash,
         why: impl FnOnce(&Self) -> String,
     ) {
-        self.tell_send_failed(attempt, syndrome, rule, why);
+        self.tell_send_failed(attempt, syndrome, kind, rule, why);
         self.retire_failed_send(attempt, syndrome);
     }
 
@@ -142,7 +147,7 @@ impl Fabric {
         let others =
             self.other_sides(attempt, inbox.qp).into_iter().filter(|&other| other != owner);
         for process in others.chain([owner]) {
-            self.tell(process, Severity::Error, ("receive", refusal.rule()), |fabric| {
+            self.tell(process, refusal.kind(), ("receive", refusal.rule()), |fabric| {
                 let headline = format!("{} failed: {syndrome}", fabric.name_consumed(receive));
                 let aftermath = fabric.aftermath(inbox.qp, QpState::Error);
                 Text::about(
@@ -163,6 +168,7 @@ impl Fabric {
         &mut self,
         attempt: Attempt<'_>,
         syndrome: Syndrome,
+        kind: FindingKind,
         rule: impl Hash,
         why: impl FnOnce(&Self) -> String,
     ) {
@@ -171,28 +177,23 @@ impl Fabric {
             return;
         }
         self.fetch_receives(QueueId::Own(from.id), None);
-        self.tell(
-            from.process(),
-            Severity::Error,
-            attempt.kind("send", (syndrome, rule)),
-            |fabric| {
-                let headline =
-                    format!("{} failed: {syndrome}", fabric.name_send(from.id, attempt.posted));
-                let aftermath =
-                    fabric.aftermath(from.id, state_after(from, Downfall::Send(syndrome)));
-                Text::about(from.id, headline, format!("{}\n{aftermath}", why(fabric)))
-            },
-        );
+        self.tell(from.process(), kind, attempt.kind("send", (syndrome, rule)), |fabric| {
+            let headline =
+                format!("{} failed: {syndrome}", fabric.name_send(from.id, attempt.posted));
+            let aftermath = fabric.aftermath(from.id, state_after(from, Downfall::Send(syndrome)));
+            Text::about(from.id, headline, format!("{}\n{aftermath}", why(fabric)))
+        });
     }
 
     fn tell_dropped(
         &mut self,
         attempt: Attempt<'_>,
+        kind: FindingKind,
         rule: impl Hash,
         why: impl FnOnce() -> String,
     ) {
         let from = attempt.from;
-        self.tell(from.process(), Severity::Error, attempt.kind("dropped", rule), |fabric| {
+        self.tell(from.process(), kind, attempt.kind("dropped", rule), |fabric| {
             let name = fabric.name_send(from.id, attempt.posted);
             Text::about(
                 from.id,
@@ -223,18 +224,13 @@ impl Fabric {
             return;
         };
         for process in self.other_sides(attempt, at.qp) {
-            self.tell(
-                process,
-                Severity::Error,
-                attempt.kind("turned away", loss.rule()),
-                |fabric| {
-                    Text::about(
-                        at.qp,
-                        format!("turned away {}: {result}", fabric.name_incoming(attempt)),
-                        loss,
-                    )
-                },
-            );
+            self.tell(process, loss.kind(), attempt.kind("turned away", loss.rule()), |fabric| {
+                Text::about(
+                    at.qp,
+                    format!("turned away {}: {result}", fabric.name_incoming(attempt)),
+                    loss,
+                )
+            });
         }
     }
 
@@ -245,27 +241,20 @@ impl Fabric {
     ) {
         for process in self.other_sides(attempt, responder.qp) {
             self.fetch_receives(QueueId::Own(responder.qp), None);
-            self.tell(
-                process,
-                Severity::Error,
-                attempt.kind("refused", refusal.rule()),
-                |fabric| {
-                    let incoming = fabric.name_incoming(attempt);
-                    if attempt.from.is_reliable() {
-                        let details = format!(
-                            "{refusal}\n{}",
-                            fabric.aftermath(responder.qp, QpState::Error)
-                        );
-                        Text::about(
-                            responder.qp,
-                            format!("refused {incoming}: {}", refusal.syndrome()),
-                            details,
-                        )
-                    } else {
-                        Text::about(responder.qp, format!("refused {incoming}: dropped"), refusal)
-                    }
-                },
-            );
+            self.tell(process, refusal.kind(), attempt.kind("refused", refusal.rule()), |fabric| {
+                let incoming = fabric.name_incoming(attempt);
+                if attempt.from.is_reliable() {
+                    let details =
+                        format!("{refusal}\n{}", fabric.aftermath(responder.qp, QpState::Error));
+                    Text::about(
+                        responder.qp,
+                        format!("refused {incoming}: {}", refusal.syndrome()),
+                        details,
+                    )
+                } else {
+                    Text::about(responder.qp, format!("refused {incoming}: dropped"), refusal)
+                }
+            });
         }
     }
 

@@ -8,7 +8,7 @@ use std::hash::{BuildHasher, Hash};
 use rustc_hash::FxBuildHasher;
 
 use crate::process::Process;
-use crate::{Fabric, ProcessId};
+use crate::{Fabric, FindingKind, ProcessId};
 
 /// Beyond this many kinds, a process's findings are only counted.
 const MAX_KINDS: usize = 256;
@@ -28,6 +28,8 @@ pub enum Severity {
 pub struct Finding {
     pub process: ProcessId,
     pub pid: u32,
+    /// Absent only from the count of findings that were not shown.
+    pub kind: Option<FindingKind>,
     pub severity: Severity,
     pub text: Text,
 }
@@ -64,12 +66,16 @@ impl fmt::Display for Finding {
         }
         let label = if self.severity == Severity::Warning { "warning: " } else { "" };
         write!(f, ": {label}{}", self.text.headline)?;
+        if let Some(kind) = self.kind {
+            write!(f, " [{kind}]")?;
+        }
         self.text.details.lines().try_for_each(|line| write!(f, "\n  {line}"))
     }
 }
 
 struct Told {
-    kind: u64,
+    kind: FindingKind,
+    rule: u64,
     headline: String,
     repeats: u64,
 }
@@ -88,9 +94,9 @@ pub(crate) struct Findings {
 
 impl Findings {
     /// Counts a finding, and says whether it is to be told.
-    fn admit(&mut self, process: ProcessId, kind: u64) -> bool {
+    fn admit(&mut self, process: ProcessId, rule: u64) -> bool {
         let history = self.histories.entry(process).or_default();
-        if let Some(told) = history.told.iter_mut().find(|told| told.kind == kind) {
+        if let Some(told) = history.told.iter_mut().find(|told| told.rule == rule) {
             told.repeats += 1;
             return false;
         }
@@ -99,8 +105,14 @@ impl Findings {
         !full
     }
 
-    fn push(&mut self, process: &Process, severity: Severity, text: Text) {
-        self.outbox.push(Finding { process: process.id, pid: process.pid, severity, text });
+    fn push(
+        &mut self,
+        process: &Process,
+        kind: Option<FindingKind>,
+        severity: Severity,
+        text: Text,
+    ) {
+        self.outbox.push(Finding { process: process.id, pid: process.pid, kind, severity, text });
     }
 
     pub fn count(&self, process: ProcessId) -> u64 {
@@ -113,13 +125,15 @@ impl Findings {
     pub fn sum_up(&mut self, process: &Process) {
         let History { told, untold } = self.histories.remove(&process.id).unwrap_or_default();
         let repeated = told.iter().filter(|told| told.repeats > 0);
-        let repeated =
-            repeated.map(|told| format!("{} more like this: {}", told.repeats, told.headline));
-        let untold =
-            (untold > 0).then(|| format!("{untold} findings of further kinds were not shown"));
-        for headline in repeated.chain(untold) {
+        let repeated = repeated.map(|told| {
+            (Some(told.kind), format!("{} more like this: {}", told.repeats, told.headline))
+        });
+        let untold = (untold > 0)
+            .then(|| (None, format!("{untold} findings of further kinds were not shown")));
+        for (kind, headline) in repeated.chain(untold) {
             self.push(
                 process,
+                kind,
                 Severity::Summary,
                 Text { subject: None, headline, details: String::new() },
             );
@@ -128,9 +142,9 @@ impl Findings {
 }
 
 impl Fabric {
-    /// Adds a finding of the driver's. Findings with equal `kind`s are repeats of each other.
-    pub fn report(&mut self, process: ProcessId, severity: Severity, kind: impl Hash, text: Text) {
-        self.tell(process, severity, kind, |_| text);
+    /// Adds a finding of the driver's. Findings of one `kind` with equal `rule`s are repeats of each other.
+    pub fn report(&mut self, process: ProcessId, kind: FindingKind, rule: impl Hash, text: Text) {
+        self.tell(process, kind, rule, |_| text);
     }
 
     /// The findings made since the last call, oldest first.
@@ -141,18 +155,18 @@ impl Fabric {
     pub(crate) fn tell(
         &mut self,
         process: ProcessId,
-        severity: Severity,
-        kind: impl Hash,
+        kind: FindingKind,
+        rule: impl Hash,
         write: impl FnOnce(&Self) -> Text,
     ) {
         let Ok(process) = self.process(process) else { return };
-        let kind = FxBuildHasher.hash_one(kind);
+        let rule = FxBuildHasher.hash_one((kind, rule));
         self.counters.findings += 1;
-        if self.findings.admit(process.id, kind) {
+        if self.findings.admit(process.id, rule) {
             let text = write(self);
-            let told = Told { kind, headline: text.headline.clone(), repeats: 0 };
+            let told = Told { kind, rule, headline: text.headline.clone(), repeats: 0 };
             self.findings.histories.entry(process.id).or_default().told.push(told);
-            self.findings.push(&process, severity, text);
+            self.findings.push(&process, Some(kind), kind.severity(), text);
         }
     }
 }

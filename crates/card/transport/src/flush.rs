@@ -9,7 +9,7 @@ use crate::finding::{Count, Text};
 use crate::qp::{Endpoint, Intake};
 use crate::receive::{Consumed, QueueId};
 use crate::timers::Timer;
-use crate::{Event, Fabric, QpEvent, QpId, QpState, Severity};
+use crate::{Event, Fabric, FindingKind, QpEvent, QpId, QpState};
 
 /// Receives posted to a QP in error ring no doorbell, so the card looks for them: often at first,
 /// then at a fraction of the time since the failure.
@@ -61,7 +61,7 @@ impl Fabric {
         if matches!(downfall, Downfall::Injected) {
             let process = qp.end.process();
             self.fetch_receives(QueueId::Own(id), None);
-            self.tell(process, Severity::Error, "injected", |fabric| {
+            self.tell(process, FindingKind::InjectedFault, (), |fabric| {
                 Text::about(
                     id,
                     "failed by `ferrule fault`: IBV_EVENT_QP_FATAL",

@@ -12,23 +12,28 @@ use crate::qp::Endpoint;
 use crate::receive::Consumed;
 use crate::requester::STUCK_AFTER;
 use crate::route::Destination;
-use crate::{Fabric, QpId, QpState, Severity};
+use crate::{Fabric, FindingKind, QpId, QpState};
 
 impl Fabric {
     pub(crate) fn warn_of_early_send(&mut self, id: QpId, posted: &Posted<SendRequest>) {
         let Some(from) = self.endpoint(id) else { return };
         self.counters.dropped += 1;
         let (attempt, state) = (Attempt { from: &from, posted }, from.attributes.state);
-        self.warn_about_send(attempt, "was posted before the QP was ready", || {
-            format!(
-                "the QP is in state {state}, so the request is dropped and never completes\n\
+        self.warn_about_send(
+            attempt,
+            FindingKind::EarlySend,
+            "was posted before the QP was ready",
+            || {
+                format!(
+                    "the QP is in state {state}, so the request is dropped and never completes\n\
                  move it to RTS first"
-            )
-        });
+                )
+            },
+        );
     }
 
     pub(crate) fn warn_of_longest_rnr_wait(&mut self, attempt: Attempt<'_>, loss: &Loss) {
-        self.warn_both_sides(attempt, loss, "has to wait long for a receive", || {
+        self.warn_both_sides(attempt, loss, FindingKind::LongRnrWait, "has to wait long for a receive", || {
             format!(
                 "{loss}\nthat QP's min_rnr_timer is 0, which is the longest wait, {} ms; 1 is the shortest, and 12 usual",
                 rnr_delay(0).as_millis()
@@ -37,14 +42,14 @@ impl Fabric {
     }
 
     pub(crate) fn warn_of_stuck_send(&mut self, attempt: Attempt<'_>, loss: &Loss) {
-        self.warn_both_sides(attempt, loss, "is stuck in RNR retry", || {
+        self.warn_both_sides(attempt, loss, FindingKind::StuckSend, "is stuck in RNR retry", || {
             let rnr_retry = attempt.from.attributes.rnr_retry;
             format!("{loss}\nit has waited {STUCK_AFTER:?}, with rnr_retry {rnr_retry}; 7 retries without end")
         });
     }
 
     pub(crate) fn warn_of_endless_wait(&mut self, attempt: Attempt<'_>, loss: &Loss) {
-        self.warn_both_sides(attempt, loss, "will never complete", || {
+        self.warn_both_sides(attempt, loss, FindingKind::EndlessSend, "will never complete", || {
             format!(
                 "{loss}\nthe sender's timeout is 0, so it waits for an answer for ever; 14 is usual"
             )
@@ -54,11 +59,12 @@ impl Fabric {
     fn warn_about_send(
         &mut self,
         attempt: Attempt<'_>,
+        kind: FindingKind,
         what: &'static str,
         details: impl FnOnce() -> String,
     ) {
         let id = attempt.from.id;
-        self.tell(attempt.from.process(), Severity::Warning, what, |fabric| {
+        self.tell(attempt.from.process(), kind, (), |fabric| {
             Text::about(id, format!("{} {what}", fabric.name_send(id, attempt.posted)), details())
         });
     }
@@ -67,13 +73,14 @@ impl Fabric {
         &mut self,
         attempt: Attempt<'_>,
         loss: &Loss,
+        kind: FindingKind,
         what: &'static str,
         details: impl Fn() -> String,
     ) {
-        self.warn_about_send(attempt, what, &details);
+        self.warn_about_send(attempt, kind, what, &details);
         let Some(at) = loss.at else { return };
         for process in self.other_sides(attempt, at.qp) {
-            self.tell(process, Severity::Warning, ("incoming", what), |fabric| {
+            self.tell(process, kind, "incoming", |fabric| {
                 Text::about(at.qp, format!("{} {what}", fabric.name_incoming(attempt)), details())
             });
         }
@@ -103,7 +110,7 @@ impl Fabric {
         );
         let other = (responder.process() != initiator.process()).then_some(&responder);
         for end in [&initiator].into_iter().chain(other) {
-            self.tell(end.process(), Severity::Warning, "read depths", |_| {
+            self.tell(end.process(), FindingKind::ReadDepthMismatch, (), |_| {
                 Text::about(end.id, "the read depths of the connection do not match", &details)
             });
         }
@@ -118,13 +125,13 @@ impl Fabric {
             return;
         }
         if let Some(overhang) = self.keys.overhang(&request.scatter, needed) {
-            self.tell(process.id, Severity::Warning, "overhang", |fabric| {
+            self.tell(process.id, FindingKind::OverhangingReceive, (), |fabric| {
                 fabric.explain_overhang(receive, &overhang)
             });
         }
         if let Some(rival) = receive.rival.filter(|_| payload > 0) {
             for _ in 0..rival.count {
-                self.tell(process.id, Severity::Warning, "overlap", |fabric| {
+                self.tell(process.id, FindingKind::OverlappingReceives, (), |fabric| {
                     fabric.explain_overlap(receive, &rival)
                 });
             }

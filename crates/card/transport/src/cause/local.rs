@@ -6,6 +6,7 @@ use std::mem::discriminant;
 
 use ferrule_rings::{Fault, Malformed, Syndrome};
 
+use crate::FindingKind;
 use crate::protection::{Violation, WindowFault};
 
 pub(crate) enum LocalFault {
@@ -30,6 +31,20 @@ impl LocalFault {
             | Self::FrameLength { .. }
             | Self::AtomicResult { .. } => Syndrome::LocalLength,
             Self::Window(_) => Syndrome::WindowBind,
+        }
+    }
+
+    pub fn kind(&self) -> FindingKind {
+        match self {
+            Self::Malformed(_) => FindingKind::MalformedWqe,
+            Self::Protection(_) => FindingKind::BadLkey,
+            Self::Unmapped(_) => FindingKind::UnmappedMemory,
+            Self::TooLong { .. }
+            | Self::DatagramTooLong { .. }
+            | Self::FrameLength { .. }
+            | Self::AtomicResult { .. } => FindingKind::BadLength,
+            Self::ForeignAddressHandle { .. } => FindingKind::ForeignAddressHandle,
+            Self::Window(_) => FindingKind::BadWindow,
         }
     }
 

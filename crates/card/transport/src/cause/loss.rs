@@ -8,7 +8,7 @@ use ferrule_rings::Service;
 
 use super::{Downfall, Party};
 use crate::qp::Departure;
-use crate::{Gid, QpId, QpState, SrqId};
+use crate::{FindingKind, Gid, QpId, QpState, SrqId};
 
 /// What a packet is switched by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,6 +112,34 @@ impl From<LossReason> for Loss {
 }
 
 impl Loss {
+    pub fn kind(&self) -> FindingKind {
+        match self.reason {
+            LossReason::OwnPortDown { .. } | LossReason::PeerPortDown { .. } => {
+                FindingKind::PortDown
+            }
+            LossReason::NoSuchQp { departure: Some(_), .. } | LossReason::Dying => {
+                FindingKind::PeerGone
+            }
+            LossReason::NoSuchPort { .. }
+            | LossReason::NoRouteHeader
+            | LossReason::WrongGid { .. }
+            | LossReason::WrongMac { .. }
+            | LossReason::NoSuchQp { .. }
+            | LossReason::OtherPort { .. }
+            | LossReason::OtherService { .. }
+            | LossReason::NotXrcTarget
+            | LossReason::ConnectedElsewhere { .. }
+            | LossReason::AnswersElsewhere { .. } => FindingKind::WrongAddress,
+            LossReason::NotReady { .. } => FindingKind::PeerNotReady,
+            LossReason::InError { .. } => FindingKind::PeerInError,
+            LossReason::Partition { .. } => FindingKind::WrongPkey,
+            LossReason::QKey { .. } => FindingKind::WrongQkey,
+            LossReason::Psn { .. } => FindingKind::WrongPsn,
+            LossReason::NoReceive { .. } => FindingKind::NoReceive,
+            LossReason::EmptyGroup { .. } | LossReason::NoFlow { .. } => FindingKind::NoListener,
+        }
+    }
+
     /// Equal for losses that break the same rule.
     pub fn rule(&self) -> impl Hash + use<> {
         discriminant(&self.reason)

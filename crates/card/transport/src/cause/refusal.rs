@@ -7,9 +7,9 @@ use std::mem::discriminant;
 use ferrule_rings::{Fault, Malformed, Syndrome};
 
 use super::local::{write_malformed, write_unmapped};
-use crate::Access;
 use crate::datagram::GRH_LENGTH;
 use crate::protection::{Violation, WindowFault};
+use crate::{Access, FindingKind};
 
 pub(crate) enum Refusal {
     MalformedReceive(Malformed),
@@ -77,6 +77,21 @@ impl Refusal {
             self,
             Self::MalformedReceive(_) | Self::ScatterUnmapped(_) | Self::TargetUnmapped(_)
         )
+    }
+
+    pub fn kind(&self) -> FindingKind {
+        match self {
+            Self::MalformedReceive(_) => FindingKind::MalformedWqe,
+            Self::Scatter(_) => FindingKind::BadLkey,
+            Self::Target(_) => FindingKind::BadRkey,
+            Self::ScatterUnmapped(_) | Self::TargetUnmapped(_) => FindingKind::UnmappedMemory,
+            Self::ReceiveTooSmall { .. } => FindingKind::ReceiveTooSmall,
+            Self::NotEnabled { .. } | Self::NoReadResources => FindingKind::AccessNotEnabled,
+            Self::MisalignedAtomic { .. } => FindingKind::MisalignedAtomic,
+            Self::MtuMismatch { .. } => FindingKind::MtuMismatch,
+            Self::Invalidate(_) => FindingKind::BadWindow,
+            Self::NoSuchSrq { .. } => FindingKind::WrongAddress,
+        }
     }
 
     /// Equal for refusals that break the same rule.
