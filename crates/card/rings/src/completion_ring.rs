@@ -101,6 +101,8 @@ pub struct CompletionRing {
     pending: u32,
     /// An mlx4 provider has yet to count the resize marker in its record.
     marker_uncounted: bool,
+    /// The entries that are never all filled: one, unless [`Self::use_every_entry`] was called.
+    spare: u32,
     armed: Armed,
     /// Whether any entry is newer than the last event.
     unannounced: bool,
@@ -117,6 +119,7 @@ impl CompletionRing {
             producer: 0,
             pending: 0,
             marker_uncounted: false,
+            spare: 1,
             armed: Armed::No,
             unannounced: false,
             since_solicited: None,
@@ -127,9 +130,14 @@ impl CompletionRing {
         &self.geometry
     }
 
-    /// How many completions the CQ holds, which is one fewer than its ring has entries.
+    /// Lets an mlx4 CQ fill its whole ring. `mlx4_en` gives a receive queue a CQ of the same size.
+    pub fn use_every_entry(&mut self) {
+        self.spare = 0;
+    }
+
+    /// How many completions the CQ holds, which is usually one fewer than its ring has entries.
     pub fn capacity(&self) -> u32 {
-        self.geometry.entries - 1
+        self.geometry.entries - self.spare
     }
 
     /// How many completions await polling.

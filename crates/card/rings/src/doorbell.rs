@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::segments::{CHUNK, OPCODE_MASK, SIZE_MASK};
+use crate::segments::{CHUNK, OPCODE_MASK, SIZE_MASK, UNIT};
 use crate::words::{be32, low8, low16, low24};
 use crate::{Format, Malformed};
 
@@ -47,6 +47,8 @@ pub struct SendDoorbell {
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub(crate) enum Announcement {
     Mlx4,
+    /// An mlx4 doorbell whose ringer did not wait for it, and may have posted more since.
+    Late,
     BlueFlame {
         #[serde(with = "hex")]
         copy: Vec<u8>,
@@ -112,6 +114,23 @@ impl Doorbell {
             (_, COMPLETION, 8) => completion(format, be32(bytes, 0), be32(bytes, 4)),
             (_, _, width) => Err(Malformed::NoSuchDoorbell { offset, width }),
         }
+    }
+
+    /// The same mlx4 doorbell as a posted write. It says nothing about the ring as it is now: an
+    /// earlier doorbell may have found its WQEs, and their slots may be in use again.
+    pub fn posted(self) -> Self {
+        match self {
+            Self::Send(SendDoorbell { qpn, .. }) => {
+                Self::Send(SendDoorbell { qpn, announces: Announcement::Late })
+            }
+            other => other,
+        }
+    }
+
+    /// Whether the stores gathered so far are a whole BlueFlame copy, by its WQE's own size.
+    pub fn is_whole_blue_flame(copy: &[u8]) -> bool {
+        let size = || (be32(copy, 4) & SIZE_MASK) as usize * UNIT;
+        copy.len() >= CHUNK && copy.len() >= size().next_multiple_of(CHUNK).min(BLUE_FLAME_HALF)
     }
 
     /// Decodes a whole copy of a WQE to `offset` in the BlueFlame page.

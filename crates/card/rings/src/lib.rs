@@ -37,7 +37,7 @@ pub use request::{
     Route, Segment, SendRequest,
 };
 pub use ring::{Extent, Posted, Retired, Slot};
-pub use send_ring::{SendGeometry, SendRing};
+pub use send_ring::{SendGeometry, SendRing, WqeLayout};
 
 /// The layout of a card's rings and doorbells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]

@@ -27,6 +27,9 @@ pub struct SendRequest {
     /// The destination MAC by which the card decides on loopback; present exactly on raw-packet QPs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub loopback_mac: Option<[u8; 6]>,
+    /// A VLAN tag for the card to put into the frame.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub insert_vlan: Option<u16>,
 }
 
 /// An opcode with its operands. Immediate data is a number whose big-endian bytes go on the wire.
@@ -215,7 +218,7 @@ pub enum Route {
     InMemory(Segment),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct AddressVector {
     pub port: u8,
     /// The number of the address handle's PD, which must be the QP's.
@@ -239,6 +242,9 @@ pub struct GlobalRoute {
     pub dgid: [u8; 16],
     /// An index into the port's own GID table.
     pub sgid_index: u8,
+    /// QP1's WQEs hold the source GID itself, in place of its index.
+    #[serde(skip)]
+    pub sgid: Option<[u8; 16]>,
     pub hop_limit: u8,
     pub traffic_class: u8,
     pub flow_label: u32,

@@ -179,6 +179,16 @@ impl<'a> Window<'a> {
         Self { memory, extent, slots_per_read, first: 0, bytes: Vec::new() }
     }
 
+    /// The `count` slots from `index` on, which may go round the ring's end.
+    pub(crate) fn joined(&mut self, mut index: u32, count: u32) -> Result<Vec<u8>, Fault> {
+        let mut bytes = Vec::new();
+        for _ in 0..count {
+            bytes.extend_from_slice(self.slot(index)?);
+            index = self.extent.after(index);
+        }
+        Ok(bytes)
+    }
+
     /// The whole slot at `index`, which is inside the ring.
     pub(crate) fn slot(&mut self, index: u32) -> Result<&[u8], Fault> {
         let stride = self.extent.stride as usize;

@@ -151,6 +151,16 @@ impl Reader {
         Ok(if inline.is_empty() { Payload::Gather(entries) } else { Payload::Inline(inline) })
     }
 
+    /// Joins the inline pieces that come next, up to the first data segment.
+    pub(crate) fn inline_pieces(&mut self) -> Result<Vec<u8>, Malformed> {
+        let mut joined = Vec::new();
+        while self.position < self.bytes.len() && be32(&self.bytes, self.position) & INLINE != 0 {
+            let length = be32(&self.bytes, self.position) & !INLINE;
+            joined.extend_from_slice(self.inline_piece(length as usize)?);
+        }
+        Ok(joined)
+    }
+
     fn inline_piece(&mut self, length: usize) -> Result<&[u8], Malformed> {
         let (offset, size) = (self.position, self.bytes.len());
         let end = offset + INLINE_HEADER + length;
@@ -224,6 +234,7 @@ pub(crate) fn address_vector(vector: &[u8]) -> AddressVector {
     let global = GlobalRoute {
         dgid: array(vector, 16),
         sgid_index: vector[9],
+        sgid: None,
         hop_limit: vector[11],
         traffic_class: low8(class_and_flow >> 20),
         flow_label: class_and_flow & 0xf_ffff,

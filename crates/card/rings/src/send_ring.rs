@@ -23,9 +23,22 @@ pub struct SendGeometry {
     pub ethernet: bool,
 }
 
+/// How an mlx4 send queue's WQEs are laid out. A provider writes only the first kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WqeLayout {
+    /// One WQE in each slot, with the segments of the QP's service.
+    Verbs,
+    /// Raw-packet WQEs as `mlx4_en` and DPDK write them, which may fill several slots and may ask
+    /// for a VLAN tag.
+    Frames,
+    /// The WQEs of QP0 and QP1, which hold finished packet headers. `pd` is the QP's.
+    Mlx { pd: u32 },
+}
+
 #[derive(Debug)]
 pub struct SendRing {
     pub(crate) geometry: SendGeometry,
+    pub(crate) layout: WqeLayout,
     pub(crate) cursor: Cursor,
     /// A missing stamp is reported once, since it stays missing for many doorbells.
     pub(crate) reported_stamp: bool,
@@ -33,7 +46,11 @@ pub struct SendRing {
 
 impl SendRing {
     pub fn new(geometry: SendGeometry) -> Self {
-        Self { geometry, cursor: Cursor::default(), reported_stamp: false }
+        Self::with_layout(geometry, WqeLayout::Verbs)
+    }
+
+    pub fn with_layout(geometry: SendGeometry, layout: WqeLayout) -> Self {
+        Self { geometry, layout, cursor: Cursor::default(), reported_stamp: false }
     }
 
     pub fn geometry(&self) -> &SendGeometry {
@@ -47,7 +64,7 @@ impl SendRing {
 
     /// Goes back to the first WQE, as a QP's move to RESET does.
     pub fn reset(&mut self) {
-        *self = Self::new(self.geometry);
+        *self = Self::with_layout(self.geometry, self.layout);
     }
 
     /// Adds the WQEs that `doorbell` announces to `out`.
@@ -62,6 +79,7 @@ impl SendRing {
         let out = &mut |posted| out.extend([posted]);
         match (self.geometry.format, &doorbell.announces) {
             (Format::Mlx4, Announcement::Mlx4) => mlx4::send::fetch(self, memory, None, out),
+            (Format::Mlx4, Announcement::Late) => mlx4::send::take_owned(self, memory, out),
             (Format::Mlx4, Announcement::BlueFlame { copy }) => {
                 mlx4::send::fetch(self, memory, Some(copy), out)
             }

@@ -9,6 +9,7 @@ use crate::cause::{LocalFault, LossReason, Setback};
 use crate::dma::Source;
 use crate::ethernet::Framing;
 use crate::failure::Attempt;
+use crate::guest::PERMISSIVE_LID;
 use crate::protection::Place;
 use crate::qp::Endpoint;
 use crate::route::Destination;
@@ -48,7 +49,7 @@ impl Fabric {
         let (lid, gid) = (packet.vector.dlid, packet.vector.global.map(|route| Gid(route.dgid)));
         match gid {
             Some(group) if group.is_multicast() => self.multicast(attempt, &packet, group),
-            None if lid >= FIRST_MULTICAST_LID => {
+            None if (FIRST_MULTICAST_LID..PERMISSIVE_LID).contains(&lid) => {
                 Err(Setback::Lost(LossReason::NoRouteHeader.into()))
             }
             _ => {
@@ -85,7 +86,8 @@ impl Fabric {
             _ => ArrivalKind::Send,
         };
         let header = vector.global.zip(port).map_or(Header::Local, |(route, port)| {
-            Header::Global(route_header(&route, port.gid(route.sgid_index), payload.len(), kind))
+            let source = route.sgid.map_or_else(|| port.gid(route.sgid_index), Gid);
+            Header::Global(route_header(&route, source, payload.len(), kind))
         });
         let qkey =
             if datagram.qkey & CONTROLLED_QKEY == 0 { datagram.qkey } else { from.attributes.qkey };
@@ -154,7 +156,8 @@ impl Fabric {
         let receive = self.consume(&to)?;
         let receive =
             self.scatter(&to, receive, Some(&packet.header), Source::Inline(&packet.payload))?;
-        let arrival = Arrival {
+        let mut arrival = Arrival {
+            source_qpn: self.wire_qpn(from.id),
             length: u32::try_from(GRH_LENGTH + packet.payload.len()).unwrap_or(u32::MAX),
             service_level: packet.vector.service_level,
             has_grh: matches!(packet.header, Header::Global(_)),
@@ -162,6 +165,9 @@ impl Fabric {
             checksums: Framing::IpOverIb.verify_checksums(&packet.payload),
             ..self.arrival(from, &to.end, packet.request, packet.kind)
         };
+        if packet.vector.dlid == PERMISSIVE_LID {
+            arrival.source_lid = PERMISSIVE_LID;
+        }
         self.complete_receive(receive, arrival);
         self.count_received(to.end.id, packet.payload.len() as u64);
         Ok(())

@@ -5,6 +5,8 @@ use std::net::Ipv6Addr;
 
 use serde::Serialize;
 
+use crate::guest::Guest;
+
 /// A global identifier, in network byte order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Gid(pub [u8; 16]);
@@ -77,11 +79,13 @@ pub(crate) struct Device {
     pub ports: Vec<Port>,
     pub max_message: u64,
     pub clock_khz: u32,
+    /// Present if a virtual machine's own driver runs the card.
+    pub guest: Option<Guest>,
 }
 
 impl From<DeviceSpec> for Device {
     fn from(DeviceSpec { name, ports, max_message, clock_khz }: DeviceSpec) -> Self {
         let ports = ports.into_iter().map(|spec| Port { spec, up: true }).collect();
-        Self { name, ports, max_message, clock_khz }
+        Self { name, ports, max_message, clock_khz, guest: None }
     }
 }

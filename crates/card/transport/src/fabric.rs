@@ -33,6 +33,8 @@ pub enum Error {
     WindowsBound(u32),
     #[error("the card has run out of memory keys")]
     OutOfKeys,
+    #[error("the card already has a region or window at the index of key {0:#x}")]
+    KeyInUse(u32),
     #[error("{0} is not attached to the multicast group {1}")]
     NotAttached(QpId, Gid),
     #[error(transparent)]
@@ -141,8 +143,9 @@ impl Fabric {
         self.fail_doomed();
     }
 
-    /// The interrupts raised since the last call, oldest first.
+    /// The interrupts raised since the last call, oldest first, but for those of guests' cards.
     pub fn take_events(&mut self) -> Vec<Event> {
+        self.set_guest_events_aside();
         std::mem::take(&mut self.events)
     }
 

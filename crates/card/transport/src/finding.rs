@@ -60,7 +60,10 @@ impl Text {
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "ferrule: pid {}", self.pid)?;
+        match self.pid {
+            crate::NO_PID => write!(f, "ferrule: guest")?,
+            pid => write!(f, "ferrule: pid {pid}")?,
+        }
         if let Some(subject) = &self.text.subject {
             write!(f, ", {subject}")?;
         }

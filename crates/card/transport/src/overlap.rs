@@ -108,7 +108,9 @@ impl Fabric {
             for entry in posted.request.iter().flat_map(|request| &request.scatter) {
                 let (start, end) = (entry.address.saturating_add(header), end_of(entry));
                 header = header.saturating_sub(entry.length.into());
-                if let Some((_, region)) = self.keys.region(entry.lkey).filter(|_| start < end) {
+                if let Some((_, region)) =
+                    self.keys.region(inbox.qp.device, entry.lkey).filter(|_| start < end)
+                {
                     let space = (process.id, (region.iova != region.address).then_some(entry.lkey));
                     self.claims.claim(space, start, end, inbox.queue, posted.slot);
                 }

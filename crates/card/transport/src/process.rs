@@ -8,6 +8,9 @@ use serde::Serialize;
 
 use crate::{Error, Fabric, ProcessId};
 
+/// The pid of a program in a guest, where the card sees doorbell pages and no processes.
+pub const NO_PID: u32 = 0;
+
 pub(crate) struct Process {
     pub id: ProcessId,
     pub pid: u32,
@@ -33,7 +36,8 @@ impl Owner {
     /// A dying program loses its memory before the card hears of its end. After a failed access,
     /// this tells that from a bad address.
     pub fn is_gone(&self) -> bool {
-        self.process.exited.get() || self.memory().read(self.user_handle, &mut [0]).is_err()
+        let lost_memory = || self.memory().read(self.user_handle, &mut [0]).is_err();
+        self.process.exited.get() || self.process.pid != NO_PID && lost_memory()
     }
 }
 

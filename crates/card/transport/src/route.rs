@@ -3,8 +3,10 @@
 use ferrule_rings::Service;
 
 use crate::cause::{Address, Downfall, Loss, LossReason};
+use crate::device::Port;
+use crate::guest::PERMISSIVE_LID;
 use crate::qp::{Endpoint, Intake};
-use crate::{Fabric, Gid, LinkLayer, Path, PortSpec, QpId, QpState};
+use crate::{Fabric, Gid, LinkLayer, Path, PortId, PortSpec, QpState};
 
 /// The bit of a P_Key that makes its holder a full member of the partition.
 const FULL_MEMBER: u16 = 0x8000;
@@ -54,6 +56,16 @@ impl Fabric {
         Ok(&port.ok_or(LossReason::OwnPortDown { port: from.attributes.port })?.spec)
     }
 
+    /// Guests choose their own addresses, so two may choose alike. The sender's card comes first.
+    fn find_port(&self, source: PortId, address: Address) -> Option<(PortId, &Port)> {
+        let with_port = |id| Some((id, self.port(id)?));
+        if matches!(address, Address::Lid(PERMISSIVE_LID)) {
+            return with_port(source.cabled_to());
+        }
+        let own = [source, source.cabled_to()].into_iter().filter_map(with_port);
+        own.chain(self.ports()).find(|(_, port)| port.spec.answers_to(address))
+    }
+
     /// The QP that takes in a packet with one destination.
     pub(crate) fn route(
         &self,
@@ -61,15 +73,15 @@ impl Fabric {
         destination: Destination,
     ) -> Result<&Endpoint, Loss> {
         let address = destination.address_from(self.exit_port(from)?)?;
-        let (port_id, port) = (self.ports().find(|(_, port)| port.spec.answers_to(address)))
-            .ok_or(LossReason::NoSuchPort { address })?;
+        let (port_id, port) =
+            self.find_port(from.port(), address).ok_or(LossReason::NoSuchPort { address })?;
         if !port.up {
             return Err(LossReason::PeerPortDown { address }.into());
         }
         if let Some(gid) = destination.gid.filter(|&gid| !port.spec.has_gid(gid)) {
             return Err(LossReason::WrongGid { lid: destination.lid, gid }.into());
         }
-        let qp = QpId { device: port_id.device, number: destination.qpn };
+        let qp = self.addressed_qp(port_id, destination.qpn);
         let Some(qp) = self.qps.get(&qp) else {
             return Err(LossReason::NoSuchQp {
                 qp,

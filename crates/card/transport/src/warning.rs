@@ -124,7 +124,9 @@ impl Fabric {
         if !process.checked.get() {
             return;
         }
-        if let Some(overhang) = self.keys.overhang(&request.scatter, needed) {
+        if let Some(overhang) =
+            self.keys.overhang(receive.inbox.qp.device, &request.scatter, needed)
+        {
             self.tell(process.id, FindingKind::OverhangingReceive, (), |fabric| {
                 fabric.explain_overhang(receive, &overhang)
             });

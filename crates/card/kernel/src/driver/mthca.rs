@@ -161,7 +161,7 @@ fn size_qp(
 
 /// Where a ring is. The card reads it through its region, from address 0.
 fn ring_address(call: &Call, lkey: u32, bytes: u64) -> Result<u64, Refusal> {
-    let region = call.device.fabric.region(call.process, lkey);
+    let region = call.device.fabric.region(call.process, call.device.id, lkey);
     let region = region
         .ok_or(Refusal::Invalid("the lkey of the ring is not that of a region of this process"))?;
     Refusal::unless_in("the iova of the ring's region", region.iova, 0..=0)?;

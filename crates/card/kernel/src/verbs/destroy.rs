@@ -16,11 +16,11 @@ impl Device {
         match kind {
             Kind::Pd => self.pd_numbers.give_back(number),
             Kind::Mr => {
-                self.fabric.deregister_region(number)?;
+                self.fabric.deregister_region(self.id, number)?;
                 self.keys -= 1;
             }
             Kind::Mw => {
-                self.fabric.free_window(number);
+                self.fabric.free_window(self.id, number);
                 self.keys -= 1;
             }
             Kind::Cq => {

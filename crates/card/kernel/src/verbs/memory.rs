@@ -103,7 +103,7 @@ impl Call<'_> {
         let object = self.context.objects.get(Kind::Mr, handle)?;
         let (key, mut writable) =
             (object.number, matches!(object.detail, Detail::Region { writable: true }));
-        let spec = self.device.fabric.region(self.process, key);
+        let spec = self.device.fabric.region(self.process, self.device.id, key);
         let mut spec = spec.ok_or(Refusal::UnknownHandle { kind: Kind::Mr, handle })?;
 
         if flags & PD != 0 {
@@ -126,7 +126,7 @@ impl Call<'_> {
                 ..spec
             };
         }
-        self.device.fabric.reregister_region(key, spec)?;
+        self.device.fabric.reregister_region(self.device.id, key, spec)?;
         self.context.objects.get(Kind::Mr, handle)?.detail = Detail::Region { writable };
         if flags & PD != 0 {
             self.context.objects.set_uses(handle, vec![request.pd]);

@@ -121,7 +121,7 @@ pub fn send(context: SendContext, service: Service, dump: &[u8]) -> Report {
     let heading = Heading { opcode: code, units, fence: false };
     let problem = match format {
         _ if needed > dump.len() => Some(Problem::Truncated { length: dump.len(), needed }),
-        Format::Mlx4 => mlx4::wqe::decode(dump, service, false).err().map(Problem::from),
+        Format::Mlx4 => mlx4::wqe::decode(dump, service, false, false).err().map(Problem::from),
         _ => mthca::wqe::decode(format, service, heading, dump).err().map(Problem::from),
     };
     sections.retain(|section| !section.fields.is_empty());

@@ -1,13 +1,15 @@
 //! Takes WQEs from an mlx4 send queue, and checks what a card that reads ahead relies on.
 
+use super::mlx;
 use super::wqe::{self, OWNER};
 use crate::ring::Window;
 use crate::segments::{CHUNK, STAMP, UNIT};
 use crate::words::{be32, low16};
-use crate::{Malformed, Memory, Posted, SendGeometry, SendRequest, SendRing};
+use crate::{Malformed, Memory, Posted, SendGeometry, SendRequest, SendRing, WqeLayout};
 
 /// How many bytes the card may read beyond the last WQE that it was given.
 const READ_AHEAD: u32 = 2048;
+const UNIT_BYTES: u32 = 16;
 
 impl SendGeometry {
     /// The WQEs that must stay unposted, because the card reads ahead.
@@ -16,47 +18,82 @@ impl SendGeometry {
     }
 }
 
-/// Takes every WQE whose owner bit gives it to the card: the doorbell carries no count.
+/// Acts on a doorbell whose ringer waits for the card, so that the ring stands still.
 pub(crate) fn fetch(
     ring: &mut SendRing,
     memory: &dyn Memory,
     blue_flame: Option<&[u8]>,
     out: &mut dyn FnMut(Posted<SendRequest>),
 ) -> Result<(), Malformed> {
-    let SendGeometry { extent, service, ethernet, .. } = ring.geometry;
-    let headroom = ring.geometry.headroom();
+    let (extent, headroom) = (ring.geometry.extent, ring.geometry.headroom());
     let ahead = headroom.saturating_sub(1);
     ring.cursor.admit(&extent, 1, headroom)?;
 
     let mut window = Window::new(memory, extent, ahead + 2);
+    // `mlx4_en` ends a batch with a BlueFlame post, whose copy is then not of the next WQE.
+    let blue_flame = blue_flame.filter(|_| ring.layout != WqeLayout::Frames);
     let copy_verdict = match blue_flame {
         Some(copy) => check_copy(copy, window.slot(ring.cursor.index)?, ring.cursor.head),
         None => Ok(()),
     };
-    let mut count = 0;
-    loop {
-        let (index, odd_lap) = (ring.cursor.index, ring.cursor.head & extent.entries != 0);
-        let found = window.slot(index)?;
-        if (be32(found, 0) & OWNER != 0) != odd_lap {
-            break;
-        }
-        if found[..UNIT] == [0; UNIT] {
-            return Err(Malformed::NeverInitialised { index });
-        }
-        ring.cursor.admit(&extent, 1, headroom)?;
-        out(Posted::new(
-            ring.cursor.take(&extent, false),
-            found,
-            wqe::decode(found, service, ethernet),
-        ));
-        count += 1;
-    }
+    let count = take(ring, &mut window, out)?;
 
     copy_verdict?;
     match count {
         0 => Err(Malformed::NothingPosted { index: ring.cursor.index }),
         2.. if blue_flame.is_some() => Err(Malformed::BlueFlameCount { count }),
         _ => check_stamps(ring, &mut window, ahead),
+    }
+}
+
+/// Acts on a late doorbell. Slots are read one at a time, since their owner may be writing them.
+pub(crate) fn take_owned(
+    ring: &mut SendRing,
+    memory: &dyn Memory,
+    out: &mut dyn FnMut(Posted<SendRequest>),
+) -> Result<(), Malformed> {
+    take(ring, &mut Window::new(memory, ring.geometry.extent, 1), out).map(drop)
+}
+
+/// Takes every WQE whose owner bit gives it to the card, and counts them: a doorbell has no count.
+fn take(
+    ring: &mut SendRing,
+    window: &mut Window<'_>,
+    out: &mut dyn FnMut(Posted<SendRequest>),
+) -> Result<u32, Malformed> {
+    let SendGeometry { extent, service, ethernet, .. } = ring.geometry;
+    let (headroom, layout) = (ring.geometry.headroom(), ring.layout);
+    let mut count = 0;
+    loop {
+        let (index, odd_lap) = (ring.cursor.index, ring.cursor.head & extent.entries != 0);
+        let first = window.slot(index)?;
+        if (be32(first, 0) & OWNER != 0) != odd_lap {
+            return Ok(count);
+        }
+        if first[..UNIT] == [0; UNIT] {
+            return Err(Malformed::NeverInitialised { index });
+        }
+        let slots = match layout {
+            WqeLayout::Frames => (wqe::units(first) * UNIT_BYTES).div_ceil(extent.stride).max(1),
+            _ => 1,
+        };
+        ring.cursor.admit(&extent, slots, headroom)?;
+        let joined;
+        let found = if slots == 1 {
+            first
+        } else {
+            joined = window.joined(index, slots)?;
+            &joined
+        };
+        let decoded = match layout {
+            WqeLayout::Mlx { pd } => mlx::decode(found, pd, ethernet),
+            _ => wqe::decode(found, service, ethernet, layout == WqeLayout::Frames),
+        };
+        out(Posted::new(ring.cursor.take(&extent, false), found, decoded));
+        for _ in 1..slots {
+            ring.cursor.take(&extent, false);
+        }
+        count += 1;
     }
 }
 
@@ -81,7 +118,7 @@ fn check_copy(copy: &[u8], slot: &[u8], head: u32) -> Result<(), Malformed> {
 /// of the headroom, whose stamps may follow the doorbell.
 fn check_stamps(ring: &mut SendRing, window: &mut Window<'_>, count: u32) -> Result<(), Malformed> {
     let extent = ring.geometry.extent;
-    if ring.reported_stamp || extent.stride as usize <= CHUNK {
+    if ring.reported_stamp || ring.layout == WqeLayout::Frames || extent.stride as usize <= CHUNK {
         return Ok(());
     }
     let mut index = ring.cursor.index;

@@ -12,6 +12,10 @@ pub(crate) const OWNER: u32 = 1 << 31;
 pub(crate) const BLUE_FLAME_INDEX: u32 = 0xffff << 8;
 pub(crate) const BLUE_FLAME_QPN: u32 = 0xff_ffff << 8;
 
+/// In the second word of a raw-packet WQE, below the tag. The driver gives such QPs numbers that
+/// leave this bit clear in a BlueFlame post.
+const INSERT_VLAN: u32 = 1 << 14;
+
 /// A read's WQE may take 512 bytes.
 const MOST_READ_ENTRIES: usize = 30;
 pub(crate) const VECTOR_HAS_VLAN: u32 = 1 << 29;
@@ -31,6 +35,7 @@ pub(crate) fn decode(
     slot: &[u8],
     service: Service,
     ethernet: bool,
+    inserts_vlan: bool,
 ) -> Result<(SendRequest, Vec<u8>), Malformed> {
     let [opcode_word, size_word, flags, immediate] = [0, 4, 8, 12].map(|offset| be32(slot, offset));
     let mut reader = Reader::new(Format::Mlx4, slot, units(slot))?;
@@ -46,7 +51,11 @@ pub(crate) fn decode(
 
     let control = reader.segment("control", UNIT)?;
     put32(control, 0, opcode_word & !BLUE_FLAME_INDEX);
-    put32(control, 4, size_word & !BLUE_FLAME_QPN);
+    let insert_vlan =
+        (inserts_vlan && size_word & INSERT_VLAN != 0).then(|| low16(size_word >> 16));
+    if insert_vlan.is_none() {
+        put32(control, 4, size_word & !BLUE_FLAME_QPN);
+    }
     let datagram = match service {
         Service::Ud => Some(datagram(reader.segment("datagram", DATAGRAM_LENGTH)?, ethernet)),
         _ => None,
@@ -70,6 +79,7 @@ pub(crate) fn decode(
         datagram,
         remote_srq: (service == Service::Xrc).then_some(flags >> 8),
         loopback_mac: raw.then(|| [8, 9, 12, 13, 14, 15].map(|offset| slot[offset])),
+        insert_vlan,
     };
     Ok((request, reader.into_bytes()))
 }

@@ -61,6 +61,7 @@ pub(crate) fn decode(
         datagram,
         remote_srq: None,
         loopback_mac: None,
+        insert_vlan: None,
     };
     Ok((request, reader.into_bytes()))
 }

@@ -199,6 +199,14 @@ impl fmt::Display for LossReason {
                     "there is no {qp} at {address}\nset the destination QP number to the peer's qp_num"
                 )
             }
+            Self::NoSuchQp {
+                qp, departure: Some(Departure { pid: crate::NO_PID, .. }), ..
+            } => {
+                write!(
+                    f,
+                    "{qp} was reset or destroyed by its guest\nkeep a QP until its peer has finished sending"
+                )
+            }
             Self::NoSuchQp { qp, departure: Some(Departure { pid, exited: false }), .. } => {
                 write!(
                     f,

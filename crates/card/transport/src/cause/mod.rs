@@ -54,7 +54,10 @@ pub(crate) struct Party {
 
 impl fmt::Display for Party {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} of pid {}", self.qp, self.pid)
+        match self.pid {
+            crate::NO_PID => write!(f, "{} of a guest", self.qp),
+            pid => write!(f, "{} of pid {pid}", self.qp),
+        }
     }
 }
 

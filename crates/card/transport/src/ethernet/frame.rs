@@ -56,6 +56,12 @@ pub(super) fn octets(address: IpAddr) -> Vec<u8> {
     }
 }
 
+/// Tags a frame that holds at least its two MACs.
+pub(super) fn insert_vlan(frame: &mut Vec<u8>, tag: u16) {
+    let header = [EtherType::VLAN_TAGGED_FRAME.0, tag].map(u16::to_be_bytes).concat();
+    frame.splice(2 * MAC_LENGTH..2 * MAC_LENGTH, header);
+}
+
 impl Framing {
     /// The VLAN tag, the EtherType and the offset of what follows them.
     fn link_header(self, frame: &[u8]) -> Option<(u16, EtherType, usize)> {

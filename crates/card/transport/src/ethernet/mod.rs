@@ -1,5 +1,5 @@
-//! Raw-packet sends. A frame reaches every Ethernet port, the sender's included, and the steering
-//! rules of each port say which QPs receive it.
+//! Raw-packet sends. A frame reaches every other Ethernet port, and the sender's own if its WQE
+//! repeats the destination MAC. The steering rules of each port say which QPs receive it.
 
 mod frame;
 mod rss;
@@ -18,7 +18,7 @@ use crate::cause::{LocalFault, LossReason, Setback};
 use crate::dma::Source;
 use crate::failure::Attempt;
 use crate::qp::{Endpoint, Intake};
-use crate::{Fabric, LinkLayer, QpId};
+use crate::{Fabric, LinkLayer, PortId, QpId};
 
 /// From a bare header to a tagged jumbo frame with an MTU of 9900.
 const SHORTEST_FRAME: u64 = 14;
@@ -43,10 +43,14 @@ impl Fabric {
         let mut frame =
             self.source(from, &request.payload)?.into_packet().map_err(LocalFault::Unmapped)?;
         Framing::Ethernet.fill_checksums(&mut frame, request);
+        if let Some(tag) = request.insert_vlan {
+            frame::insert_vlan(&mut frame, tag);
+        }
         self.exit_port(from)?;
 
         let headers = Headers::parse(&frame);
-        let receivers = self.receivers(&headers);
+        let loops_back = request.loopback_mac == Some(headers.destination_mac);
+        let receivers = self.receivers(&headers, (!loops_back).then(|| from.port()));
         if receivers.is_empty() {
             return Err(Setback::Lost(LossReason::NoFlow { mac: headers.destination_mac }.into()));
         }
@@ -62,9 +66,10 @@ impl Fabric {
     }
 
     /// The QPs that steering rules give a frame to, each once.
-    fn receivers(&self, headers: &Headers) -> Vec<QpId> {
+    fn receivers(&self, headers: &Headers, skipped: Option<PortId>) -> Vec<QpId> {
+        let ports = self.ports().map(|(port, _)| port).filter(|&port| Some(port) != skipped);
         let mut receivers: Vec<QpId> =
-            self.ports().flat_map(|(port, _)| self.flows.steer(port, headers)).collect();
+            ports.flat_map(|port| self.flows.steer(port, headers)).collect();
         receivers.sort_unstable();
         receivers.dedup();
         receivers

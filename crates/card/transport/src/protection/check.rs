@@ -2,9 +2,9 @@
 
 use ferrule_rings::{Remote, Segment};
 
-use super::{Access, Entry, KeyFault, Keys, Place, RegionSpec, TAG_BITS, Target, Violation};
-use crate::QpId;
+use super::{Access, Entry, KeyFault, Keys, Place, RegionSpec, Target, Violation, slot};
 use crate::dma::Span;
+use crate::{DeviceId, QpId};
 
 /// On whose behalf memory is accessed.
 #[derive(Clone, Copy)]
@@ -47,9 +47,7 @@ impl RegionSpec {
 
 impl Keys {
     pub(super) fn lookup(&self, by: Accessor, key: u32) -> Result<&Entry, KeyFault> {
-        let at_index = |key: u32| {
-            self.entries.get(&(key >> TAG_BITS)).filter(|entry| entry.device == by.qp.device)
-        };
+        let at_index = |key: u32| self.entries.get(&slot(by.qp.device, key));
         let entry = at_index(key);
         if let Some(entry) = entry.filter(|entry| entry.key == key) {
             return Ok(entry);
@@ -60,7 +58,9 @@ impl Keys {
         } else if at_index(swapped).is_some_and(|entry| entry.key == swapped) {
             KeyFault::Swapped
         } else {
-            self.released.get(&key).map_or(KeyFault::Unknown, |&how| KeyFault::Released(how))
+            self.released
+                .get(&(by.qp.device, key))
+                .map_or(KeyFault::Unknown, |&how| KeyFault::Released(how))
         })
     }
 
@@ -107,9 +107,9 @@ impl Keys {
     }
 
     /// The entry in which a message of `length` bytes ends, if it overhangs its region.
-    pub fn overhang(&self, list: &[Segment], length: u64) -> Option<Overhang> {
+    pub fn overhang(&self, device: DeviceId, list: &[Segment], length: u64) -> Option<Overhang> {
         let (index, entry, _) = used_parts(list, length).last()?;
-        let (_, &region) = self.region(entry.lkey)?;
+        let (_, &region) = self.region(device, entry.lkey)?;
         let end = entry.address.checked_sub(region.iova)?.saturating_add(entry.length.into());
         (end > region.length).then(|| Overhang {
             index,

@@ -63,7 +63,6 @@ const INDICES: u32 = (1 << (u32::BITS - TAG_BITS)) - FIRST_INDEX;
 
 struct Entry {
     key: u32,
-    device: DeviceId,
     process: Rc<Process>,
     target: Target,
 }
@@ -76,12 +75,31 @@ enum Target {
 /// The keys of all cards. Indices go round in turn, so a stale key stays invalid for long.
 #[derive(Default)]
 pub(crate) struct Keys {
-    entries: FxHashMap<u32, Entry>,
+    entries: FxHashMap<(DeviceId, u32), Entry>,
     issued: u32,
-    released: Recent<u32, Release>,
+    released: Recent<(DeviceId, u32), Release>,
+}
+
+/// Each card has its own table of keys, and a key's tag plays no part in finding its entry.
+fn slot(device: DeviceId, key: u32) -> (DeviceId, u32) {
+    (device, key >> TAG_BITS)
 }
 
 impl Keys {
+    fn insert(
+        &mut self,
+        device: DeviceId,
+        key: u32,
+        process: Rc<Process>,
+        target: Target,
+    ) -> Result<(), Error> {
+        if self.entries.contains_key(&slot(device, key)) {
+            return Err(Error::KeyInUse(key));
+        }
+        self.entries.insert(slot(device, key), Entry { key, process, target });
+        Ok(())
+    }
+
     fn issue(
         &mut self,
         device: DeviceId,
@@ -89,40 +107,38 @@ impl Keys {
         target: Target,
     ) -> Result<u32, Error> {
         for _ in 0..INDICES {
-            let index = FIRST_INDEX + self.issued;
+            let key = (FIRST_INDEX + self.issued) << TAG_BITS;
             self.issued = (self.issued + 1) % INDICES;
-            if let std::collections::hash_map::Entry::Vacant(vacant) = self.entries.entry(index) {
-                return Ok(vacant
-                    .insert(Entry { key: index << TAG_BITS, device, process, target })
-                    .key);
+            if !self.entries.contains_key(&slot(device, key)) {
+                return self.insert(device, key, process, target).map(|()| key);
             }
         }
         Err(Error::OutOfKeys)
     }
 
-    fn release(&mut self, key: u32, how: Release) {
-        if let Some(entry) = self.entries.remove(&(key >> TAG_BITS)) {
+    fn release(&mut self, device: DeviceId, key: u32, how: Release) {
+        if let Some(entry) = self.entries.remove(&slot(device, key)) {
             let exited =
                 entry.process.exited.get().then_some(Release::Exited { pid: entry.process.pid });
-            self.released.insert(entry.key, exited.unwrap_or(how));
+            self.released.insert((device, entry.key), exited.unwrap_or(how));
         }
     }
 
-    fn target_mut(&mut self, key: u32) -> Option<&mut Target> {
-        self.entries.get_mut(&(key >> TAG_BITS)).map(|entry| &mut entry.target)
+    fn target_mut(&mut self, device: DeviceId, key: u32) -> Option<&mut Target> {
+        self.entries.get_mut(&slot(device, key)).map(|entry| &mut entry.target)
     }
 
     /// A region that is free to change, as no window depends on it.
-    fn idle_region(&mut self, key: u32) -> Result<&mut RegionSpec, Error> {
-        match self.target_mut(key) {
+    fn idle_region(&mut self, device: DeviceId, key: u32) -> Result<&mut RegionSpec, Error> {
+        match self.target_mut(device, key) {
             Some(Target::Region { spec, windows: 0 }) => Ok(spec),
             Some(Target::Region { windows, .. }) => Err(Error::WindowsBound(*windows)),
             _ => Err(Error::Unknown("memory region")),
         }
     }
 
-    pub fn region(&self, key: u32) -> Option<(&Process, &RegionSpec)> {
-        let entry = self.entries.get(&(key >> TAG_BITS)).filter(|entry| entry.key == key)?;
+    pub fn region(&self, device: DeviceId, key: u32) -> Option<(&Process, &RegionSpec)> {
+        let entry = self.entries.get(&slot(device, key)).filter(|entry| entry.key == key)?;
         match &entry.target {
             Target::Region { spec, .. } => Some((&entry.process, spec)),
             Target::Window(_) => None,
@@ -146,20 +162,40 @@ impl Fabric {
         self.keys.issue(device, process, Target::Region { spec, windows: 0 })
     }
 
+    /// Registers a region under a key that a guest's driver has chosen.
+    pub fn register_region_as(
+        &mut self,
+        process: ProcessId,
+        device: DeviceId,
+        key: u32,
+        spec: RegionSpec,
+    ) -> Result<(), Error> {
+        let process = self.process(process)?;
+        self.keys.insert(device, key, process, Target::Region { spec, windows: 0 })
+    }
+
     /// The region of this process that has this key.
-    pub fn region(&self, process: ProcessId, key: u32) -> Option<RegionSpec> {
-        self.keys.region(key).filter(|(owner, _)| owner.id == process).map(|(_, spec)| *spec)
+    pub fn region(&self, process: ProcessId, device: DeviceId, key: u32) -> Option<RegionSpec> {
+        self.keys
+            .region(device, key)
+            .filter(|(owner, _)| owner.id == process)
+            .map(|(_, spec)| *spec)
     }
 
     /// Changes a region, which keeps its key.
-    pub fn reregister_region(&mut self, key: u32, spec: RegionSpec) -> Result<(), Error> {
-        *self.keys.idle_region(key)? = spec;
+    pub fn reregister_region(
+        &mut self,
+        device: DeviceId,
+        key: u32,
+        spec: RegionSpec,
+    ) -> Result<(), Error> {
+        *self.keys.idle_region(device, key)? = spec;
         Ok(())
     }
 
-    pub fn deregister_region(&mut self, key: u32) -> Result<(), Error> {
-        self.keys.idle_region(key)?;
-        self.keys.release(key, Release::Deregistered);
+    pub fn deregister_region(&mut self, device: DeviceId, key: u32) -> Result<(), Error> {
+        self.keys.idle_region(device, key)?;
+        self.keys.release(device, key, Release::Deregistered);
         Ok(())
     }
 }

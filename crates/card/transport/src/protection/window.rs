@@ -7,7 +7,7 @@ use std::mem::discriminant;
 use ferrule_rings::Bind;
 
 use super::{
-    Access, Accessor, KeyFault, Keys, Place, RegionSpec, Release, TAG_BITS, Target, Violation,
+    Access, Accessor, KeyFault, Keys, Place, RegionSpec, Release, Target, Violation, slot,
 };
 use crate::{DeviceId, Error, Fabric, ProcessId, QpId};
 
@@ -114,7 +114,7 @@ impl Keys {
         key: u32,
         kind: WindowType,
     ) -> Result<(u32, &Window), WindowFault> {
-        let current = self.entries.get(&(key >> TAG_BITS)).map_or(key, |entry| entry.key);
+        let current = self.entries.get(&slot(by.qp.device, key)).map_or(key, |entry| entry.key);
         let entry = self.lookup(by, current).map_err(|fault| WindowFault::of_key(key, fault))?;
         let Target::Window(window) = &entry.target else {
             return Err(WindowFault::NotAWindow { key });
@@ -143,8 +143,8 @@ impl Keys {
             WindowType::One if bind.length == 0 => None,
             _ => Some(self.binding(by, bind).map_err(WindowFault::Key)?),
         };
-        self.rebind(bind.new_rkey, binding);
-        if let Some(entry) = self.entries.get_mut(&(current >> TAG_BITS)) {
+        self.rebind(by.qp.device, bind.new_rkey, binding);
+        if let Some(entry) = self.entries.get_mut(&slot(by.qp.device, current)) {
             entry.key = bind.new_rkey;
         }
         Ok(())
@@ -191,19 +191,19 @@ impl Keys {
         if by_peer && let Err(fault @ KeyFault::OtherQp(_)) = window.view(by.qp) {
             return Err(WindowFault::of_key(rkey, fault));
         }
-        self.rebind(rkey, None);
+        self.rebind(by.qp.device, rkey, None);
         Ok(())
     }
 
     /// Replaces a window's binding, and keeps the regions' counts of their windows.
-    fn rebind(&mut self, key: u32, binding: Option<Binding>) {
-        let Some(Target::Window(window)) = self.target_mut(key) else { return };
+    fn rebind(&mut self, device: DeviceId, key: u32, binding: Option<Binding>) {
+        let Some(Target::Window(window)) = self.target_mut(device, key) else { return };
         let gains = binding.as_ref().map(|binding| binding.region_key);
         let loses =
             std::mem::replace(&mut window.binding, binding).map(|binding| binding.region_key);
         for (region_key, change) in [(gains, 1), (loses, -1)] {
             if let Some(Target::Region { windows, .. }) =
-                region_key.and_then(|key| self.target_mut(key))
+                region_key.and_then(|key| self.target_mut(device, key))
             {
                 *windows = windows.saturating_add_signed(change);
             }
@@ -224,9 +224,22 @@ impl Fabric {
         self.keys.issue(device, process, Target::Window(Window { pd, kind, binding: None }))
     }
 
+    /// Allocates a window whose first rkey a guest's driver has chosen.
+    pub fn allocate_window_as(
+        &mut self,
+        process: ProcessId,
+        device: DeviceId,
+        rkey: u32,
+        pd: u32,
+        kind: WindowType,
+    ) -> Result<(), Error> {
+        let process = self.process(process)?;
+        self.keys.insert(device, rkey, process, Target::Window(Window { pd, kind, binding: None }))
+    }
+
     /// Frees the window that has or once had this rkey, bound or not.
-    pub fn free_window(&mut self, rkey: u32) {
-        self.keys.rebind(rkey, None);
-        self.keys.release(rkey, Release::WindowFreed);
+    pub fn free_window(&mut self, device: DeviceId, rkey: u32) {
+        self.keys.rebind(device, rkey, None);
+        self.keys.release(device, rkey, Release::WindowFreed);
     }
 }
