@@ -56,6 +56,13 @@ fn libibverbs_uses_ioctl_unless_the_kernel_has_only_write() {
 }
 
 #[test]
+fn handles_are_checked_the_same_by_write() {
+    let fabric = Fabric::new(Card::ConnectX3, Provider::Stock);
+    let job = fabric.case("commands", "unused_handle_differs_from_that_of_another_kind");
+    job.flags(["--commands", "write"]).passes().stderr_has("ibv_dereg_mr failed: ENOENT");
+}
+
+#[test]
 fn event_files_work_the_same_by_write() {
     let fabric = Fabric::new(Card::ConnectX3, Provider::Stock);
     for case in
@@ -69,6 +76,8 @@ cases! {
     "commands":
     FORMATS, STOCK => [
         registration_checks_each_page,
+        only_mthca_registers_a_read_only_mapping_together_with_another,
+        qp_number_is_not_reused_at_once,
         refused_values_leave_the_qp_as_it_was,
         qp_migrates_to_its_alternate_path_when_told,
         multicast_group_has_a_limit_and_holds_its_qps,
@@ -77,6 +86,7 @@ cases! {
     ];
     CONNECTX3, STOCK => [
         read_only_pages_cannot_be_given_write_access_later,
+        unused_handle_differs_from_that_of_another_kind,
         channel_is_known_by_any_of_its_descriptors,
     ];
     // The card with the fewest SRQs.

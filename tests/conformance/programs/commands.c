@@ -18,13 +18,72 @@ CASE(registration_checks_each_page)
 	OK(munmap(pages + 2 * PAGE, PAGE));
 
 	MUST(ibv_reg_mr(dev.pd, pages, PAGE, ALL_RIGHTS));
-	MUST(ibv_reg_mr(dev.pd, pages, 2 * PAGE, IBV_ACCESS_REMOTE_READ));
+	MUST(ibv_reg_mr(dev.pd, pages + PAGE, PAGE, IBV_ACCESS_REMOTE_READ));
 	CHECK_REFUSED(ibv_reg_mr(dev.pd, pages, PAGE + 1, IBV_ACCESS_LOCAL_WRITE), EFAULT);
+	CHECK_REFUSED(ibv_reg_mr(dev.pd, pages + 2 * PAGE, 1, 0), EFAULT);
 	CHECK_REFUSED(ibv_reg_mr(dev.pd, pages, 2 * PAGE + 1, 0), EFAULT);
 	CHECK_REFUSED(ibv_reg_mr(dev.pd, pages + 3 * PAGE, 1, 0), EFAULT);
 	CHECK_REFUSED(ibv_reg_mr(dev.pd, pages, SIZE_MAX, 0), EINVAL);
 	CHECK_REFUSED(ibv_reg_mr(dev.pd, pages, PAGE, IBV_ACCESS_REMOTE_WRITE), EINVAL);
 	CHECK_REFUSED(ibv_reg_mr_iova(dev.pd, pages, PAGE, 1, 0), EINVAL);
+}
+
+CASE(only_mthca_registers_a_read_only_mapping_together_with_another)
+{
+	char *pages = mmap(NULL, 3 * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	OK(mprotect(pages + PAGE, PAGE, PROT_READ));
+	FOR_EACH(int, first, 0, PAGE) {
+		if (dev.is_mlx4)
+			CHECK_REFUSED(ibv_reg_mr(dev.pd, pages + first, 2 * PAGE, IBV_ACCESS_REMOTE_READ), EFAULT);
+		else
+			MUST(ibv_reg_mr(dev.pd, pages + first, 2 * PAGE, IBV_ACCESS_REMOTE_READ));
+	}
+	/* Several writable mappings are no obstacle. */
+	OK(mprotect(pages + PAGE, PAGE, PROT_READ | PROT_WRITE));
+	OK(madvise(pages + PAGE, PAGE, MADV_DONTFORK));
+	MUST(ibv_reg_mr(dev.pd, pages, 3 * PAGE, IBV_ACCESS_REMOTE_READ));
+}
+
+#define CHECK_DESTROYED_ONLY_BY_ITS_HANDLE(destroy, object, foreign)                             \
+	do {                                                                                     \
+		uint32_t own = (object)->handle;                                                 \
+		(object)->handle = 1000;                                                         \
+		CHECK_EQ(destroy(object), ENOENT);                                               \
+		(object)->handle = (foreign)->handle;                                            \
+		CHECK_EQ(destroy(object), EINVAL);                                               \
+		(object)->handle = own;                                                          \
+		OK(destroy(object));                                                             \
+	} while (0)
+
+CASE(unused_handle_differs_from_that_of_another_kind)
+{
+	struct ibv_pd *pd = MUST(ibv_alloc_pd(dev.context));
+	struct ibv_srq *srq = make_srq(1, 1);
+	struct end *end = END();
+
+	CHECK_DESTROYED_ONLY_BY_ITS_HANDLE(ibv_dealloc_pd, pd, srq);
+	CHECK_DESTROYED_ONLY_BY_ITS_HANDLE(ibv_destroy_srq, srq, dev.pd);
+	CHECK_DESTROYED_ONLY_BY_ITS_HANDLE(ibv_destroy_qp, end->qp, dev.pd);
+	CHECK_DESTROYED_ONLY_BY_ITS_HANDLE(ibv_destroy_cq, end->send_cq, dev.pd);
+	CHECK_DESTROYED_ONLY_BY_ITS_HANDLE(ibv_dereg_mr, end->mr, dev.pd);
+}
+
+/* mlx4 goes round its table. mthca takes the same slot again, and changes the bits above it. */
+CASE(qp_number_is_not_reused_at_once)
+{
+	enum { LIVES = 100 };
+	struct ibv_cq *cq = make_cq(1);
+	struct ibv_qp_init_attr attributes = { .qp_type = IBV_QPT_RC, .send_cq = cq, .recv_cq = cq, .cap = { 1, 1, 1, 1, 0 } };
+	uint32_t first = 0;
+
+	for (int life = 0; life < LIVES; life++) {
+		struct ibv_qp *qp = MUST(ibv_create_qp(dev.pd, &attributes));
+
+		first = life ? first : qp->qp_num;
+		CHECK_THAT(qp->qp_num, >=, first + life);
+		OK(ibv_destroy_qp(qp));
+	}
 }
 
 CASE(read_only_pages_cannot_be_given_write_access_later)

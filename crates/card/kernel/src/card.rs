@@ -79,7 +79,7 @@ impl Card {
         }
     }
 
-    pub(crate) fn model(self) -> &'static Model {
+    pub fn model(self) -> &'static Model {
         match self {
             Card::ConnectX3 => &CONNECTX3,
             Card::ConnectX3Roce => &CONNECTX3_ROCE,

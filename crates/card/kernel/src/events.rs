@@ -6,7 +6,8 @@ use ferrule_transport::EventSource;
 use zerocopy::IntoBytes;
 
 use crate::abi::uverbs::AsyncEvent;
-use crate::file::{FileId, FileKind, Mailboxes, NewFile};
+use crate::file::{FileId, FileKind, NewFile};
+use crate::mailbox::Mailboxes;
 use crate::program::{Program, Room};
 use crate::refusal::Refusal;
 
@@ -45,7 +46,6 @@ pub struct Subscriber {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Event {
-    subscription: Option<Subscription>,
     element: u64,
     /// Completion events have none.
     event_type: Option<EventType>,
@@ -57,19 +57,22 @@ struct Run {
     count: u64,
 }
 
+/// A port's events belong to no subscription.
+type Runs = Mailboxes<Option<Subscription>, Run>;
+
 #[derive(Default)]
 pub struct Events {
-    runs: Mailboxes<Run>,
+    runs: Runs,
     async_files: BTreeSet<FileId>,
     subscribers: BTreeMap<Subscription, Subscriber>,
     serials: u64,
 }
 
-fn post(runs: &mut Mailboxes<Run>, file: FileId, event: Event) {
-    runs.edit(file, |runs| match runs.back_mut() {
-        Some(newest) if newest.event == event => newest.count += 1,
-        _ => runs.push_back(Run { event, count: 1 }),
-    });
+fn post(runs: &mut Runs, file: FileId, subscription: Option<Subscription>, event: Event) {
+    match runs.newest(file) {
+        Some((key, run)) if (*key, run.event) == (subscription, event) => run.count += 1,
+        _ => runs.push(file, subscription, Run { event, count: 1 }),
+    }
 }
 
 impl Events {
@@ -86,11 +89,11 @@ impl Events {
     }
 
     pub fn readable(&self, file: FileId) -> bool {
-        self.runs.oldest(file).is_some()
+        !self.runs.is_empty(file)
     }
 
-    pub fn stirred(&mut self) -> &mut Vec<FileId> {
-        &mut self.runs.stirred
+    pub fn changed_files(&mut self) -> &mut Vec<FileId> {
+        &mut self.runs.changed
     }
 
     pub fn subscribe(
@@ -108,35 +111,30 @@ impl Events {
     /// Ends a subscription and drops its unread events.
     pub fn unsubscribe(&mut self, subscription: Subscription) -> Option<Subscriber> {
         let subscriber = self.subscribers.remove(&subscription)?;
-        self.runs.remove(subscriber.file, |run| run.event.subscription == Some(subscription));
+        self.runs.remove(subscriber.file, Some(subscription)..=Some(subscription));
         Some(subscriber)
     }
 
     pub fn raise(&mut self, source: EventSource, event_type: Option<EventType>) {
         let all = Subscription { source, serial: 0 }..=Subscription { source, serial: u64::MAX };
         for (&subscription, subscriber) in self.subscribers.range(all) {
-            let event = Event {
-                subscription: Some(subscription),
-                element: subscriber.user_handle,
-                event_type,
-            };
-            post(&mut self.runs, subscriber.file, event);
+            let event = Event { element: subscriber.user_handle, event_type };
+            post(&mut self.runs, subscriber.file, Some(subscription), event);
         }
     }
 
     /// Tells every context about a port.
     pub fn broadcast(&mut self, port: u8, event_type: EventType) {
-        let event =
-            Event { subscription: None, element: port.into(), event_type: Some(event_type) };
+        let event = Event { element: port.into(), event_type: Some(event_type) };
         for &file in &self.async_files {
-            post(&mut self.runs, file, event);
+            post(&mut self.runs, file, None, event);
         }
     }
 
     /// Moves the oldest event of `file` to the program, and gives its length.
     pub fn read(&mut self, file: FileId, program: &Program, room: Room) -> Result<usize, Refusal> {
-        let Event { subscription, element, event_type } =
-            self.runs.oldest(file).ok_or(Refusal::NoEvent)?.event;
+        let &mut (subscription, ref mut run) = self.runs.oldest(file).ok_or(Refusal::NoEvent)?;
+        let Event { element, event_type } = run.event;
         let record = event_type.map(|event_type| AsyncEvent {
             element,
             event_type: event_type as u32,
@@ -148,10 +146,10 @@ impl Events {
         }
         program.write(room.address, bytes)?;
 
-        self.runs.edit(file, |runs| match runs.front_mut() {
-            Some(oldest) if oldest.count > 1 => oldest.count -= 1,
-            _ => drop(runs.pop_front()),
-        });
+        run.count -= 1;
+        if run.count == 0 {
+            self.runs.pop(file);
+        }
         if let Some(subscriber) =
             subscription.and_then(|subscription| self.subscribers.get_mut(&subscription))
         {

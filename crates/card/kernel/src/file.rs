@@ -1,7 +1,6 @@
-//! Open files. The server makes their descriptors; events stay here until the program reads them, because those of a
-//! destroyed object must vanish.
+//! Open files. The server makes their descriptors.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap};
 
 use ferrule_transport::ProcessId;
 
@@ -48,6 +47,7 @@ pub(crate) struct OpenFile {
 pub(crate) struct Files {
     open: HashMap<FileId, OpenFile>,
     by_inode: HashMap<Inode, FileId>,
+    by_process: BTreeSet<(ProcessId, FileId)>,
     issued: u64,
 }
 
@@ -56,6 +56,7 @@ impl Files {
         self.issued += 1;
         let id = FileId(self.issued);
         self.open.insert(id, OpenFile { process, kind, inode: None });
+        self.by_process.insert((process, id));
         NewFile { id, kind }
     }
 
@@ -68,6 +69,7 @@ impl Files {
 
     pub fn close(&mut self, id: FileId) -> Option<OpenFile> {
         let file = self.open.remove(&id)?;
+        self.by_process.remove(&(file.process, id));
         if let Some(inode) = file.inode {
             self.by_inode.remove(&inode);
         }
@@ -79,61 +81,13 @@ impl Files {
     }
 
     pub fn of_process(&self, process: ProcessId) -> Vec<FileId> {
-        self.open.iter().filter(|(_, file)| file.process == process).map(|(&id, _)| id).collect()
+        let all = (process, FileId(0))..=(process, FileId(u64::MAX));
+        self.by_process.range(all).map(|&(_, id)| id).collect()
     }
 
     /// The file behind a program's descriptor, if it is of this kind.
     pub fn behind(&self, program: &Program, descriptor: i32, kind: FileKind) -> Option<FileId> {
         let id = *self.by_inode.get(&program.inode(descriptor)?)?;
         (self.get(id)?.kind == kind).then_some(id)
-    }
-}
-
-/// The unread events of some files.
-pub(crate) struct Mailboxes<T> {
-    boxes: HashMap<FileId, VecDeque<T>>,
-    /// Files that have got an event or lost their last.
-    pub stirred: Vec<FileId>,
-}
-
-impl<T> Default for Mailboxes<T> {
-    fn default() -> Self {
-        Self { boxes: HashMap::new(), stirred: Vec::new() }
-    }
-}
-
-impl<T> Mailboxes<T> {
-    pub fn open(&mut self, file: FileId) {
-        self.boxes.insert(file, VecDeque::new());
-    }
-
-    pub fn close(&mut self, file: FileId) {
-        self.boxes.remove(&file);
-        self.stirred.retain(|&stirred| stirred != file);
-    }
-
-    pub fn oldest(&self, file: FileId) -> Option<&T> {
-        self.boxes.get(&file)?.front()
-    }
-
-    /// Lets `edit` change the events of `file`, if it is still open.
-    pub fn edit<R>(&mut self, file: FileId, edit: impl FnOnce(&mut VecDeque<T>) -> R) -> Option<R> {
-        let events = self.boxes.get_mut(&file)?;
-        let before = events.len();
-        let result = edit(events);
-        if events.len() > before || (events.is_empty() && before > 0) {
-            self.stirred.push(file);
-        }
-        Some(result)
-    }
-
-    /// Takes out the events that are `unwanted`, in order.
-    pub fn remove(&mut self, file: FileId, unwanted: impl Fn(&T) -> bool) -> VecDeque<T> {
-        let split = |events: &mut VecDeque<T>| {
-            let (removed, kept) = events.drain(..).partition(unwanted);
-            *events = kept;
-            removed
-        };
-        self.edit(file, split).unwrap_or_default()
     }
 }

@@ -169,7 +169,12 @@ impl Kernel {
 
     /// The files that have got an event, or lost their last, since the previous call.
     pub fn take_stirred(&mut self) -> Vec<FileId> {
-        self.device.events.stirred().drain(..).chain(self.cm.stirred().drain(..)).collect()
+        self.device
+            .events
+            .changed_files()
+            .drain(..)
+            .chain(self.cm.changed_files().drain(..))
+            .collect()
     }
 
     pub fn write(

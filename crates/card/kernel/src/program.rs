@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
-use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
@@ -11,6 +10,7 @@ use rustix::fs::{AtFlags, Mode, OFlags, openat, statat};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::file::Inode;
+use crate::mappings::{self, Listing};
 use crate::refusal::Refusal;
 
 pub(crate) const PAGE: u64 = 4096;
@@ -47,20 +47,14 @@ pub(crate) fn zero_extend<T: FromBytes + IntoBytes>(bytes: &[u8]) -> T {
     value
 }
 
-struct Mapping {
-    range: Range<u64>,
-    readable: bool,
-    writable: bool,
-}
-
-impl Mapping {
-    /// Reads a line of `maps`.
-    fn parse(line: &str) -> Option<Self> {
-        let (start, rest) = line.split_once('-')?;
-        let (end, rights) = rest.split_once(' ')?;
-        let range = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
-        Some(Self { range, readable: rights.starts_with('r'), writable: rights.get(1..2)? == "w" })
-    }
+/// How the pages of a range are to be pinned.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pin {
+    Read,
+    Write,
+    /// For writing, unless the range lies in one read-only mapping. mlx4 pins a region without write access so, to let
+    /// a re-registration add that access.
+    WriteUnlessReadOnly,
 }
 
 impl Program {
@@ -95,17 +89,16 @@ impl Program {
         if bytes.is_empty() { Ok(()) } else { self.memory.write(room.address, &bytes) }
     }
 
-    /// The lines of a file in the program's `/proc` folder.
+    /// A file in the program's `/proc` folder.
+    fn proc_file(&self, path: &str) -> Result<File, Refusal> {
+        Ok(openat(&self.proc_dir, path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?.into())
+    }
+
     pub(crate) fn proc_lines(
         &self,
         path: &str,
     ) -> Result<impl Iterator<Item = String> + use<>, Refusal> {
-        let file = File::from(openat(
-            &self.proc_dir,
-            path,
-            OFlags::RDONLY | OFlags::CLOEXEC,
-            Mode::empty(),
-        )?);
+        let file = self.proc_file(path)?;
         let lines = BufReader::new(file).split(b'\n').map_while(Result::ok);
         Ok(lines.map(|line| String::from_utf8_lossy(&line).into_owned()))
     }
@@ -133,32 +126,34 @@ impl Program {
         what: &'static str,
         start: u64,
         length: u64,
-        for_writing: bool,
+        pin: Pin,
     ) -> Result<bool, Refusal> {
         let end = start.checked_add(length).and_then(|end| end.checked_next_multiple_of(PAGE));
         let end = end.filter(|&end| end > start).ok_or(Refusal::NoPages { what, start, length })?;
         let refuse =
             |address, problem| Refusal::Unpinnable { what, start, length, address, problem };
 
+        let maps = self.proc_file("maps")?;
+        let mut listing = Listing::new(&maps);
         let (mut next, mut writable) = (start, true);
-        for mapping in self.proc_lines("maps")?.filter_map(|line| Mapping::parse(&line)) {
-            if mapping.range.end <= next {
-                continue;
-            } else if mapping.range.start > next {
-                break;
-            } else if !mapping.readable && !mapping.writable {
-                return Err(refuse(next, "is mapped with PROT_NONE"));
-            } else if for_writing && !mapping.writable {
-                return Err(refuse(
-                    next,
-                    "is read-only, and the access asked for lets the card write",
-                ));
+        while next < end {
+            let mapping = mappings::query(&maps, next).unwrap_or_else(|_| listing.find(next));
+            let mapping = mapping.ok_or_else(|| refuse(next, "is not mapped"))?;
+            let holds_all = next == start && mapping.range.end >= end;
+            let problem = match pin {
+                _ if mapping.writable => None,
+                _ if !mapping.readable => Some("is mapped with PROT_NONE"),
+                Pin::Write => Some("is read-only, and the access asked for lets the card write"),
+                Pin::WriteUnlessReadOnly if !holds_all => Some(
+                    "is read-only\nmlx4 pins a region for writing unless one mapping holds all of it; register each mapping by itself",
+                ),
+                Pin::Read | Pin::WriteUnlessReadOnly => None,
+            };
+            if let Some(problem) = problem {
+                return Err(refuse(next, problem));
             }
             (next, writable) = (mapping.range.end, writable && mapping.writable);
-            if next >= end {
-                return Ok(writable);
-            }
         }
-        Err(refuse(next, "is not mapped"))
+        Ok(writable)
     }
 }

@@ -54,6 +54,9 @@ pub enum Refusal {
         "this context has no {kind} with the handle {handle}\nit was destroyed, or belongs to another context"
     )]
     UnknownHandle { kind: Kind, handle: u32 },
+    /// No object of any kind has the handle.
+    #[error("{}", Self::UnknownHandle { kind: *kind, handle: *handle })]
+    UnusedHandle { kind: Kind, handle: u32 },
     #[error("descriptor {descriptor} is not {expected}")]
     Descriptor { descriptor: i32, expected: &'static str },
     #[error("the {kind} is still used by {users}\ndestroy what uses it first")]
@@ -119,6 +122,7 @@ impl Refusal {
             | Self::NotOnInfiniHost(_) => Errno::OPNOTSUPP,
             Self::UnknownMethod => Errno::PROTONOSUPPORT,
             Self::UnknownIoctl => Errno::NOTTY,
+            Self::UnusedHandle { .. } => Errno::NOENT,
             Self::IoctlProbe | Self::NoRoom { .. } => Errno::NOSPC,
             Self::NoEvent | Self::NoXrcd => Errno::AGAIN,
             Self::NoGid | Self::EmptyGid { .. } => Errno::NODATA,

@@ -299,10 +299,17 @@ CASE(port_has_one_holder)
 {
 	struct rdma_cm_id *holder = make_listener("0.0.0.0", 1), *id = make_id(RDMA_PS_TCP);
 
-	CHECK(rdma_bind_addr(id, address("127.0.0.1")) == -1 && errno == EADDRINUSE);
+	CHECK(rdma_bind_addr(id, address("127.0.0.1")) == -1 && errno == EADDRNOTAVAIL);
+	CHECK(rdma_bind_addr(id, address("0.0.0.0")) == -1 && errno == EADDRNOTAVAIL);
+	CHECK(rdma_bind_addr(id, address("::")) == -1 && errno == EADDRNOTAVAIL);
 	OK(rdma_bind_addr(make_id(RDMA_PS_UDP), address("127.0.0.1")));
 	OK(rdma_destroy_id(holder));
 	OK(rdma_bind_addr(id, address("127.0.0.1")));
+
+	id = make_id(RDMA_PS_TCP);
+	CHECK(rdma_bind_addr(id, address("127.0.0.1")) == -1 && errno == EADDRINUSE);
+	CHECK(rdma_bind_addr(id, address("0.0.0.0")) == -1 && errno == EADDRNOTAVAIL);
+	OK(rdma_bind_addr(id, address("127.0.0.2")));
 }
 
 CASE(too_much_private_data)

@@ -93,6 +93,18 @@ impl Id {
         })
     }
 
+    /// Whether the two cannot hold one port. A wildcard keeps out even addresses that it does not cover.
+    fn conflicts_with(&self, other: &Id) -> bool {
+        let (Some(ours), Some(theirs)) = (self.source, other.source) else { return false };
+        let one_family = |id: &Id, source: SocketAddr| source.is_ipv4() || id.options.one_family;
+        let apart = ours.is_ipv4() != theirs.is_ipv4()
+            && one_family(self, ours)
+            && one_family(other, theirs);
+        let (ours, theirs) = (ours.ip(), theirs.ip());
+        let overlap = ours == theirs || ours.is_unspecified() || theirs.is_unspecified();
+        overlap && !apart && !(self.shares_its_port() && other.shares_its_port())
+    }
+
     fn shares_its_port(&self) -> bool {
         self.options.reuse_address && !matches!(self.state, State::Listening { .. })
     }
@@ -144,11 +156,7 @@ impl ConnectionManager {
         for (_, other) in
             self.holders(id.space, wanted.port()).filter(|&(other, _)| other != handle)
         {
-            let overlapping =
-                other.source.filter(|holder| id.covers(holder.ip()) || other.covers(wanted.ip()));
-            if let Some(holder) =
-                overlapping.filter(|_| !(id.shares_its_port() && other.shares_its_port()))
-            {
+            if let Some(holder) = other.source.filter(|_| id.conflicts_with(other)) {
                 return Err(CmRefusal::InUse { wanted, holder });
             }
         }
@@ -163,7 +171,7 @@ impl ConnectionManager {
 
 impl Request<'_> {
     fn bind_to(&mut self, handle: u32, mut address: SocketAddr) -> Result<(), CmRefusal> {
-        let id = self.id(handle)?.clone();
+        let id = *self.id(handle)?;
         if id.state != State::Idle {
             return Err(CmRefusal::state(id.state, "has no address yet"));
         }
@@ -187,7 +195,7 @@ impl Request<'_> {
         if self.id(handle)?.state == State::Idle {
             self.bind_to(handle, (Ipv4Addr::UNSPECIFIED, 0).into())?;
         }
-        let id = self.id(handle)?.clone();
+        let id = *self.id(handle)?;
         let (State::Bound, Some(address)) = (id.state, id.source) else {
             return Err(CmRefusal::state(id.state, "is only bound").into());
         };

@@ -169,11 +169,10 @@ impl ConnectionManager {
             destination: source,
             peer: Some(active),
             terms,
-            groups: Vec::new(),
             reported: 0,
             ..*listener
         };
-        self.ids.insert(handle, passive);
+        self.add_id(handle, passive);
         self.ids.entry(active).and_modify(|id| {
             id.peer = Some(handle);
             id.terms = Terms { send_psn: receive_psn, receive_psn: send_psn, ..id.terms };

@@ -1,5 +1,7 @@
 //! The events on an `rdma_cm` channel.
 
+use std::ops::RangeInclusive;
+
 use rustix::io::Errno;
 use zerocopy::{Immutable, IntoBytes};
 
@@ -26,7 +28,7 @@ pub enum EventType {
 }
 
 /// Whose count of read events an event adds to, besides its id's.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Owner {
     Id,
     /// It brings the program the new id `request`.
@@ -36,11 +38,11 @@ pub enum Owner {
     Membership(u32),
 }
 
-/// An unread event.
-pub struct Notice {
-    pub id: u32,
-    pub owner: Owner,
-    event: Event,
+impl Owner {
+    /// The keys of all the events of one id.
+    pub fn all_of(id: u32) -> RangeInclusive<(u32, Self)> {
+        (id, Self::Id)..=(id, Self::Membership(u32::MAX))
+    }
 }
 
 impl EventType {
@@ -70,16 +72,16 @@ impl ConnectionManager {
             Owner::Listener { request } => Event { uid, id: request, ..event },
             Owner::Membership(membership) => Event { id: membership, ..event },
         };
-        self.notices.edit(file, |notices| notices.push_back(Notice { id, owner, event }));
+        self.notices.push(file, (id, owner), event);
     }
 }
 
 impl Request<'_> {
     pub(super) fn get_event(&mut self, response: u64) -> Result<(), Refusal> {
-        let &Notice { id, owner, ref event } =
+        let &mut ((id, owner), ref event) =
             self.cm.notices.oldest(self.file).ok_or(Refusal::NoEvent)?;
         self.program.write(response, event)?;
-        self.cm.notices.edit(self.file, |notices| notices.pop_front());
+        self.cm.notices.pop(self.file);
 
         let id = self.id(id)?;
         id.reported = id.reported.wrapping_add(1);

@@ -8,7 +8,7 @@ mod multicast;
 mod refusal;
 mod route;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::net::SocketAddr;
 use std::time::Instant;
 
@@ -17,11 +17,12 @@ use zerocopy::FromBytes;
 
 use self::address::Bindings;
 use self::connection::Terms;
-use self::event::{Notice, Owner};
+use self::event::Owner;
 use self::multicast::Membership;
 pub use self::refusal::CmRefusal;
-use crate::abi::cm::{CreateId, Header, Query, SetOption};
-use crate::file::{FileId, FileKind, Files, Mailboxes};
+use crate::abi::cm::{CreateId, Event, Header, Query, SetOption};
+use crate::file::{FileId, FileKind, Files};
+use crate::mailbox::Mailboxes;
 use crate::model::Link;
 use crate::program::{Program, zero_extend};
 use crate::refusal::Refusal;
@@ -62,7 +63,7 @@ enum State {
 }
 
 /// An `rdma_cm_id`.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 struct Id {
     file: FileId,
     /// The program's name for it. A passive one has none until it is accepted.
@@ -75,7 +76,6 @@ struct Id {
     peer: Option<u32>,
     options: Options,
     terms: Terms,
-    groups: Vec<u32>,
     /// Events that the program has read.
     reported: u32,
 }
@@ -92,10 +92,13 @@ pub struct ConnectionManager {
     port: PortSpec,
     link: Link,
     ids: HashMap<u32, Id>,
+    by_file: BTreeSet<(FileId, u32)>,
     memberships: HashMap<u32, Membership>,
+    /// Each id with each of its memberships.
+    joined: BTreeSet<(u32, u32)>,
     last_handle: u32,
     bindings: Bindings,
-    notices: Mailboxes<Notice>,
+    notices: Mailboxes<(u32, Owner), Event>,
     /// Closed connections, in the order in which their time-wait ends.
     time_wait: VecDeque<(Instant, u32)>,
 }
@@ -145,7 +148,9 @@ impl ConnectionManager {
             port,
             link,
             ids: HashMap::new(),
+            by_file: BTreeSet::new(),
             memberships: HashMap::new(),
+            joined: BTreeSet::new(),
             last_handle: 0,
             bindings: Bindings::default(),
             notices: Mailboxes::default(),
@@ -159,19 +164,28 @@ impl ConnectionManager {
 
     pub fn close(&mut self, file: FileId) {
         self.notices.close(file);
-        let handles: Vec<_> =
-            self.ids.iter().filter(|(_, id)| id.file == file).map(|(&handle, _)| handle).collect();
-        for handle in handles {
+        while let Some(&(_, handle)) = self.by_file.range((file, 0)..=(file, u32::MAX)).next() {
             self.destroy(handle);
         }
     }
 
     pub fn readable(&self, file: FileId) -> bool {
-        self.notices.oldest(file).is_some()
+        !self.notices.is_empty(file)
     }
 
-    pub fn stirred(&mut self) -> &mut Vec<FileId> {
-        &mut self.notices.stirred
+    pub fn changed_files(&mut self) -> &mut Vec<FileId> {
+        &mut self.notices.changed
+    }
+
+    fn add_id(&mut self, handle: u32, id: Id) {
+        self.by_file.insert((id.file, handle));
+        self.ids.insert(handle, id);
+    }
+
+    fn move_id(&mut self, handle: u32, file: FileId) {
+        let Some(&id) = self.ids.get(&handle) else { return };
+        self.by_file.remove(&(id.file, handle));
+        self.add_id(handle, Id { file, ..id });
     }
 
     fn fresh_handle(&mut self) -> Result<u32, Refusal> {
@@ -196,11 +210,12 @@ impl ConnectionManager {
         self.abandon_connection(handle);
         let Some(id) = self.ids.remove(&handle) else { return 0 };
         self.bindings.release(handle, &id);
-        for group in &id.groups {
-            self.memberships.remove(group);
+        self.by_file.remove(&(id.file, handle));
+        for (_, group) in self.joined.extract_if((handle, 0)..=(handle, u32::MAX), |_| true) {
+            self.memberships.remove(&group);
         }
-        for notice in self.notices.remove(id.file, |notice| notice.id == handle) {
-            if let Owner::Listener { request } = notice.owner {
+        for ((_, owner), _) in self.notices.remove(id.file, Owner::all_of(handle)) {
+            if let Owner::Listener { request } = owner {
                 self.destroy(request);
             }
         }
@@ -257,10 +272,9 @@ impl Request<'_> {
             peer: None,
             options: Options::default(),
             terms: Terms::default(),
-            groups: Vec::new(),
             reported: 0,
         };
-        self.cm.ids.insert(handle, id);
+        self.cm.add_id(handle, id);
         Ok(())
     }
 
@@ -302,15 +316,14 @@ impl Request<'_> {
         let id = self.cm.ids.get_mut(&request.id).filter(|id| Some(id.file) == from);
         let id = id.ok_or(CmRefusal::UnknownId(request.id))?;
         self.program.write(request.response, &id.reported)?;
-        let from = std::mem::replace(&mut id.file, self.file);
-
-        let moved = self.cm.notices.remove(from, |notice| notice.id == request.id);
-        for notice in &moved {
-            if let Owner::Listener { request } = notice.owner {
-                self.cm.ids.entry(request).and_modify(|id| id.file = self.file);
+        let from = id.file;
+        self.cm.move_id(request.id, self.file);
+        for (key, event) in self.cm.notices.remove(from, Owner::all_of(request.id)) {
+            if let (_, Owner::Listener { request }) = key {
+                self.cm.move_id(request, self.file);
             }
+            self.cm.notices.push(self.file, key, event);
         }
-        self.cm.notices.edit(self.file, |notices| notices.extend(moved));
         Ok(())
     }
 }

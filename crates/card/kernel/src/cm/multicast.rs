@@ -59,7 +59,7 @@ impl Request<'_> {
         let (space, tos) = (id.space, id.options.tos);
         let handle = self.cm.fresh_handle()?;
         self.program.write(request.response, &handle)?;
-        self.id(request.id)?.groups.push(handle);
+        self.cm.joined.insert((request.id, handle));
         self.cm.memberships.insert(handle, Membership { id: request.id, reported: 0 });
 
         let gid = group_gid(group, self.cm.port.link_layer, space, handle);
@@ -81,9 +81,11 @@ impl Request<'_> {
     ) -> Result<(), Refusal> {
         let &Membership { id, reported } =
             self.cm.memberships.get(&handle).ok_or(CmRefusal::UnknownId(handle))?;
-        self.id(id)?.groups.retain(|&group| group != handle);
+        self.id(id)?;
+        self.cm.joined.remove(&(id, handle));
         self.cm.memberships.remove(&handle);
-        self.cm.notices.remove(self.file, |notice| notice.owner == Owner::Membership(handle));
+        let key = (id, Owner::Membership(handle));
+        self.cm.notices.remove(self.file, key..=key);
         Ok(self.program.write(response, &reported)?)
     }
 }

@@ -71,6 +71,11 @@ impl CmRefusal {
             Self::State { .. } | Self::MixedFamilies(..) | Self::PeerGone => Errno::INVAL,
             Self::Family(_) => Errno::AFNOSUPPORT,
             Self::NotLocal(_) | Self::NoPort => Errno::ADDRNOTAVAIL,
+            Self::InUse { wanted, holder }
+                if wanted.ip().is_unspecified() || holder.ip().is_unspecified() =>
+            {
+                Errno::ADDRNOTAVAIL
+            }
             Self::InUse { .. } => Errno::ADDRINUSE,
             Self::NoListener(_) | Self::Backlog(_) => Errno::CONNREFUSED,
             Self::PortDown => Errno::NETDOWN,

@@ -128,7 +128,7 @@ impl Request<'_> {
     }
 
     pub(super) fn query_route(&mut self, request: Query) -> Result<(), Refusal> {
-        let id = self.id(request.id)?.clone();
+        let id = *self.id(request.id)?;
         let mut route = Route {
             source: encode(id.source),
             destination: encode(id.destination),
@@ -145,7 +145,7 @@ impl Request<'_> {
     }
 
     pub(super) fn init_qp_attributes(&mut self, request: Query) -> Result<(), Refusal> {
-        let id = self.id(request.id)?.clone();
+        let id = *self.id(request.id)?;
         if !id.has_device() {
             return Err(
                 CmRefusal::state(id.state, "is bound to one address or has resolved one").into()

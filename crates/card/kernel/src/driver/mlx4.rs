@@ -6,6 +6,7 @@ use super::{CqLayout, Driver, Page, QpLayout, Queue, SEGMENT, check_receive_caps
 use crate::abi::mlx4::{self as abi, Buffers, ContextBasics, ContextResponse, DeviceResponse};
 use crate::abi::uverbs::{CreateQp, Extension, QpCaps, SrqAttributes};
 use crate::model::Model;
+use crate::program::Pin;
 use crate::refusal::Refusal;
 use crate::verbs::{CQ_TIMESTAMPS, Call, QP_BLOCKS_LOOPBACK, QpType};
 
@@ -88,8 +89,8 @@ impl Driver for Mlx4 {
             ));
         }
         let Buffers { ring, record } = call.driver_request()?;
-        call.program.pin("the CQ's ring", ring, bytes, true)?;
-        call.program.pin("the CQ's doorbell record", record, 2 * RECORD, false)?;
+        call.program.pin("the CQ's ring", ring, bytes, Pin::Write)?;
+        call.program.pin("the CQ's doorbell record", record, 2 * RECORD, Pin::Read)?;
         Ok(CqLayout {
             buffer: ring,
             consumer_record: Some(record),
@@ -99,7 +100,7 @@ impl Driver for Mlx4 {
 
     fn resized_cq_buffer(&self, call: &mut Call, bytes: u64) -> Result<u64, Refusal> {
         let ring = call.driver_request()?;
-        call.program.pin("the CQ's new ring", ring, bytes, true)?;
+        call.program.pin("the CQ's new ring", ring, bytes, Pin::Write)?;
         Ok(ring)
     }
 
@@ -144,8 +145,8 @@ impl Driver for Mlx4 {
             (SEGMENT + SEGMENT * attributes.max_sge).next_power_of_two().max(MIN_SRQ_STRIDE);
         let extent =
             Extent { buffer: ring, ..extent((attributes.max_wr + 1).next_power_of_two(), stride) };
-        call.program.pin("the SRQ's ring", ring, size_of_ring(&extent).into(), false)?;
-        call.program.pin("the SRQ's doorbell record", record, RECORD, false)?;
+        call.program.pin("the SRQ's ring", ring, size_of_ring(&extent).into(), Pin::Read)?;
+        call.program.pin("the SRQ's doorbell record", record, RECORD, Pin::Read)?;
         Ok(Queue { extent, record: Some(record) })
     }
 }
@@ -221,9 +222,9 @@ fn place(
         receive.offset = size_of_ring(&send);
     }
     let bytes = size_of_ring(&send) + size_of_ring(&receive);
-    call.program.pin("the QP's rings", buffers.ring, bytes.into(), false)?;
+    call.program.pin("the QP's rings", buffers.ring, bytes.into(), Pin::Read)?;
     if receive.entries > 0 {
-        call.program.pin("the QP's doorbell record", buffers.record, RECORD, false)?;
+        call.program.pin("the QP's doorbell record", buffers.record, RECORD, Pin::Read)?;
     }
     let queue =
         |extent, record| Queue { extent: Extent { buffer: buffers.ring, ..extent }, record };

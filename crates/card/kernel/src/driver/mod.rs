@@ -63,7 +63,7 @@ pub trait Driver {
 }
 
 impl Model {
-    pub fn driver(&self) -> &'static dyn Driver {
+    pub(crate) fn driver(&self) -> &'static dyn Driver {
         match self.format {
             Format::Mlx4 => &mlx4::Mlx4,
             Format::Tavor | Format::Arbel => &mthca::Mthca,

@@ -9,7 +9,7 @@ use super::{CqLayout, Driver, Page, QpLayout, Queue, SEGMENT, check_receive_caps
 use crate::abi::mthca::{self as abi, ContextResponse};
 use crate::abi::uverbs::{CreateQp, QpCaps, SrqAttributes};
 use crate::model::Model;
-use crate::program::PAGE;
+use crate::program::{PAGE, Pin};
 use crate::refusal::Refusal;
 use crate::verbs::{Call, QpType};
 
@@ -186,7 +186,7 @@ fn record(call: &mut Call, index: u32, page: u64) -> Result<Option<u64>, Refusal
             return Err(Refusal::Invalid("a page of doorbell records is unaligned"));
         }
         None => {
-            call.program.pin("a page of doorbell records", page, PAGE, true)?;
+            call.program.pin("a page of doorbell records", page, PAGE, Pin::Write)?;
             call.context.record_pages.insert(index / RECORDS_PER_PAGE, page);
         }
     }

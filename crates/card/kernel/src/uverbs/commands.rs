@@ -83,7 +83,20 @@ impl Command {
         if self.verb != OPEN_DEVICE {
             call.require_context()?;
         }
-        (self.handler)(call, core)
+        (self.handler)(call, core).map_err(|refusal| match refusal {
+            Refusal::UnusedHandle { kind, handle } if !self.reports_unused(kind) => {
+                Refusal::UnknownHandle { kind, handle }
+            }
+            refusal => refusal,
+        })
+    }
+
+    /// Linux gives ENOENT for the object that a `write` command destroys or re-registers, and EINVAL for any other.
+    fn reports_unused(&self, kind: Kind) -> bool {
+        kind == Kind::Mr
+            || ["ibv_destroy_", "ibv_dealloc_", "ibv_close_"]
+                .iter()
+                .any(|verb| self.verb.starts_with(verb))
     }
 }
 

@@ -131,7 +131,12 @@ fn create<'a, Response>(
         call.async_file = Some(call.event_file(FileKind::AsyncEvents, descriptor)?);
     }
     let room = attributes.handle_room(HANDLE)?;
-    let (handle, response) = handler(call)?;
+    let (handle, response) = handler(call).map_err(|refusal| match refusal {
+        Refusal::UnusedHandle { kind, handle: NO_HANDLE } => {
+            Refusal::UnknownHandle { kind, handle: NO_HANDLE }
+        }
+        refusal => refusal,
+    })?;
     call.program.fill(room, &handle)?;
     Ok(response)
 }

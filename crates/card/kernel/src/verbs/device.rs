@@ -13,8 +13,9 @@ use super::xrc::Xrcd;
 use crate::card::{Commands, Config, ConfigError};
 use crate::driver::mlx4::CLOCK_KHZ;
 use crate::events::Events;
+use crate::file::Inode;
 use crate::model::Model;
-use crate::numbers::{Numbers, QpNumbers};
+use crate::numbers::{Numbers, QpNumbers, Reuse};
 use crate::port::{self, PORTS};
 use crate::refusal::Refusal;
 
@@ -37,6 +38,7 @@ pub struct Device {
     pub(super) qps: HashMap<u32, Qp>,
     pub(super) wqs: HashMap<u32, Wq>,
     pub(super) xrcds: HashMap<u32, Xrcd>,
+    pub(super) xrcd_of_inode: HashMap<Inode, u32>,
     /// How many QPs each multicast group has.
     pub(super) groups: HashMap<Gid, u32>,
 }
@@ -60,10 +62,10 @@ impl Device {
             max_message: limits.max_message.into(),
             clock_khz: CLOCK_KHZ,
         });
-        let first_qp = if model.format == Format::Mlx4 {
-            FIRST_MLX4_QP
+        let (first_qp, reuse) = if model.format == Format::Mlx4 {
+            (FIRST_MLX4_QP, Reuse::RoundRobin)
         } else {
-            limits.qp_table - limits.max_qp
+            (limits.qp_table - limits.max_qp, Reuse::AtOnce)
         };
         Ok(Self {
             model,
@@ -78,10 +80,11 @@ impl Device {
             cq_numbers: Numbers::new(FIRST_CQ, limits.max_cq),
             srq_numbers: Numbers::new(FIRST_SRQ, limits.max_srq),
             xrcd_numbers: Numbers::new(FIRST_XRCD, MAX_XRCD),
-            qp_numbers: QpNumbers::new(first_qp, limits.max_qp, limits.qp_table),
+            qp_numbers: QpNumbers::new(first_qp, limits.max_qp, limits.qp_table, reuse),
             qps: HashMap::new(),
             wqs: HashMap::new(),
             xrcds: HashMap::new(),
+            xrcd_of_inode: HashMap::new(),
             groups: HashMap::new(),
         })
     }

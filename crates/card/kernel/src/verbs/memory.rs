@@ -6,7 +6,7 @@ use ferrule_transport::{Access, RegionSpec, WindowType};
 use super::objects::Detail;
 use super::{Call, Kind};
 use crate::abi::uverbs::{AllocMw, RegMr, RegMrResponse, ReregMr};
-use crate::program::PAGE;
+use crate::program::{PAGE, Pin};
 use crate::refusal::Refusal;
 
 const ZERO_BASED: u32 = 1 << 5;
@@ -54,7 +54,12 @@ impl Call<'_> {
         if start % PAGE != iova % PAGE {
             return Err(Refusal::PageOffset { address: start, iova });
         }
-        self.program.pin("the region", start, length, lets_card_write(access))
+        let pin = match self.device.model.format {
+            _ if lets_card_write(access) => Pin::Write,
+            Format::Mlx4 => Pin::WriteUnlessReadOnly,
+            Format::Arbel | Format::Tavor => Pin::Read,
+        };
+        self.program.pin("the region", start, length, pin)
     }
 
     fn require_key(&self, kind: Kind) -> Result<(), Refusal> {

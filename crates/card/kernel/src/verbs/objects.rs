@@ -68,7 +68,9 @@ pub struct Object {
     pub subscriptions: Vec<Subscription>,
     /// The handles of the objects that it needs.
     uses: Vec<u32>,
-    users: usize,
+    /// How many objects of each kind need it, and how many of those are the rings of CQs.
+    users: BTreeMap<Kind, usize>,
+    cq_rings: usize,
 }
 
 #[derive(Default)]
@@ -76,25 +78,45 @@ pub struct Objects(Slab<Object>);
 
 impl Objects {
     pub fn add(&mut self, kind: Kind, number: u32, detail: Detail, uses: Vec<u32>) -> u32 {
-        let object =
-            Object { kind, number, detail, subscriptions: Vec::new(), uses: Vec::new(), users: 0 };
+        let object = Object {
+            kind,
+            number,
+            detail,
+            subscriptions: Vec::new(),
+            uses: Vec::new(),
+            users: BTreeMap::new(),
+            cq_rings: 0,
+        };
         let handle = u32::try_from(self.0.insert(object)).unwrap_or(u32::MAX);
         self.set_uses(handle, uses);
         handle
     }
 
-    pub fn set_uses(&mut self, handle: u32, uses: Vec<u32>) {
-        for &used in &uses {
-            self.0[used as usize].users += 1;
+    pub fn set_uses(&mut self, handle: u32, mut uses: Vec<u32>) {
+        // One CQ can serve both queues of a QP.
+        uses.dedup();
+        let object = &mut self.0[handle as usize];
+        let (kind, is_cq_ring) = (object.kind, matches!(object.detail, Detail::CqRing));
+        let before = std::mem::replace(&mut object.uses, uses.clone());
+        for used in uses {
+            let used = &mut self.0[used as usize];
+            *used.users.entry(kind).or_default() += 1;
+            used.cq_rings += usize::from(is_cq_ring);
         }
-        for used in std::mem::replace(&mut self.0[handle as usize].uses, uses) {
-            self.0[used as usize].users -= 1;
+        for used in before {
+            let used = &mut self.0[used as usize];
+            used.users.entry(kind).and_modify(|count| *count -= 1);
+            used.users.retain(|_, count| *count > 0);
+            used.cq_rings -= usize::from(is_cq_ring);
         }
     }
 
     pub fn get(&mut self, kind: Kind, handle: u32) -> Result<&mut Object, Refusal> {
-        let object = self.0.get_mut(handle as usize).filter(|object| object.kind == kind);
-        object.ok_or(Refusal::UnknownHandle { kind, handle })
+        match self.0.get_mut(handle as usize) {
+            Some(object) if object.kind == kind => Ok(object),
+            Some(_) => Err(Refusal::UnknownHandle { kind, handle }),
+            None => Err(Refusal::UnusedHandle { kind, handle }),
+        }
     }
 
     pub fn number(&mut self, kind: Kind, handle: u32) -> Result<u32, Refusal> {
@@ -111,18 +133,15 @@ impl Objects {
 
     /// An object that no other uses.
     pub fn unused(&mut self, kind: Kind, handle: u32) -> Result<&Object, Refusal> {
-        if self.get(kind, handle)?.users == 0 {
-            return Ok(&self.0[handle as usize]);
+        let object = self.get(kind, handle)?;
+        if object.users.is_empty() {
+            return Ok(object);
         }
-        let users = || self.0.iter().filter(|(_, object)| object.uses.contains(&handle));
-        if users().all(|(_, user)| matches!(user.detail, Detail::CqRing)) {
+        if object.users.values().sum::<usize>() == object.cq_rings {
             return Err(Refusal::HoldsCqRings);
         }
-        let mut counts = BTreeMap::<Kind, usize>::new();
-        for (_, user) in users() {
-            *counts.entry(user.kind).or_default() += 1;
-        }
-        let users = counts
+        let users = object
+            .users
             .iter()
             .map(|(kind, &count)| format!("{count} {kind}{}", if count == 1 { "" } else { "s" }));
         Err(Refusal::Busy { kind, users: users.collect::<Vec<_>>().join(" and ") })

@@ -24,7 +24,9 @@ impl Device {
         let Some(xrcd) = self.xrcds.get_mut(&number) else { return };
         xrcd.handles -= 1;
         if xrcd.handles == 0 {
-            self.xrcds.remove(&number);
+            if let Some((inode, _)) = self.xrcds.remove(&number).and_then(|xrcd| xrcd.file) {
+                self.xrcd_of_inode.remove(&inode);
+            }
             self.xrcd_numbers.give_back(number);
         }
     }
@@ -45,16 +47,15 @@ impl Call<'_> {
         };
         let file = (descriptor != NO_FILE).then(hold).transpose()?;
 
-        let names_it =
-            |xrcd: &Xrcd| xrcd.file.as_ref().zip(file.as_ref()).is_some_and(|(a, b)| a.0 == b.0);
-        let number = match self.device.xrcds.iter_mut().find(|(_, xrcd)| names_it(xrcd)) {
+        let inode = file.as_ref().map(|&(inode, _)| inode);
+        let number = match inode.and_then(|inode| self.device.xrcd_of_inode.get(&inode)) {
             Some(_) if oflags.contains(OFlags::EXCL) => {
                 return Err(Refusal::Invalid(
                     "the file has an XRC domain already, and oflags has O_EXCL",
                 ));
             }
-            Some((&number, xrcd)) => {
-                xrcd.handles += 1;
+            Some(&number) => {
+                self.device.xrcds.entry(number).and_modify(|xrcd| xrcd.handles += 1);
                 number
             }
             None if file.is_some() && !oflags.contains(OFlags::CREATE) => {
@@ -66,6 +67,7 @@ impl Call<'_> {
                     .xrcd_numbers
                     .take()
                     .ok_or_else(|| self.device.exhausted(Kind::Xrcd))?;
+                self.device.xrcd_of_inode.extend(inode.map(|inode| (inode, number)));
                 self.device.xrcds.insert(number, Xrcd { file, handles: 1 });
                 number
             }
