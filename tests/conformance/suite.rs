@@ -15,6 +15,7 @@ mod extended_cq;
 mod failures;
 mod formats;
 mod harness;
+mod kernel_commands;
 mod life_cycle;
 mod loading;
 mod locks;
