@@ -28,13 +28,14 @@ void trying(const char *format, ...)
 
 void fail_at(const char *file, int line, const char *format, ...)
 {
+	char what[2048];
 	va_list args;
 
-	fprintf(stderr, "FAILED at %s:%d: ", file, line);
 	va_start(args, format);
-	vfprintf(stderr, format, args);
+	vsnprintf(what, sizeof what, format, args);
 	va_end(args);
-	fputc('\n', stderr);
+	/* In one write, so that none of the card's findings lands in the middle. */
+	fprintf(stderr, "FAILED at %s:%d: %s\n", file, line, what);
 	if (attempt[0])
 		fprintf(stderr, "  while trying %s\n", attempt);
 	exit(EXIT_FAILURE);
