@@ -49,12 +49,21 @@ fn main() -> io::Result<()> {
 }
 
 /// Links an empty library that has the stock provider's soname and symbol version, and needs ours.
+///
+/// It also needs `libmlx4.so`, which will be a link to itself. The loader then knows it by that name
+/// too, and gives it to a later `dlopen` of either, whatever the search path.
 fn link_alias(out: &Path) -> io::Result<()> {
+    let link = |name: &str, flags: &[&str]| {
+        let mut cc = Command::new(env::var_os("RUSTC_LINKER").unwrap_or("cc".into()));
+        cc.current_dir(out).args(["-shared", "-nostdlib", "-s", "-o", name]);
+        run(cc.arg(format!("-Wl,-soname,{name}")).args(flags).args(["-x", "c", "/dev/null"]))
+    };
     fs::write(out.join("alias.map"), "MLX4_1.0 { };\n")?;
-    let mut cc = Command::new(env::var_os("RUSTC_LINKER").unwrap_or("cc".into()));
-    cc.current_dir(out).args(["-shared", "-nostdlib", "-s", "-o", "libmlx4.so.1"]);
-    cc.args(["-Wl,-soname,libmlx4.so.1,--version-script=alias.map,-rpath,$ORIGIN,--no-as-needed"]);
-    run(cc.args(["-L.", "-lferrule", "-x", "c", "/dev/null"]))
+    link("libmlx4.so", &[])?;
+    // The old kind of rpath comes before LD_LIBRARY_PATH, which may lead to the stock library.
+    let own_folder = "-Wl,--disable-new-dtags,-rpath,$ORIGIN";
+    let needs = ["-L.", "-Wl,--no-as-needed", "-lferrule", "-lmlx4"];
+    link("libmlx4.so.1", &[&["-Wl,--version-script=alias.map", own_folder], &needs[..]].concat())
 }
 
 fn run(command: &mut Command) -> io::Result<()> {

@@ -1,7 +1,6 @@
 //! How the provider is loaded, and how it sits in libibverbs.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::os::unix::fs::symlink;
 
 use crate::support::*;
@@ -9,6 +8,7 @@ use crate::support::*;
 cases! {
     "loading", elsewhere [list_the_verbs_that_are_set, print_the_path_of_libibverbs]:
     FORMATS, BOTH => [queries_write_no_more_than_they_are_given];
+    CONNECTX3, BOTH => [late_loaded_mlx4dv_belongs_to_the_provider];
 }
 
 /// Asserts that ours sets each verb that stock sets, under the libibverbs that `prepare` chooses.
@@ -50,6 +50,31 @@ fn a_link_and_rdmav_drivers_are_enough() {
     }
 }
 
+fn late_loader(fabric: &Fabric) -> Job<'_> {
+    let job = fabric.case("loading", "late_loaded_mlx4dv_belongs_to_the_provider");
+    job.served_by(Some(Provider::Ferrule))
+}
+
+#[test]
+fn the_recipe_by_hand_keeps_stocks_mlx4dv_away() {
+    let fabric = Fabric::new(Card::ConnectX3, Provider::Stock);
+    for name in ["libmlx4.so.1", "libmlx4.so"] {
+        symlink(fabric.stage(PROVIDER_LIBRARY), fabric.home().join(name)).unwrap();
+    }
+    let recipe = r#"LD_LIBRARY_PATH=$PWD LD_PRELOAD=libmlx4.so.1:$LD_PRELOAD exec "$@""#;
+    late_loader(&fabric).under(["sh", "-c", recipe, "sh"]).passes().stderr_is_empty();
+}
+
+/// Scripts often set the search path without keeping what it held.
+#[test]
+fn run_and_try_keep_stocks_mlx4dv_away_whatever_the_search_path() {
+    let stock_first = ["env", "LD_LIBRARY_PATH=/usr/lib/x86_64-linux-gnu"];
+    let fabric = Fabric::new(Card::ConnectX3, Provider::Ferrule);
+    late_loader(&fabric).under(stock_first).passes().stderr_is_empty();
+    let fabric = Fabric::new(Card::ConnectX3, Provider::Stock);
+    late_loader(&fabric).under(stock_first).under(["./ferrule", "try"]).passes().stderr_is_empty();
+}
+
 /// A program that opens the device through a privately loaded libibverbs.
 pub fn private_loader(fabric: &Fabric) -> Job<'_> {
     fabric.job(fabric.stage(standalone("private"))).served_by(None)
@@ -62,34 +87,14 @@ fn libibverbs_may_be_loaded_privately() {
     }
 }
 
-/// The hash that ELF keeps beside the name of a symbol version.
-fn elf_hash(name: &str) -> [u8; 4] {
-    let step = |hash: u32, byte| {
-        let hash = (hash << 4) + u32::from(byte);
-        (hash ^ (hash >> 24 & 0xf0)) & 0x0fff_ffff
-    };
-    name.bytes().fold(0, step).to_ne_bytes()
-}
-
-fn replace(image: &mut [u8], old: &[u8], new: &[u8]) {
-    let at = image.windows(old.len()).position(|bytes| bytes == old).expect("it is in the library");
-    image[at..][..old.len()].copy_from_slice(new);
-}
-
-/// The installed libibverbs is made to look newer by renaming a version that nothing here uses.
 fn on_an_unknown_release<'a>(fabric: &'a Fabric, job: Job<'a>) -> Job<'a> {
-    let (known, unknown) = ("IBVERBS_1.14", "IBVERBS_1.99");
-    let path = fabric.case("loading", "print_the_path_of_libibverbs").passes().stdout;
-    let mut image = fs::read(path.trim()).unwrap();
-    replace(&mut image, known.as_bytes(), unknown.as_bytes());
-    replace(&mut image, &elf_hash(known), &elf_hash(unknown));
-    fs::write(fabric.home().join("libibverbs.so.1"), image).unwrap();
     job.env("LD_LIBRARY_PATH", fabric.home()).served_by(Some(Provider::Stock))
 }
 
 #[test]
 fn an_unknown_release_is_explained_once_and_left_to_stock() {
     for fabric in fabrics(FORMATS, OURS) {
+        fabric.write_unknown_libibverbs(if fabric.card == Card::Arbel { 34 } else { 70 });
         let job = fabric.case("traffic", "two_contexts_and_a_large_message");
         let output = on_an_unknown_release(&fabric, job).passes();
         let output = output.stderr_has("ferrule: ").stderr_has("1.99");
@@ -101,6 +106,7 @@ fn an_unknown_release_is_explained_once_and_left_to_stock() {
 #[test]
 fn on_an_unknown_release_mlx4dv_calls_reach_stock() {
     let fabric = Fabric::new(Card::ConnectX3, Provider::Ferrule);
+    fabric.write_unknown_libibverbs(70);
     for case in [
         "program_drives_the_rings_itself",
         "exposed_srq",

@@ -7,10 +7,10 @@ use std::{env, fs};
 use anyhow::{Result, ensure};
 use ferrule_protocol::FOLDER_VARIABLE;
 use rustix::process::{Resource, getrlimit};
-use serde::Deserialize;
 
 use crate::install::{self, State};
 use crate::libraries::Provider;
+use crate::releases;
 use crate::say::say;
 use crate::verbs::{self, Context, Device, Library};
 
@@ -38,21 +38,6 @@ struct Examination {
 
 fn show(subject: &str, text: impl AsRef<str>) {
     say(format!("{subject:12} {}", text.as_ref()));
-}
-
-/// The oldest and the newest release of libibverbs in the provider's tables.
-fn served_releases() -> [u32; 2] {
-    #[derive(Deserialize)]
-    struct Tables {
-        release: Vec<Releases>,
-    }
-    #[derive(Deserialize)]
-    struct Releases {
-        versions: [u32; 2],
-    }
-    let tables = toml::from_str(include_str!("../../../providers.toml"));
-    let Tables { release } = tables.expect("the provider was built from this file");
-    [release[0].versions[0], release[release.len() - 1].versions[1]]
 }
 
 pub fn main(_: &Args) -> Result<()> {
@@ -109,13 +94,9 @@ impl Examination {
         let release = library.release();
         let shown = release.as_deref().unwrap_or("unknown");
         show("libibverbs", format!("release {shown}, {}", library.file().display()));
-        let major = release.and_then(|release| release.split('.').next()?.parse().ok());
-        let [oldest, newest] = served_releases();
-        if major.is_some_and(|major: u32| major < oldest || major > newest) {
+        if let Ok(Err(unserved)) = fs::read(library.file()).map(|file| releases::check(&file)) {
             self.problem(
-                format!(
-                    "Ferrule knows releases {oldest} to {newest}; on others stock may take over"
-                ),
+                unserved.to_string(),
                 "upgrade whichever of Ferrule and libibverbs is behind",
             );
         }

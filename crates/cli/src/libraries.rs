@@ -9,12 +9,19 @@ use std::{env, fs, io};
 
 use ferrule_protocol::FOLDER_VARIABLE;
 
+use crate::releases;
+
 const PROVIDER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libferrule.so"));
 const ALIAS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libmlx4.so.1"));
 const PRELOAD: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libferrule_preload.so"));
 
 const ALIAS_NAME: &str = "libmlx4.so.1";
 const PRELOAD_NAME: &str = "libferrule_preload.so";
+
+/// How the names that libibverbs looks for begin. A private ABI's number and `.so` follow.
+pub const DRIVER_STEM: &str = "libferrule-rdmav";
+/// Set to `stock`, it keeps our provider from taking any device, however it was loaded.
+pub const PROVIDER_VARIABLE: &str = "FERRULE_PROVIDER";
 
 const SEARCH_LISTS: [&str; 2] = ["LD_PRELOAD", "LD_LIBRARY_PATH"];
 
@@ -34,20 +41,23 @@ pub enum Content {
 /// The folder from which our provider is loaded.
 ///
 /// The names that libibverbs looks for, one for each private ABI, lead to an empty library that
-/// needs ours and has the stock provider's soname. With that name taken, whatever links
-/// `libmlx4.so.1` later gets our `mlx4dv` functions, where stock's would corrupt our objects.
-pub const PROVIDER_FILES: &[(&str, Content)] = &[
-    ("libferrule.so", Content::Bytes(PROVIDER)),
-    (ALIAS_NAME, Content::Bytes(ALIAS)),
-    ("libferrule-rdmav34.so", Content::Link(ALIAS_NAME)),
-    ("libferrule-rdmav57.so", Content::Link(ALIAS_NAME)),
-    ("libferrule-rdmav59.so", Content::Link(ALIAS_NAME)),
-    ("libferrule-rdmav64.so", Content::Link(ALIAS_NAME)),
-    ("libferrule-rdmav65.so", Content::Link(ALIAS_NAME)),
-];
+/// needs ours and has the stock provider's names. With those taken, whatever loads `libmlx4.so.1`
+/// or `libmlx4.so` later gets our `mlx4dv` functions, where stock's would corrupt our objects.
+///
+/// Each file comes after those that it needs.
+pub fn provider_files() -> impl Iterator<Item = (String, Content)> {
+    let libraries = [
+        ("libferrule.so", Content::Bytes(PROVIDER)),
+        ("libmlx4.so", Content::Link(ALIAS_NAME)),
+        (ALIAS_NAME, Content::Bytes(ALIAS)),
+    ];
+    let driver = |abi| (format!("{DRIVER_STEM}{abi}.so"), Content::Link(ALIAS_NAME));
+    let libraries = libraries.into_iter().map(|(name, content)| (name.to_owned(), content));
+    libraries.chain(releases::loadable_abis().map(driver))
+}
 
 pub fn write_provider(folder: &Path) -> io::Result<()> {
-    PROVIDER_FILES.iter().try_for_each(|&(name, content)| match content {
+    provider_files().try_for_each(|(name, content)| match content {
         Content::Bytes(bytes) => fs::write(folder.join(name), bytes),
         Content::Link(target) => symlink(target, folder.join(name)),
     })
@@ -64,7 +74,7 @@ pub fn select_provider(command: &mut Command, provider: Provider, folder: &Path)
             command.env("RDMAV_DRIVERS", "mlx4:mthca");
         }
         Provider::Ferrule => {
-            command.env("RDMAV_DRIVERS", folder.join("libferrule"));
+            command.env("RDMAV_DRIVERS", folder.join("libferrule")).env_remove(PROVIDER_VARIABLE);
             prepend(command, "LD_LIBRARY_PATH", ":", folder);
         }
     }
@@ -105,19 +115,4 @@ fn current(command: &Command, name: &str) -> Option<OsString> {
     let changed = command.get_envs().find(|(changed, _)| *changed == name);
     let value = changed.map_or_else(|| env::var_os(name), |(_, value)| value.map(OsStr::to_owned));
     value.filter(|value| !value.is_empty())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::PROVIDER_FILES;
-
-    #[test]
-    fn each_private_abi_has_its_link() {
-        let tables: toml::Table = include_str!("../../../providers.toml").parse().unwrap();
-        for release in tables["release"].as_array().unwrap() {
-            let link =
-                format!("libferrule-rdmav{}.so", release["private_abi"].as_integer().unwrap());
-            assert!(PROVIDER_FILES.iter().any(|(name, _)| *name == link), "add {link}");
-        }
-    }
 }

@@ -9,6 +9,7 @@ mod generate;
 mod install;
 mod libraries;
 mod os;
+mod releases;
 mod run;
 mod say;
 mod selftest;
@@ -59,7 +60,10 @@ fn main() -> ExitCode {
         Command::Try(args) => {
             try_provider::main(&args).unwrap_or_else(|error| fail(&error, run::OWN_FAILURE))
         }
-        Command::Install(args) => finish(install::install(&args)),
+        Command::Install(args) => match install::install(&args) {
+            Err(error) if error.is::<releases::Unserved>() => fail(&error, install::UNSERVED),
+            outcome => finish(outcome),
+        },
         Command::Uninstall(args) => finish(install::uninstall(&args)),
         Command::Generate(args) => finish(generate::main(&args, Cli::command())),
         Command::Card(args) => finish(card::main(&args)),

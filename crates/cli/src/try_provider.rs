@@ -9,7 +9,7 @@ use std::{fs, io};
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
-use crate::libraries::{self, PROVIDER_FILES, Provider};
+use crate::libraries::{self, Provider};
 use crate::run;
 
 /// Run one program on a real card with Ferrule's provider, without installing it
@@ -37,7 +37,7 @@ pub fn cached_folder() -> Result<PathBuf> {
 }
 
 fn unpack(folder: &Path) -> io::Result<()> {
-    let is_whole = || PROVIDER_FILES.iter().all(|(name, _)| folder.join(name).exists());
+    let is_whole = || libraries::provider_files().all(|(name, _)| folder.join(name).exists());
     if folder.exists() {
         if is_whole() {
             return Ok(());

@@ -47,3 +47,16 @@ CASE(queries_write_no_more_than_they_are_given)
 		CHECK_FILLED(answer.bytes + size, sizeof answer - size, 1);
 	}
 }
+
+/* Stock's functions would write past the end of our objects. */
+CASE(late_loaded_mlx4dv_belongs_to_the_provider)
+{
+	FOR_EACH(typeof(const char *), name, "libmlx4.so", "libmlx4.so.1") {
+		Dl_info provider, function;
+
+		trying("%s", name);
+		CHECK(dladdr(dev.context->ops.post_send, &provider));
+		CHECK(dladdr(dlvsym(MUST(dlopen(name, RTLD_NOW)), "mlx4dv_set_context_attr", "MLX4_1.0"), &function));
+		CHECK(function.dli_fbase == provider.dli_fbase);
+	}
+}

@@ -6,6 +6,7 @@ mod fabric;
 mod observer;
 mod pair;
 mod process;
+mod release;
 
 pub use compile::{case_names, library, program, source, standalone};
 pub use fabric::{Card, Fabric, Job, Provider};

@@ -7,19 +7,22 @@
 //! - the loader's configuration finds our `libmlx4.so.1` ahead of the stock one.
 
 mod config;
+mod record;
 mod root;
 
-use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize};
+use anyhow::{Result, ensure};
 
-use crate::libraries::{Content, PROVIDER_FILES};
+use crate::libraries::{Content, provider_files};
+use crate::releases;
+use record::Record;
 use root::Root;
 
+/// The exit status of `install` beside a libibverbs that the provider cannot serve.
+pub const UNSERVED: u8 = 3;
+
 const DEFAULT_PREFIX: &str = "/usr/local";
-const RECORD: &str = "/var/lib/ferrule/installed.json";
 const DRIVER_FOLDER: &str = "/etc/libibverbs.d";
 /// Loads our provider where no stock one is installed.
 const OWN_DRIVER_FILE: &str = "/etc/libibverbs.d/ferrule.driver";
@@ -55,45 +58,8 @@ pub struct UninstallArgs {
     target: Target,
 }
 
-/// What `uninstall` has to remove. It is written first, so that it covers an interrupted install.
-#[derive(Serialize, Deserialize)]
-struct Record {
-    libraries: PathBuf,
-    files: BTreeSet<PathBuf>,
-    /// Those that did not exist before.
-    folders: BTreeSet<PathBuf>,
-}
-
-impl Record {
-    fn read(root: &Root) -> Result<Option<Self>> {
-        let record = root.read(RECORD.as_ref())?.map(|text| serde_json::from_slice(&text));
-        if let Some(Ok(record)) = record {
-            return Ok(Some(record));
-        }
-        match Self::recover(root)? {
-            None => record.transpose().with_context(|| format!("{RECORD} is damaged; delete it")),
-            recovered => Ok(recovered),
-        }
-    }
-
-    /// Our own driver file tells all but which of the folders above ours were there before.
-    fn recover(root: &Root) -> Result<Option<Self>> {
-        let text = root.read(OWN_DRIVER_FILE.as_ref())?.unwrap_or_default();
-        Ok(config::libraries_named(&text).map(|libraries| Self {
-            libraries: libraries.to_owned(),
-            files: own_files(libraries).collect(),
-            folders: Path::new(RECORD)
-                .parent()
-                .into_iter()
-                .chain([libraries])
-                .map(Path::to_owned)
-                .collect(),
-        }))
-    }
-}
-
 fn own_files(libraries: &Path) -> impl Iterator<Item = PathBuf> {
-    let provider = PROVIDER_FILES.iter().map(|(name, _)| libraries.join(name));
+    let provider = provider_files().map(|(name, _)| libraries.join(name));
     provider.chain([OWN_DRIVER_FILE, LOADER_FILE].map(PathBuf::from))
 }
 
@@ -118,7 +84,7 @@ fn plan(root: &Root, prefix: Option<&Path>) -> Result<Record> {
             earlier.libraries.display()
         ),
         Some(earlier) => earlier,
-        None => Record { libraries, files: BTreeSet::new(), folders: BTreeSet::new() },
+        None => Record::new(libraries),
     };
     // These are edited last, when it would be too late to find that one cannot be read.
     for file in root.files_in(DRIVER_FOLDER.as_ref())? {
@@ -129,9 +95,7 @@ fn plan(root: &Root, prefix: Option<&Path>) -> Result<Record> {
         ensure!(!root.has(file)?, "{} is in the way, and is not ours to replace", file.display());
     }
     record.files.extend(files);
-    for file in record.files.iter().map(PathBuf::as_path).chain([RECORD.as_ref()]) {
-        record.folders.extend(root.missing_parents(file)?);
-    }
+    record.add_missing_folders(root)?;
     Ok(record)
 }
 
@@ -145,10 +109,17 @@ fn edit_driver_files(root: &mut Root, edit: impl Fn(&[u8]) -> Vec<u8>) -> Result
     Ok(())
 }
 
+/// Removes what a killed command left half written, beside any file that either command writes.
+fn sweep(root: &mut Root, record: Option<&Record>) -> Result<()> {
+    let mut files = root.files_in(DRIVER_FOLDER.as_ref())?;
+    files.extend(record::copies());
+    files.extend(record.iter().flat_map(|record| record.files.iter().cloned()));
+    files.iter().try_for_each(|file| root.remove_draft_of(file))
+}
+
 fn apply(root: &mut Root, record: &Record) -> Result<()> {
-    record.folders.iter().try_for_each(|folder| root.create_folder(folder))?;
-    root.write(RECORD.as_ref(), &serde_json::to_vec_pretty(record)?)?;
-    for &(name, content) in PROVIDER_FILES {
+    record.save(root)?;
+    for (name, content) in provider_files() {
         let path = record.libraries.join(name);
         match content {
             Content::Bytes(bytes) => root.write(&path, bytes)?,
@@ -164,21 +135,31 @@ fn apply(root: &mut Root, record: &Record) -> Result<()> {
 pub fn install(args: &InstallArgs) -> Result<()> {
     let mut root = Root::open(&args.target.root, args.target.dry_run)?;
     let record = plan(&root, args.prefix.as_deref())?;
-    apply(&mut root, &record)?;
-    root.refresh_loader_cache()?;
+    let served = root.libibverbs()?.map_or(Ok(()), |library| releases::check(&library));
+    // An earlier installation is renewed all the same, since libibverbs goes on loading it.
+    if served.is_ok() || Record::read(&root)?.is_some() {
+        sweep(&mut root, Some(&record))?;
+        apply(&mut root, &record)?;
+        root.refresh_loader_cache()?;
+    }
+    served?;
     root.conclude("Programs started from now on use Ferrule's provider.", "Already installed.");
     Ok(())
 }
 
 pub fn uninstall(args: &UninstallArgs) -> Result<()> {
     let mut root = Root::open(&args.target.root, args.target.dry_run)?;
+    let record = Record::read(&root);
+    sweep(&mut root, record.as_ref().ok().and_then(Option::as_ref))?;
     edit_driver_files(&mut root, config::without_ours)?;
-    if let Some(record) = Record::read(&root)? {
-        // Sorted, so /etc stops naming the libraries before they go.
-        record.files.iter().try_for_each(|file| root.remove_file(file))?;
+    if let Some(record) = record? {
+        // Nothing may name the libraries any more when they go.
+        let (libraries, settings): (Vec<_>, Vec<_>) =
+            record.files.iter().partition(|file| file.starts_with(&record.libraries));
+        settings.iter().try_for_each(|file| root.remove_file(file))?;
         root.refresh_loader_cache()?;
-        root.remove_file(RECORD.as_ref())?;
-        record.folders.iter().rev().try_for_each(|folder| root.remove_folder_if_empty(folder))?;
+        libraries.iter().try_for_each(|file| root.remove_file(file))?;
+        record.erase(&mut root)?;
     }
     root.conclude("Programs started from now on use the stock provider.", "Not installed.");
     Ok(())

@@ -1,20 +1,23 @@
 //! Changes the files of a system or a staging root. Each change is announced, is skipped if it is
 //! already in place, and is atomic, since programs may be starting meanwhile.
 
-use std::fs::{self, Permissions};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown, symlink};
+use std::os::unix::fs::{MetadataExt, fchown, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use tempfile::{Builder, NamedTempFile};
 
+use crate::libraries::DRIVER_STEM;
 use crate::say::say;
+use crate::verbs::Library;
 
-/// Whatever the umask: every user's programs must be able to read these.
-const FILE_MODE: u32 = 0o644;
-const FOLDER_MODE: u32 = 0o755;
+/// Every user's programs must be able to read what we create.
+const UMASK: rustix::fs::Mode = rustix::fs::Mode::WGRP.union(rustix::fs::Mode::WOTH);
+/// A file is written in a folder of this name beside its place, and then moved there. The name is
+/// fixed so that the next command finds it, and it is a folder because libibverbs reads every file.
+const DRAFTS: &str = ".ferrule-draft";
 const LDCONFIG: &str = "/sbin/ldconfig";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,6 +33,10 @@ pub struct Root {
     folder: PathBuf,
     mode: Mode,
     changed: bool,
+    quiet: bool,
+    last_announced: String,
+    /// Keeps other installers out. It is on the root folder, so that it leaves nothing behind.
+    _lock: Option<File>,
 }
 
 fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
@@ -43,26 +50,59 @@ fn parent(path: &Path) -> &Path {
     path.parent().unwrap_or(path)
 }
 
-fn replace_file(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let mut new = NamedTempFile::new_in(parent(path))?;
-    new.write_all(bytes)?;
-    match unless_missing(fs::metadata(path))? {
-        Some(old) => {
+/// Atomically replaces `place` with what `make` creates at the path that it is given.
+fn replace(place: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+    let drafts = parent(place).join(DRAFTS);
+    fs::create_dir(&drafts)?;
+    let draft = drafts.join("new");
+    let outcome = make(&draft).and_then(|()| fs::rename(&draft, place));
+    outcome.and(fs::remove_dir_all(&drafts))
+}
+
+fn replace_file(place: &Path, bytes: &[u8]) -> io::Result<()> {
+    replace(place, |draft| {
+        let mut new = File::create_new(draft)?;
+        if let Some(old) = unless_missing(fs::metadata(place))? {
             fchown(&new, Some(old.uid()), Some(old.gid()))?;
-            new.as_file().set_permissions(old.permissions())?;
+            new.set_permissions(old.permissions())?;
         }
-        None => new.as_file().set_permissions(Permissions::from_mode(FILE_MODE))?,
+        new.write_all(bytes)?;
+        new.sync_all()
+    })
+}
+
+fn lock(folder: &Path) -> io::Result<File> {
+    let file = File::open(folder)?;
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => {
+            eprintln!("ferrule: waiting for another installer's lock on {}", folder.display());
+            file.lock()?;
+        }
+        outcome => outcome?,
     }
-    new.as_file().sync_all()?;
-    new.persist(path).map(drop).map_err(Into::into)
+    Ok(file)
 }
 
 impl Root {
+    /// Waits until no other command is changing it.
     pub fn open(folder: &Path, dry_run: bool) -> Result<Self> {
         let context = || format!("cannot use {} as the root", folder.display());
         let folder = folder.canonicalize().with_context(context)?;
         ensure!(folder.is_dir(), "{}: it is not a folder", context());
-        Ok(Self { folder, mode: if dry_run { Mode::DryRun } else { Mode::Act }, changed: false })
+        let (mode, _lock) = if dry_run {
+            (Mode::DryRun, None)
+        } else {
+            rustix::process::umask(UMASK);
+            (Mode::Act, Some(lock(&folder).with_context(context)?))
+        };
+        Ok(Self {
+            folder,
+            mode,
+            changed: false,
+            quiet: false,
+            last_announced: String::new(),
+            _lock,
+        })
     }
 
     pub fn rehearsal() -> Result<Self> {
@@ -104,14 +144,20 @@ impl Root {
         Ok(self.locate(path)?.symlink_metadata().is_ok())
     }
 
-    pub fn missing_parents(&self, path: &Path) -> Result<Vec<PathBuf>> {
-        let mut missing = Vec::new();
-        for folder in path.ancestors().skip(1) {
-            if !self.has(folder)? {
-                missing.push(folder.to_owned());
-            }
-        }
-        Ok(missing)
+    /// The contents of the libibverbs that its programs load, if it has one.
+    pub fn libibverbs(&self) -> Result<Option<Vec<u8>>> {
+        let file = if self.is_running_system() {
+            Library::load().ok().map(|library| library.file())
+        } else {
+            let multiarch = format!("lib/{}-linux-gnu", std::env::consts::ARCH);
+            let folders = ["/usr/local", "/usr", "/"].into_iter().flat_map(|prefix| {
+                [&multiarch, "lib64", "lib"].map(|folder| Path::new(prefix).join(folder))
+            });
+            let files = folders.map(|folder| self.resolve(&folder.join("libibverbs.so.1")));
+            files.flatten().find(|file| file.exists())
+        };
+        file.map(|file| fs::read(&file).with_context(|| format!("cannot read {}", file.display())))
+            .transpose()
     }
 
     pub fn read(&self, path: &Path) -> Result<Option<Vec<u8>>> {
@@ -140,18 +186,35 @@ impl Root {
     ) -> Result<()> {
         let action = format!("{verb} {}", place.display());
         self.changed = true;
-        match self.mode {
-            Mode::Rehearse => {}
-            Mode::DryRun => say(format!("would {action}")),
-            Mode::Act => {
-                act().map_err(|error| match error.kind() {
-                    ErrorKind::PermissionDenied => anyhow!("cannot {action}: run this as root"),
-                    _ => anyhow!("cannot {action}: {error}"),
-                })?;
-                say(action);
-            }
+        if self.mode == Mode::Act {
+            act().map_err(|error| match error.kind() {
+                ErrorKind::PermissionDenied => anyhow!("cannot {action}: run this as root"),
+                _ => anyhow!("cannot {action}: {error}"),
+            })?;
         }
+        self.announce(verb, place);
         Ok(())
+    }
+
+    /// The many links for libibverbs' private ABIs share one line.
+    fn announce(&mut self, verb: &str, place: &Path) {
+        let name = place.file_name().unwrap_or_default().to_string_lossy();
+        let all_links = place.with_file_name(format!("{DRIVER_STEM}*.so"));
+        let shown = if name.starts_with(DRIVER_STEM) { &all_links } else { place };
+        let would = if self.mode == Mode::DryRun { "would " } else { "" };
+        let line = format!("{would}{verb} {}", shown.display());
+        if self.mode != Mode::Rehearse && !self.quiet && line != self.last_announced {
+            say(&line);
+            self.last_announced = line;
+        }
+    }
+
+    /// For changes that a command undoes before it ends.
+    pub fn quietly(&mut self, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        self.quiet = true;
+        let outcome = change(self);
+        self.quiet = false;
+        outcome
     }
 
     pub fn create_folder(&mut self, path: &Path) -> Result<()> {
@@ -159,10 +222,7 @@ impl Root {
         if place.is_dir() {
             return Ok(());
         }
-        self.change("create", &place, || {
-            fs::create_dir(&place)?;
-            fs::set_permissions(&place, Permissions::from_mode(FOLDER_MODE))
-        })
+        self.change("create", &place, || fs::create_dir(&place))
     }
 
     pub fn write(&mut self, path: &Path, bytes: &[u8]) -> Result<()> {
@@ -180,10 +240,25 @@ impl Root {
         if fs::read_link(&place).is_ok_and(|old| old == target) {
             return Ok(());
         }
-        self.change("link", &place, || {
-            let new = Builder::new().make_in(parent(&place), |new| symlink(target, new))?;
-            Ok(new.persist(&place)?)
-        })
+        let create = |link: &Path| symlink(target, link);
+        let exists = self.has(path)?;
+        self.change(
+            "link",
+            &place,
+            || if exists { replace(&place, create) } else { create(&place) },
+        )
+    }
+
+    /// Removes what a killed [`Self::write`] or [`Self::link`] of `path` left.
+    pub fn remove_draft_of(&mut self, path: &Path) -> Result<()> {
+        // Nothing was written through a link that leads out of the root.
+        for place in [self.locate(path), self.resolve(path)].into_iter().flatten() {
+            let drafts = parent(&place).join(DRAFTS);
+            if drafts.exists() {
+                self.change("remove", &drafts, || fs::remove_dir_all(&drafts))?;
+            }
+        }
+        Ok(())
     }
 
     pub fn remove_file(&mut self, path: &Path) -> Result<()> {

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use crate::support::*;
 
 /// What Debian's packages put there.
-const STOCK_SYSTEM: &str = "mkdir -p root/etc/ld.so.conf.d root/etc/libibverbs.d root/usr/local/lib
+pub const STOCK_SYSTEM: &str =
+    "mkdir -p root/etc/ld.so.conf.d root/etc/libibverbs.d root/usr/local/lib
     cd root/etc/libibverbs.d
     for name in mlx4 mlx5 mthca; do echo \"driver $name\" > $name.driver; done";
 
@@ -20,34 +21,36 @@ const OVERLAY: &str = "
     ldconfig -X
     exec \"$@\"";
 
-struct Staging(Fabric);
+/// Each entry's mode, and its contents or its link's target.
+type Contents = BTreeMap<PathBuf, (u32, Vec<u8>)>;
+
+pub struct Staging(pub Fabric);
 
 impl Staging {
-    fn new(card: Card, script: &str) -> Self {
+    pub fn new(card: Card, script: &str) -> Self {
         let staging = Self(Fabric::new(card, Provider::Stock));
         staging.shell("mkdir root");
         staging.shell(script);
         staging
     }
 
-    fn stock() -> Self {
+    pub fn stock() -> Self {
         Self::new(Card::ConnectX3, STOCK_SYSTEM)
     }
 
-    fn shell(&self, script: &str) {
+    pub fn shell(&self, script: &str) {
         self.0.plain("sh").args(["-ec", script]).passes();
     }
 
-    fn tool(&self, words: &[&str]) -> Job<'_> {
+    pub fn tool(&self, words: &[&str]) -> Job<'_> {
         self.0.plain(self.0.ferrule()).args(words).args(["--root", "root"])
     }
 
-    fn path(&self, path: &str) -> PathBuf {
+    pub fn path(&self, path: &str) -> PathBuf {
         self.0.home().join("root").join(path)
     }
 
-    /// Each entry's mode, and its contents or its link's target.
-    fn contents(&self) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
+    pub fn contents(&self) -> Contents {
         let (mut found, mut pending) = (BTreeMap::new(), vec![self.path("")]);
         while let Some(path) = pending.pop() {
             let metadata = path.symlink_metadata().unwrap();
@@ -65,6 +68,14 @@ impl Staging {
     }
 
     #[track_caller]
+    pub fn expect(&self, expected: &Contents, when: &str) {
+        let found = self.contents();
+        let paths = found.keys().chain(expected.keys());
+        let differing = Vec::from_iter(paths.filter(|&path| found.get(path) != expected.get(path)));
+        assert!(differing.is_empty(), "{when}: {differing:?}");
+    }
+
+    #[track_caller]
     fn refuses(&self, words: &[&str], cause: &str) {
         let before = self.contents();
         self.tool(words).run().exited_with(1).stderr_has(cause);
@@ -72,22 +83,20 @@ impl Staging {
     }
 
     /// A command that sees the staging root as its system, and has no more rights over the real one.
-    fn inside(&self, words: &[&str]) -> Job<'_> {
+    pub fn inside(&self, words: &[&str]) -> Job<'_> {
         self.0.ferrule();
         let overlay = ["--map-root-user", "--mount", "sh", "-ec", OVERLAY, "sh"];
         self.0.plain("unshare").args(overlay).args(words)
     }
 
     /// Runs a program on the software card, and leaves the choice of provider to the staged system.
-    fn expect_choice(&self, provider: Provider, program: &Path, arguments: &[&str]) {
+    pub fn choice(&self, expected: Provider, words: &[&str]) -> Output {
         self.inside(&["./ferrule", "run", "--card", self.0.card.name(), "--provider", "stock"])
             .args(["--", "env", "-u", "RDMAV_DRIVERS"])
-            .args([program])
-            .args(arguments)
+            .args(words)
             .preload("witness")
-            .served_by(Some(provider))
+            .served_by(Some(expected))
             .passes()
-            .stderr_is_empty();
     }
 }
 
@@ -189,24 +198,29 @@ fn bad_input_is_refused_before_any_change() {
 fn the_system_picks_ours_in_any_directory_order_until_uninstalled() {
     for card in [Card::ConnectX3, Card::Tavor] {
         let staging = Staging::new(card, STOCK_SYSTEM);
-        let devinfo = Path::new("ibv_devinfo");
         staging.tool(&["install"]).passes();
-        staging.expect_choice(Provider::Ferrule, devinfo, &[]);
+        staging.choice(Provider::Ferrule, &["ibv_devinfo"]).stderr_is_empty();
         // As good as our own file being read last.
         staging.shell("rm root/etc/libibverbs.d/ferrule.driver");
-        staging.expect_choice(Provider::Ferrule, devinfo, &[]);
+        staging.choice(Provider::Ferrule, &["ibv_devinfo"]).stderr_is_empty();
         staging.tool(&["uninstall"]).passes();
-        staging.expect_choice(Provider::Stock, devinfo, &[]);
+        staging.choice(Provider::Stock, &["ibv_devinfo"]).stderr_is_empty();
     }
 }
+
+/// A program that is linked against libmlx4, and one that loads it late.
+const MLX4DV_USERS: [(&str, &str); 2] = [
+    ("install_linked", "mlx4dv_is_ours"),
+    ("loading", "late_loaded_mlx4dv_belongs_to_the_provider"),
+];
 
 #[test]
 fn programs_that_use_libmlx4_get_ours() {
     let staging = Staging::stock();
     staging.tool(&["install"]).passes();
-    for name in ["install_linked", "install_dlopen"] {
-        let program = staging.0.stage(program(name));
-        staging.expect_choice(Provider::Ferrule, &program, &["mlx4dv_is_ours"]);
+    for (name, case) in MLX4DV_USERS {
+        staging.0.stage(program(name));
+        staging.choice(Provider::Ferrule, &[&format!("./{name}"), case]).stderr_is_empty();
     }
 }
 

@@ -8,6 +8,7 @@ pub mod support;
 mod decode;
 mod explanations;
 mod install;
+mod install_safety;
 mod owner_tools;
 mod process;
 mod rdma_cm;
