@@ -260,7 +260,7 @@ impl Session {
             Operation::Store => {
                 return self.kernel.store(process, Page::BlueFlame, second as u32, data);
             }
-            Operation::Hello | Operation::Open => return,
+            _ => return,
         };
     }
 }

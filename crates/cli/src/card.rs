@@ -11,7 +11,7 @@ use anyhow::{Context, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ferrule_kernel::{Card, Commands, Config};
 use ferrule_server::control::{Control, ControlError, Setup};
-use ferrule_server::{FabricName, Folder};
+use ferrule_server::{FabricName, Folder, limits};
 
 use crate::fabric::{BUILD, FabricArg};
 use crate::{libraries, os};
@@ -61,8 +61,8 @@ impl Options {
         ]
     }
 
-    fn agree_with(&self, fabric: &FabricName, setup: Setup) -> anyhow::Result<()> {
-        let running = [setup.card, setup.commands, setup.cqe_size.to_string()];
+    fn agree_with(&self, fabric: &FabricName, setup: &Setup) -> anyhow::Result<()> {
+        let running = [setup.card.clone(), setup.commands.clone(), setup.cqe_size.to_string()];
         for (given, running) in self.given().into_iter().zip(running) {
             let Some((option, wanted)) = given else { continue };
             ensure!(
@@ -80,7 +80,11 @@ pub fn library_folder(folder: &Folder) -> PathBuf {
 }
 
 /// Connects to the fabric's card, starting one if none is running.
-pub fn join(fabric: &FabricName, folder: &Folder, options: &Options) -> anyhow::Result<Control> {
+pub fn join(
+    fabric: &FabricName,
+    folder: &Folder,
+    options: &Options,
+) -> anyhow::Result<(Control, Setup)> {
     let deadline = Instant::now() + PATIENCE;
     loop {
         let outcome = match Control::connect(folder, BUILD) {
@@ -89,12 +93,18 @@ pub fn join(fabric: &FabricName, folder: &Folder, options: &Options) -> anyhow::
         };
         if !matches!(outcome, Err(ControlError::Gone)) {
             let (control, setup) = outcome?;
-            return options.agree_with(fabric, setup).map(|()| control);
+            options.agree_with(fabric, &setup)?;
+            return Ok((control, setup));
         }
         let path = folder.path().display();
         ensure!(Instant::now() < deadline, "{path} is locked by a card that does not answer");
         thread::sleep(RETRY_INTERVAL);
     }
+}
+
+/// The words that add a card's limits to a sentence about its failure.
+pub fn under(limits: &[String]) -> String {
+    if limits.is_empty() { String::new() } else { format!(" under {}", limits.join(", ")) }
 }
 
 /// The new card's standard input is its first connection, so it never lacks a user. If another
@@ -117,7 +127,8 @@ fn start(
     let outcome = Control::greeted(ours, BUILD);
     if matches!(outcome, Err(ControlError::Gone)) {
         let status = card.wait()?;
-        ensure!(status.success(), "the card failed to start ({status})");
+        let limits = under(&limits::binding());
+        ensure!(status.success(), "the card failed to start{limits} ({status})");
     }
     Ok(outcome)
 }

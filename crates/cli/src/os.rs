@@ -9,8 +9,7 @@ use std::process::{Child, Command, ExitStatus};
 use std::{env, fs, io, mem};
 
 use rustix::fs::Mode;
-use rustix::process::{self, Pid, Resource, Rlimit, Signal};
-use rustix::thread::CpuSet;
+use rustix::process::{self, Pid, Signal};
 
 /// The signals that people and supervisors send to end or prod a program.
 const PASSED_ON: [c_int; 8] = [
@@ -75,8 +74,8 @@ impl Ward {
         Ok(Self { child, awaited, mask_before })
     }
 
-    /// Passes signals on until the child ends.
-    pub fn wait(mut self) -> io::Result<ExitStatus> {
+    /// Passes signals on until the child ends. `on_stop` is called for those that ask it to.
+    pub fn wait(mut self, on_stop: impl Fn()) -> io::Result<ExitStatus> {
         loop {
             if let Some(status) = self.child.try_wait()? {
                 change_mask(libc::SIG_SETMASK, &self.mask_before);
@@ -87,6 +86,9 @@ impl Ward {
                 let mut info = mem::zeroed();
                 (libc::sigwaitinfo(&self.awaited, &mut info), info)
             };
+            if !matches!(number, libc::SIGCHLD | libc::SIGUSR1 | libc::SIGUSR2 | -1) {
+                on_stop();
+            }
             // The terminal sends its keys' signals to the whole group, the child included.
             let from_keyboard =
                 info.si_code == libc::SI_KERNEL && matches!(number, libc::SIGINT | libc::SIGQUIT);
@@ -115,14 +117,7 @@ pub fn become_daemon() -> io::Result<()> {
     process::setsid()?;
     env::set_current_dir("/")?;
     process::umask(Mode::RWXG | Mode::RWXO);
-    for resource in [Resource::Nofile, Resource::Fsize, Resource::Cpu] {
-        let maximum = process::getrlimit(resource).maximum;
-        process::setrlimit(resource, Rlimit { current: maximum, maximum })?;
-    }
-    // A card that is pinned to the core of a polling program answers in milliseconds.
-    let mut anywhere = CpuSet::new();
-    (0..CpuSet::MAX_CPU).for_each(|cpu| anywhere.set(cpu));
-    rustix::thread::sched_setaffinity(None, &anywhere)?;
+    ferrule_server::limits::lift();
 
     let number = |entry: fs::DirEntry| entry.file_name().to_str()?.parse().ok();
     let open: Vec<RawFd> = fs::read_dir("/proc/self/fd")?.flatten().filter_map(number).collect();

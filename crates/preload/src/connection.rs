@@ -1,30 +1,34 @@
 //! The process's one connection to the card, made on first use and never shared with a child.
 
-#![allow(unsafe_code)]
-
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::ptr::{self, null_mut};
-use std::sync::atomic::{AtomicPtr, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferrule_protocol::{DEVICE_SOCKET, Operation, Reply, Request, packet};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::process::{DumpableBehavior, Pid, dumpable_behavior, set_dumpable_behavior};
+use rustix::thread::gettid;
 use zerocopy::IntoBytes;
 
-use crate::interpose::signals::with_signals_blocked;
+use crate::fork::NewChild;
+use crate::lock::Lock;
+use crate::mask::with_signals_blocked;
+use crate::pins;
 use crate::settings::{self, PATH_SPACE};
 
-/// Null, or a leaked `Connection`.
-static CURRENT: AtomicPtr<Connection> = AtomicPtr::new(null_mut());
+/// Held from a request to its reply.
+static CONNECTION: Lock<Option<Connection>> = Lock::new(None);
+static EVER_MADE: AtomicBool = AtomicBool::new(false);
 
-pub struct Connection {
+struct Connection {
     socket: OwnedFd,
     /// Tells whether the descriptor is still that socket.
     inode: u64,
-    /// Held from a request to its reply.
-    turn: Mutex<()>,
+    /// The card's number for this process.
+    process: u64,
+    /// The thread whose `/proc` folder the card has.
+    caller: Pid,
 }
 
 /// A successful reply, and the descriptor that came with it.
@@ -33,40 +37,78 @@ pub struct Answer {
     pub descriptor: Option<OwnedFd>,
 }
 
-/// This process's connection, if it has opened a device.
-pub fn current() -> Option<&'static Connection> {
-    // SAFETY: the pointer is null or was leaked by `establish`.
-    unsafe { CURRENT.load(Ordering::Acquire).as_ref() }
+/// Whether this process, or one that it was forked from, has used the card.
+pub fn ever_made() -> bool {
+    EVER_MADE.load(Ordering::Relaxed)
 }
 
-/// This process's connection, made now if need be.
-pub fn establish() -> Result<&'static Connection, Errno> {
-    let old = current();
-    if !old.is_some_and(Connection::is_open) {
-        let old = old.map_or(null_mut(), |old| ptr::from_ref(old).cast_mut());
-        let fresh = Box::into_raw(Box::new(Connection::open()?));
-        let won = CURRENT.compare_exchange(old, fresh, Ordering::AcqRel, Ordering::Acquire);
-        if won.is_err() {
-            // SAFETY: another thread was first, so nobody else has seen this box.
-            drop(unsafe { Box::from_raw(fresh) });
-        }
-    }
-    current().ok_or(Errno::NODEV)
+pub fn leave_to_parent(child: &NewChild) {
+    CONNECTION.take_over(child, |slot| {
+        drop(slot.take_if(|connection| connection.is_open()));
+        std::mem::forget(slot.take());
+    });
 }
 
-/// Runs in a forked child: its copy of the socket would hide the parent's death from the card.
-pub extern "C" fn leave_to_parent() {
-    let inherited = CURRENT.swap(null_mut(), Ordering::AcqRel);
-    // SAFETY: the child has one thread, and nothing leads to this connection any more.
-    unsafe {
-        if inherited.as_ref().is_some_and(Connection::is_open) {
-            (&raw mut (*inherited).socket).drop_in_place();
-        }
+/// Sends a request and waits for its reply. As in a real system call, no signal handler runs
+/// meanwhile: one that used the device would wait for its own thread.
+pub fn call(request: &Request, data: &[u8]) -> Result<Answer, Errno> {
+    with_signals_blocked(|| {
+        CONNECTION.with(|connection| {
+            while_dumpable(|| {
+                let connection = usable(connection)?;
+                let folder = (connection.caller != gettid()).then(own_folder).and_then(Result::ok);
+                if folder.is_some() {
+                    connection.caller = gettid();
+                }
+                connection.exchange(request, data, folder.as_ref().map(AsFd::as_fd).as_slice())
+            })
+        })
+    })
+}
+
+/// Like [`call`], for news that means nothing to a card that has not met this process.
+pub fn call_if_connected(request: &Request) {
+    if with_signals_blocked(|| CONNECTION.with(|connection| connection.is_some())) {
+        let _ = call(request, &[]);
     }
+}
+
+/// Like [`call`], for the fault handler, whose signals are blocked already.
+pub fn call_from_handler(request: &Request, data: &[u8]) -> Result<Answer, Errno> {
+    CONNECTION.with(|connection| usable(connection)?.exchange(request, data, &[]))
+}
+
+/// A program that closes descriptors that it does not know, as a daemon does, closes ours too.
+/// The card keeps its contexts meanwhile, and a new connection resumes them.
+fn usable(slot: &mut Option<Connection>) -> Result<&mut Connection, Errno> {
+    if !slot.as_ref().is_some_and(Connection::is_open) {
+        let resumed = slot.as_ref().map_or(0, |lost| lost.process);
+        let fresh = while_dumpable(|| Connection::open(resumed))?;
+        // The old descriptor's number may be the program's by now.
+        std::mem::forget(slot.replace(fresh));
+        EVER_MADE.store(true, Ordering::Relaxed);
+    }
+    slot.as_mut().ok_or(Errno::NODEV)
+}
+
+/// Linux closes a process's `/proc` folder to its own user while it is not dumpable.
+fn while_dumpable<T>(work: impl FnOnce() -> T) -> T {
+    let closed = dumpable_behavior().is_ok_and(|now| now != DumpableBehavior::Dumpable);
+    let opened = closed && set_dumpable_behavior(DumpableBehavior::Dumpable).is_ok();
+    let result = work();
+    if opened {
+        let _ = set_dumpable_behavior(DumpableBehavior::NotDumpable);
+    }
+    result
+}
+
+/// Not `/proc/self`, which is empty once the main thread has ended.
+fn own_folder() -> Result<OwnedFd, Errno> {
+    rustix::fs::open(c"/proc/thread-self", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
 }
 
 impl Connection {
-    fn open() -> Result<Self, Errno> {
+    fn open(resumed: u64) -> Result<Self, Errno> {
         let settings = settings::get().ok_or(Errno::NODEV)?;
         let mut space = [0; PATH_SPACE];
         let path = settings.path(DEVICE_SOCKET, b"", &mut space).ok_or(Errno::NAMETOOLONG)?;
@@ -77,46 +119,38 @@ impl Connection {
             None,
         )?;
         let socket = ferrule_protocol::move_aside(socket);
-        let address = SocketAddrUnix::new(path)?;
-        with_signals_blocked(|| rustix::net::connect(&socket, &address))
-            .map_err(|_| Errno::NODEV)?;
+        rustix::net::connect(&socket, &SocketAddrUnix::new(path)?).map_err(|_| Errno::NODEV)?;
         ferrule_protocol::peer_of_same_user(&socket).ok_or(Errno::ACCESS)?;
 
-        let open = |path, flags| rustix::fs::open(path, flags | OFlags::CLOEXEC, Mode::empty());
-        let memory = open(c"/proc/self/mem", OFlags::RDWR)?;
-        let process = open(c"/proc/self", OFlags::DIRECTORY)?;
-        let hello =
-            Request { operation: Operation::Hello, file: 0, arguments: [settings.run, 0, 0] };
-        let connection =
-            Self { inode: rustix::fs::fstat(&socket)?.st_ino, socket, turn: Mutex::new(()) };
-        connection.exchange(&hello, &[], &[memory.as_fd(), process.as_fd()])?;
-        Ok(connection)
+        let flags = OFlags::RDWR | OFlags::CLOEXEC;
+        let memory = rustix::fs::open(c"/proc/thread-self/mem", flags, Mode::empty())?;
+        let folder = own_folder()?;
+        let arguments = [settings.run, resumed, (&raw const CONNECTION).addr() as u64];
+        let hello = Request { operation: Operation::Hello, file: 0, arguments };
+        let inode = rustix::fs::fstat(&socket)?.st_ino;
+        let connection = Self { socket, inode, process: 0, caller: gettid() };
+        let answer = connection.exchange(&hello, &[], &[memory.as_fd(), folder.as_fd()])?;
+        Ok(Self { process: answer.reply.value, ..connection })
     }
 
-    /// A program that closes all its descriptors, as a daemon does, closes this one too.
     fn is_open(&self) -> bool {
         rustix::fs::fstat(&self.socket).is_ok_and(|status| status.st_ino == self.inode)
     }
 
-    /// Sends a request and waits for its reply. As in a real system call, no signal handler runs
-    /// meanwhile: one that used the device would wait for its own thread.
-    pub fn call(&self, request: &Request) -> Result<Answer, Errno> {
-        with_signals_blocked(|| self.exchange(request, &[], &[]))
-    }
-
-    /// Like [`call`](Self::call), for a thread whose signals are blocked already.
     /// Gives `EIO` once the card has gone, as the kernel does after a device's removal.
-    pub fn exchange(
+    fn exchange(
         &self,
         request: &Request,
         data: &[u8],
         descriptors: &[BorrowedFd],
     ) -> Result<Answer, Errno> {
-        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
         let mut reply = Reply::default();
         let received = packet::send(&self.socket, request.as_bytes(), data, descriptors)
             .and_then(|()| packet::receive(&self.socket, reply.as_mut_bytes()))
             .map_err(|_| Errno::IO)?;
+        if reply.pin.number != 0 {
+            pins::add(&reply.pin);
+        }
         let [descriptor, _] = received.descriptors;
         reply.result().map(|_| Answer { reply, descriptor })
     }

@@ -26,7 +26,8 @@ pub struct File<'a> {
 /// Opens a device node.
 pub fn open(kind: FileKind, flags: OFlags) -> Result<c_int, Errno> {
     let request = Request { operation: Operation::Open, file: 0, arguments: [kind as u64, 0, 0] };
-    let descriptor = connection::establish()?.call(&request)?.descriptor.ok_or(Errno::MFILE)?;
+    let descriptor = connection::call(&request, &[])?.descriptor.ok_or(Errno::MFILE)?;
+    crate::interpose::on_device_open();
     rustix::fs::fcntl_setfl(&descriptor, flags & OFlags::NONBLOCK)?;
     if !flags.contains(OFlags::CLOEXEC) {
         rustix::io::fcntl_setfd(&descriptor, FdFlags::empty())?;
@@ -43,9 +44,7 @@ impl File<'_> {
     }
 
     fn call(self, operation: Operation, arguments: [u64; 3]) -> Result<Answer, Errno> {
-        // Without a connection, the file is a parent's.
-        let connection = connection::current().ok_or(Errno::ACCESS)?;
-        connection.call(&Request { operation, file: self.inode, arguments })
+        connection::call(&Request { operation, file: self.inode, arguments }, &[])
     }
 
     /// Forwards a `write`, `read` or `ioctl`.

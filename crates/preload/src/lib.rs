@@ -4,8 +4,10 @@
 //!
 //! - `interpose`: the C library functions that it stands in front of.
 //! - `device`: system calls on the card's files, as requests over the `connection`.
-//! - `pages`, `trap`, `instruction`: device pages, whose accesses fault and are forwarded.
-//! - `program_action`: where all other faults go.
+//! - `pages`, `trap`, `instruction`, `stack`: device pages, whose accesses fault and are forwarded.
+//! - `program_action`, `mask`: where all other faults go.
+//! - `pins`, `page_set`: registered memory that the program unmaps.
+//! - `fork`, `lock`: what a child must not share with its parent.
 //! - `settings`: what `ferrule run` left in the environment.
 //!
 //! Any of this may run in a signal handler or under a program's own allocator, so only set-up
@@ -15,9 +17,16 @@
 
 mod connection;
 mod device;
+mod fork;
 mod instruction;
 mod interpose;
+mod lock;
+mod mask;
+mod page_set;
 mod pages;
+mod pins;
 mod program_action;
+mod raw;
 mod settings;
+mod stack;
 mod trap;

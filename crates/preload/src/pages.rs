@@ -1,13 +1,15 @@
 //! The device pages that this process has mapped, and what an access to one sends to the card.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use ferrule_protocol::{MAX_STORE, Operation, PageKind, Request};
 use rustix::io::Errno;
 
 use crate::connection;
-use crate::interpose::signals::with_signals_blocked;
+use crate::fork::NewChild;
+use crate::lock::Lock;
+use crate::mask::with_signals_blocked;
 
 pub const PAGE_SIZE: usize = 4096;
 /// Three pages for each of more contexts than a card has.
@@ -22,12 +24,14 @@ const SIZE_UNIT: usize = 16;
 
 /// Zero where a slot is free. Read without a lock, because every `munmap` and fault looks here.
 static ADDRESSES: [AtomicUsize; MAX_PAGES] = [const { AtomicUsize::new(0) }; MAX_PAGES];
-static PAGES: [Mutex<Option<Box<Page>>>; MAX_PAGES] = [const { Mutex::new(None) }; MAX_PAGES];
+static PAGES: Lock<[Page; MAX_PAGES]> = Lock::new([const { Page::new(PageKind::Doorbell) }; _]);
 /// Slots from here on have never been used.
 static HIGH_WATER: AtomicUsize = AtomicUsize::new(0);
 
 struct Page {
     kind: PageKind,
+    /// Mapped by a process that this one was forked from.
+    inherited: bool,
     /// Adjacent stores that have not been sent yet: `collected` bytes for offset `start`.
     pending: [u8; MAX_STORE],
     start: usize,
@@ -47,18 +51,15 @@ pub fn register(address: usize, kind: PageKind) -> Result<(), Errno> {
         slot.compare_exchange(0, address, Ordering::AcqRel, Ordering::Relaxed).is_ok()
     };
     let index = ADDRESSES.iter().position(claim).ok_or(Errno::NOMEM)?;
-    let page = Page { kind, pending: [0; MAX_STORE], start: 0, collected: 0 };
-    let page = Box::new(page);
-    with_signals_blocked(|| Slot(index).lock().replace(page));
+    with_signals_blocked(|| PAGES.with(|pages| pages[index] = Page::new(kind)));
     HIGH_WATER.fetch_max(index + 1, Ordering::AcqRel);
     Ok(())
 }
 
 /// Forgets the pages in a range that is being unmapped.
-pub fn forget(start: usize, length: usize) {
+pub fn forget(range: &Range<usize>) {
     for slot in used_addresses() {
-        let address = slot.load(Ordering::Acquire);
-        if address != 0 && address.wrapping_sub(start) < length {
+        if range.contains(&slot.load(Ordering::Acquire)) {
             slot.store(0, Ordering::Release);
         }
     }
@@ -71,35 +72,30 @@ pub fn find(address: usize) -> Option<Slot> {
     used_addresses().iter().position(holds).map(Slot)
 }
 
-/// Runs in a forked child. A slot that another thread had locked stays locked, so it is retired.
-pub extern "C" fn disown() {
-    for (address, page) in used_addresses().iter().zip(&PAGES) {
-        if page.try_lock().is_err() {
-            address.store(usize::MAX, Ordering::Release);
-        }
-    }
+pub fn leave_to_parent(child: &NewChild) {
+    let used = used_addresses().len();
+    PAGES.take_over(child, |pages| pages[..used].iter_mut().for_each(|page| page.inherited = true));
 }
 
 /// These are for the fault handler, which runs with signals blocked.
 impl Slot {
-    fn lock(self) -> MutexGuard<'static, Option<Box<Page>>> {
-        PAGES[self.0].lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Returns whether the store is part of a BlueFlame copy that has more to come.
     pub fn store(self, offset: usize, bytes: &[u8]) -> bool {
-        self.lock().as_mut().is_some_and(|page| page.store(offset, bytes))
+        PAGES.with(|pages| pages[self.0].store(offset, bytes))
     }
 
     /// A card that has gone reads as all ones, as on PCI.
     pub fn load(self, offset: usize, width: usize) -> u64 {
-        let page = self.lock();
-        let value = page.as_ref().and_then(|page| page.send(Operation::Load, offset, width, &[]));
+        let value = PAGES.with(|pages| pages[self.0].send(Operation::Load, offset, width, &[]));
         value.unwrap_or(u64::MAX)
     }
 }
 
 impl Page {
+    const fn new(kind: PageKind) -> Self {
+        Self { kind, inherited: false, pending: [0; _], start: 0, collected: 0 }
+    }
+
     fn store(&mut self, offset: usize, bytes: &[u8]) -> bool {
         if offset != self.start + self.collected || self.collected + bytes.len() > MAX_STORE {
             self.flush();
@@ -120,7 +116,9 @@ impl Page {
 
     fn flush(&mut self) {
         if self.collected != 0 {
-            self.send(Operation::Store, self.start, 0, &self.pending[..self.collected]);
+            let operation =
+                if self.inherited { Operation::InheritedStore } else { Operation::Store };
+            self.send(operation, self.start, 0, &self.pending[..self.collected]);
             self.collected = 0;
         }
     }
@@ -128,6 +126,6 @@ impl Page {
     fn send(&self, operation: Operation, offset: usize, width: usize, data: &[u8]) -> Option<u64> {
         let arguments = [self.kind as u64, offset as u64, width as u64];
         let request = Request { operation, file: 0, arguments };
-        Some(connection::current()?.exchange(&request, data, &[]).ok()?.reply.value)
+        Some(connection::call_from_handler(&request, data).ok()?.reply.value)
     }
 }

@@ -1,49 +1,30 @@
 //! The program's own action for SIGSEGV, from the time that ours took its place.
 
-#![allow(unsafe_code)]
-
-use std::cell::UnsafeCell;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-
 use libc::sigaction;
+use rustix::process::{Pid, getpid};
 
-use crate::interpose::signals::with_signals_blocked;
+use crate::fork::NewChild;
+use crate::lock::Lock;
+use crate::mask::with_signals_blocked;
 
-/// Behind a lock that, unlike a `Mutex`, a forked child can break.
 struct Stored {
-    action: UnsafeCell<Option<sigaction>>,
-    locked: AtomicBool,
+    action: Option<sigaction>,
     /// The process whose action this is. A child of `vfork` shares the memory but not the action.
-    owner: AtomicU32,
+    owner: Option<Pid>,
 }
 
-// SAFETY: `action` is only reached while `locked` is held.
-unsafe impl Sync for Stored {}
+static STORED: Lock<Stored> = Lock::new(Stored { action: None, owner: None });
 
-static STORED: Stored = Stored {
-    action: UnsafeCell::new(None),
-    locked: AtomicBool::new(false),
-    owner: AtomicU32::new(0),
-};
-
-/// Runs at start-up and in a forked child, when the process has one thread.
-pub extern "C" fn adopt() {
-    STORED.owner.store(std::process::id(), Ordering::Relaxed);
-    STORED.locked.store(false, Ordering::Release);
+pub fn take_over(child: &NewChild) {
+    STORED.take_over(child, |stored| stored.owner = Some(getpid()));
 }
 
 /// Runs `change` on the action, which is `None` while the kernel still holds it.
 pub fn with<T>(change: impl FnOnce(&mut Option<sigaction>) -> T) -> T {
     with_signals_blocked(|| {
-        while STORED.locked.swap(true, Ordering::Acquire) {
-            std::thread::yield_now();
-        }
-        // SAFETY: this thread holds the lock, and no handler can interrupt it.
-        let action = unsafe { &mut *STORED.action.get() };
-        let owner = STORED.owner.load(Ordering::Relaxed);
-        let borrowed = owner != 0 && owner != std::process::id();
-        let result = if borrowed { change(&mut action.clone()) } else { change(action) };
-        STORED.locked.store(false, Ordering::Release);
-        result
+        STORED.with(|Stored { action, owner }| {
+            let is_own = *owner.get_or_insert_with(getpid) == getpid();
+            if is_own { change(action) } else { change(&mut action.clone()) }
+        })
     })
 }

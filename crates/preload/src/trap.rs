@@ -7,32 +7,73 @@ use std::ffi::{c_int, c_void};
 use std::mem::{transmute, zeroed};
 use std::os::fd::BorrowedFd;
 use std::ptr::null_mut;
+use std::sync::Once;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use libc::{SIGSEGV, sigaction, siginfo_t, ucontext_t};
+use ferrule_protocol::{Operation, Request};
+use libc::{SIG_DFL, SIG_IGN, SIGSEGV, sigaction, siginfo_t, ucontext_t};
 
 use crate::instruction::{self, Direction, Move, Registers};
-use crate::interpose::signals;
+use crate::interpose::actions::real_sigaction;
+use crate::mask::{self, Mask};
 use crate::pages::{self, PAGE_SIZE, Slot};
-use crate::program_action;
+use crate::{connection, pins, program_action, stack};
 
 type Handler = unsafe extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
+
+/// The `si_code` of a fault on an address that is not mapped.
+const SEGV_MAPERR: c_int = 1;
+
+/// Set once a thread has an alternate stack that no signal fits on.
+static SMALL_ALTERNATE_STACK: AtomicBool = AtomicBool::new(false);
 
 /// Makes our handler the process's. Libraries that reach the C library's `sigaction` directly can
 /// displace it, so this is repeated for each device page.
 pub fn install() {
-    instruction::prepare();
-    let (mut ours, mut displaced) = (default_action(), default_action());
-    ours.sa_sigaction = on_fault as Handler as usize;
-    // A handler for stack overflow can only be reached from the alternate stack.
-    ours.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_RESTART;
-    ours.sa_mask = signals::all();
-    program_action::with(|action| {
-        // SAFETY: both pointers are to initialised actions.
-        unsafe { signals::real_sigaction(SIGSEGV, &ours, &mut displaced) };
-        if displaced.sa_sigaction != ours.sa_sigaction {
-            *action = Some(displaced);
+    static PREPARED: Once = Once::new();
+    PREPARED.call_once(|| {
+        instruction::prepare();
+        mask::with_signals_blocked(stack::prepare);
+    });
+    program_action::with(|stored| {
+        let mut displaced = default_action();
+        // SAFETY: the pointer is to an action, which the call fills.
+        unsafe { real_sigaction(SIGSEGV, std::ptr::null(), &mut displaced) };
+        if displaced.sa_sigaction != on_fault as Handler as usize {
+            stand_in_for(stored.insert(displaced));
         }
     });
+}
+
+/// Installs our handler, on the stack that the program's `action` needs.
+pub fn stand_in_for(action: &sigaction) {
+    let has_handler = !matches!(action.sa_sigaction, SIG_DFL | SIG_IGN);
+    let on_alternate_stack = (!has_handler || action.sa_flags & libc::SA_ONSTACK != 0)
+        && !SMALL_ALTERNATE_STACK.load(Ordering::Relaxed);
+    let stack = if on_alternate_stack { libc::SA_ONSTACK } else { 0 };
+    let ours = sigaction {
+        sa_sigaction: on_fault as Handler as usize,
+        sa_flags: libc::SA_SIGINFO | libc::SA_RESTART | stack,
+        sa_mask: Mask::ALL.to_set(),
+        sa_restorer: None,
+    };
+    // SAFETY: the action is initialised.
+    unsafe { real_sigaction(SIGSEGV, &ours, null_mut()) };
+}
+
+/// Keeps doorbells off alternate stacks from now on, if one of this size cannot take them.
+pub fn allow_for_alternate_stack(size: usize) {
+    /// What our handler needs before it has reached its own stack.
+    const HANDLER: u64 = 512;
+    /// Enough on any CPU. The kernel's own figure counts registers that few programs turn on.
+    const ENOUGH: u64 = 4096;
+    // SAFETY: the call only reads the auxiliary vector.
+    let frame = unsafe { libc::getauxval(libc::AT_MINSIGSTKSZ) };
+    let needed = if frame == 0 { ENOUGH } else { ENOUGH.min(frame + HANDLER) };
+    if (size as u64) < needed {
+        SMALL_ALTERNATE_STACK.store(true, Ordering::Relaxed);
+        program_action::with(|stored| stored.as_ref().map(stand_in_for));
+    }
 }
 
 fn default_action() -> sigaction {
@@ -41,15 +82,34 @@ fn default_action() -> sigaction {
 }
 
 unsafe extern "C" fn on_fault(_: c_int, info: *mut siginfo_t, context: *mut c_void) {
-    let context = context.cast::<ucontext_t>();
-    // SAFETY: the kernel passes both structures, and a fault always has an address.
-    unsafe {
-        let is_fault = (*info).si_code > 0;
-        let on_device = is_fault && pages::find((*info).si_addr().addr()).is_some();
-        if !(on_device && forward_access(&mut (*context).uc_mcontext.gregs)) {
-            hand_to_program(info, context, is_fault);
+    let mut handler = None;
+    // SAFETY: the kernel passes both structures, and they are this thread's alone.
+    stack::run(|| handler = unsafe { triage(&*info, &mut *context.cast()) });
+    if let Some((handler, mask)) = handler {
+        mask.apply(libc::SIG_SETMASK);
+        // SAFETY: the program gave this handler. One that takes a single argument ignores the rest.
+        unsafe { handler(SIGSEGV, info, context) };
+    }
+}
+
+/// Deals with a signal, or returns the program's handler for it and the mask to run that under.
+unsafe fn triage(info: &siginfo_t, context: &mut ucontext_t) -> Option<(Handler, Mask)> {
+    let is_fault = info.si_code > 0;
+    if is_fault {
+        // SAFETY: a fault always has an address.
+        let address = unsafe { info.si_addr() }.addr();
+        let registers = &mut context.uc_mcontext.gregs;
+        // SAFETY: these are the registers of the interrupted thread.
+        if pages::find(address).is_some() && unsafe { forward_access(registers) } {
+            return None;
+        }
+        if info.si_code == SEGV_MAPERR && pins::is_withheld_from_children(address) {
+            let arguments = [address as u64, 0, 0];
+            let request = Request { operation: Operation::WithheldFault, file: 0, arguments };
+            let _ = connection::call_from_handler(&request, &[]);
         }
     }
+    program_handler(Mask::of(&context.uc_sigmask), is_fault)
 }
 
 /// Decodes the instruction that a thread is about to execute.
@@ -64,7 +124,6 @@ unsafe fn next_move(registers: &Registers) -> Option<Move> {
 }
 
 /// Carries out the faulting access. Returns false if no card would accept it.
-#[inline(never)] // Its frame must be gone before a program's handler runs on a small stack.
 unsafe fn forward_access(registers: &mut Registers) -> bool {
     // SAFETY: the thread has just tried to execute this instruction.
     let access = unsafe { next_move(registers) };
@@ -114,9 +173,8 @@ unsafe fn continue_copy(page: Slot, registers: &mut Registers) {
     }
 }
 
-/// Does what the kernel would have done with the program's own action, except that SIGSEGV stays
-/// unblocked: a handler may ring a doorbell, or leave by `longjmp`.
-unsafe fn hand_to_program(info: *mut siginfo_t, context: *mut ucontext_t, is_fault: bool) {
+/// Does what the kernel would have done with the program's own action, up to calling its handler.
+fn program_handler(interrupted: Mask, is_fault: bool) -> Option<(Handler, Mask)> {
     let action = program_action::with(|stored| {
         let action = stored.unwrap_or_else(default_action);
         if action.sa_flags & libc::SA_RESETHAND != 0 {
@@ -124,24 +182,23 @@ unsafe fn hand_to_program(info: *mut siginfo_t, context: *mut ucontext_t, is_fau
         }
         action
     });
+    // A fault cannot be held back, so one inside its own handler is fatal.
+    let is_fatal = is_fault && interrupted.holds_faults_back();
     match action.sa_sigaction {
-        libc::SIG_IGN if !is_fault => {}
+        SIG_IGN if !is_fault => None,
+        handler if !is_fatal && !matches!(handler, SIG_DFL | SIG_IGN) => {
+            let own = if action.sa_flags & libc::SA_NODEFER == 0 { mask::FAULTS } else { 0 };
+            let added = Mask(Mask::of(&action.sa_mask).0 | own).without_faults();
+            // SAFETY: any other value of the field is a function of this type.
+            Some((unsafe { transmute::<usize, Handler>(handler) }, Mask(interrupted.0 | added.0)))
+        }
         // SAFETY: plain system calls. On return the fault recurs, or the raised signal arrives.
-        libc::SIG_DFL | libc::SIG_IGN => unsafe {
-            signals::real_sigaction(SIGSEGV, &default_action(), null_mut());
+        _ => unsafe {
+            real_sigaction(SIGSEGV, &default_action(), null_mut());
             if !is_fault {
                 libc::raise(SIGSEGV);
             }
-        },
-        // SAFETY: the program gave this handler. One that takes a single argument ignores the rest.
-        handler => unsafe {
-            signals::pthread_sigmask(
-                libc::SIG_SETMASK,
-                &raw const (*context).uc_sigmask,
-                null_mut(),
-            );
-            signals::pthread_sigmask(libc::SIG_BLOCK, &action.sa_mask, null_mut());
-            transmute::<usize, Handler>(handler)(SIGSEGV, info, context.cast());
+            None
         },
     }
 }

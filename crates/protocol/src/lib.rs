@@ -12,7 +12,7 @@ mod peer;
 use std::os::fd::OwnedFd;
 
 pub use file::FileKind;
-pub use message::{MAX_STORE, Operation, PageKind, Reply, Request};
+pub use message::{MAX_STORE, Operation, PageKind, Pin, Reply, Request};
 pub use peer::peer_of_same_user;
 
 /// The variable that names the fabric's folder to the programs of a run.

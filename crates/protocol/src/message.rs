@@ -10,7 +10,10 @@ pub const MAX_STORE: usize = 256;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(u64)]
 pub enum Operation {
-    /// The run's number. Comes first, with descriptors for `/proc/self/mem` and `/proc/self`.
+    /// The run's number, the process's if it has lost an earlier connection, and an address that
+    /// stays mapped. Comes first, with descriptors for the process's memory and the thread's `/proc`
+    /// folder. The reply's value is the process's number. Later requests from another thread bring
+    /// that thread's folder.
     Hello = 1,
     /// The [`FileKind`](crate::FileKind) of a device node. The reply brings the file.
     Open,
@@ -26,6 +29,22 @@ pub enum Operation {
     Store,
     /// The [`PageKind`], the offset in the page, and the width.
     Load,
+    /// As `Store`, to a page that the process inherited by a fork.
+    InheritedStore,
+    /// The address of a fault on memory that was withheld from this child of a fork.
+    WithheldFault,
+    /// The start and end of pages that leave the process, and the last [`Pin`] that came before.
+    Unmap,
+    /// As `Unmap`, but shared mappings keep their pages: `MADV_DONTNEED`.
+    Discard,
+    /// As `Unmap`, for all of the System V segment that is attached at the start.
+    Detach,
+}
+
+impl Operation {
+    pub fn is_on_a_file(self) -> bool {
+        matches!(self, Self::Write | Self::Read | Self::Ioctl | Self::Map)
+    }
 }
 
 /// A system call on one of the card's files, or an access to one of its pages.
@@ -49,6 +68,17 @@ pub struct Reply {
     pub number_width: u32,
     /// The address in the program where that number goes.
     pub number_at: u64,
+    pub pin: Pin,
+}
+
+/// Memory that a command has registered. The card must hear when it is unmapped.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Pin {
+    /// A process's registrations are numbered from 1. Zero means that there was none.
+    pub number: u64,
+    pub start: u64,
+    pub end: u64,
 }
 
 impl Reply {

@@ -123,6 +123,13 @@ impl Kernel {
         process
     }
 
+    /// Names the `/proc` folder of the thread that calls next. Any other thread may have ended.
+    pub fn set_caller(&mut self, process: ProcessId, proc_dir: std::os::fd::OwnedFd) {
+        if let Some(program) = self.programs.get_mut(&process).and_then(Rc::get_mut) {
+            program.proc_dir = proc_dir;
+        }
+    }
+
     /// Frees all that a program has left behind.
     pub fn detach(&mut self, process: ProcessId) {
         self.device.fabric.remove_process(process);

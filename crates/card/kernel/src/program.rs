@@ -18,7 +18,7 @@ pub(crate) const PAGE: u64 = 4096;
 pub struct Program {
     pub pid: u32,
     pub memory: Rc<dyn Memory>,
-    /// The program's own `/proc/self`, which names it in any PID namespace.
+    /// The calling thread's `/proc/thread-self`, which names it in any PID namespace.
     pub proc_dir: OwnedFd,
 }
 

@@ -8,6 +8,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
+use ferrule_transport::FindingKind;
 use serde::{Deserialize, Serialize};
 
 use crate::{Folder, FolderError};
@@ -52,12 +53,15 @@ pub enum Notice {
     /// That process has ended, or has become another program.
     Detached(u32),
     /// Text for the run's standard error.
-    Finding(String),
+    Finding {
+        text: String,
+        kind: Option<FindingKind>,
+        /// It only counts the repeats of an earlier finding.
+        is_summary: bool,
+    },
     /// Lines for the run's trace.
     Trace(String),
-    Finished {
-        findings: u64,
-    },
+    Finished,
     Status(String),
     Done,
     Failed(String),
@@ -69,6 +73,8 @@ pub struct Setup {
     pub card: String,
     pub commands: String,
     pub cqe_size: u32,
+    /// What the card inherited from the first run and could not lift.
+    pub limits: Vec<String>,
 }
 
 #[derive(Debug, thiserror::Error)]

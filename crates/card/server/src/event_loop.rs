@@ -86,8 +86,12 @@ impl Server {
             Commands::Ioctl => "ioctl".to_owned(),
             Commands::Write => "write".to_owned(),
         };
-        let setup =
-            Setup { card: config.card.to_string(), commands, cqe_size: config.checked_cqe_size()? };
+        let setup = Setup {
+            card: config.card.to_string(),
+            commands,
+            cqe_size: config.checked_cqe_size()?,
+            limits: crate::limits::binding(),
+        };
         let Some(claim) = folder.claim()? else { return Ok(None) };
 
         let in_folder = |error| folder.error(error);
@@ -141,10 +145,13 @@ impl Server {
         match source {
             Source::Program(number) => self.dismiss_program(number),
             Source::Tool(number) => self.dismiss_tool(number),
-            Source::File(number) if self.files.remove(FileId(number)) => {
-                self.kernel.close(FileId(number))
+            Source::File(number) => {
+                if let Some(owner) = self.files.remove(FileId(number)) {
+                    self.kernel.close(FileId(number));
+                    self.detach_if_done(owner);
+                }
             }
-            Source::File(_) | Source::ProgramListener | Source::ToolListener => {}
+            Source::ProgramListener | Source::ToolListener => {}
         }
     }
 

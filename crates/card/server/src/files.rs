@@ -8,9 +8,10 @@ use ferrule_protocol::FileKind;
 use ferrule_transport::ProcessId;
 use rustix::event::epoll::EventFlags;
 use rustix::fs::{Mode, OFlags};
-use rustix::io::{self, Errno, ioctl_fionread};
+use rustix::io::{self, ioctl_fionread};
 use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
 
+use crate::mishaps::check_reserve;
 use crate::poller::{Poller, Source};
 
 /// The least that a pipe can have. Larger ones would use up the user's allowance.
@@ -47,6 +48,7 @@ impl Files {
         poller: &Poller,
     ) -> io::Result<OwnedFd> {
         let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
+        check_reserve(&writer)?;
         fcntl_setpipe_size(&writer, PIPE_SIZE)?;
         rustix::fs::fcntl_setfl(&writer, OFlags::NONBLOCK)?;
         rustix::fs::fchmod(&writer, mark_of(file.kind).mode())?;
@@ -58,14 +60,21 @@ impl Files {
         Ok(reader)
     }
 
-    /// The file that a request names. One that is not here belonged to a process that has ended.
-    pub fn find(&self, inode: u64) -> io::Result<FileId> {
-        self.by_inode.get(&inode).copied().ok_or(Errno::ACCESS)
+    /// A file and its owner. One that is not here belonged to a process that has ended.
+    pub fn find(&self, inode: u64) -> Option<(FileId, ProcessId)> {
+        let file = *self.by_inode.get(&inode)?;
+        Some((file, self.pipes.get(&file)?.owner))
     }
 
-    /// Returns whether the file was open.
-    pub fn remove(&mut self, file: FileId) -> bool {
-        self.pipes.remove(&file).and_then(|pipe| self.by_inode.remove(&pipe.inode)).is_some()
+    /// Returns the file's owner, if it was open.
+    pub fn remove(&mut self, file: FileId) -> Option<ProcessId> {
+        let pipe = self.pipes.remove(&file)?;
+        self.by_inode.remove(&pipe.inode);
+        Some(pipe.owner)
+    }
+
+    pub fn any_of(&self, process: ProcessId) -> bool {
+        self.pipes.values().any(|pipe| pipe.owner == process)
     }
 
     pub fn remove_all_of(&mut self, process: ProcessId) {

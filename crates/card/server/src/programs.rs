@@ -6,7 +6,8 @@ use std::rc::Rc;
 
 use ferrule_kernel::{FileId, NewFile, Node, Page};
 use ferrule_protocol::{FileKind, MAX_STORE, Operation, PageKind, Reply, Request, packet};
-use ferrule_transport::ProcessId;
+use ferrule_rings::Memory;
+use ferrule_transport::{Finding, FindingKind, ProcessId};
 use rustix::event::epoll::EventFlags;
 use rustix::io::{self, Errno};
 use zerocopy::{IntoBytes, TryFromBytes};
@@ -14,29 +15,40 @@ use zerocopy::{IntoBytes, TryFromBytes};
 use crate::control::Notice;
 use crate::event_loop::Server;
 use crate::memory::ProgramMemory;
+use crate::mishaps::{check_reserve, out_of_descriptors};
 use crate::poller::Source;
 
-struct Program {
+struct Connection {
     socket: OwnedFd,
     pid: u32,
     /// Set by the program's `Hello`.
     process: Option<ProcessId>,
 }
 
+struct Program {
+    pid: u32,
+    /// The number of the tool connection whose run started the process.
+    run: u64,
+    /// Absent from the time that the program closes its socket until it next calls the card.
+    connection: Option<u64>,
+    memory: Rc<ProgramMemory>,
+    /// An address that is mapped for as long as the program runs.
+    anchor: u64,
+}
+
 #[derive(Default)]
 pub(crate) struct Programs {
-    connections: HashMap<u64, Program>,
-    runs: HashMap<ProcessId, u64>,
+    connections: HashMap<u64, Connection>,
+    attached: HashMap<ProcessId, Program>,
 }
 
 impl Programs {
     pub fn is_empty(&self) -> bool {
-        self.connections.is_empty()
+        self.connections.is_empty() && self.attached.is_empty()
     }
 
-    /// The number of the tool connection whose run started the process.
     pub fn run_of(&self, process: ProcessId) -> Option<u64> {
-        self.runs.get(&process).copied()
+        self.attached.get(&process).map(|program| program.run)
     }
 }
 
@@ -49,6 +61,12 @@ fn plain(value: u64) -> Answer {
 
 fn narrow<T: TryFrom<u64>>(value: u64) -> io::Result<T> {
     T::try_from(value).map_err(|_| Errno::INVAL)
+}
+
+/// Reading any other kind of file could block.
+fn of_proc(descriptor: OwnedFd) -> io::Result<OwnedFd> {
+    let is_proc = rustix::fs::fstatfs(&descriptor)?.f_type == rustix::fs::PROC_SUPER_MAGIC;
+    if is_proc { Ok(descriptor) } else { Err(Errno::INVAL) }
 }
 
 fn kind_of(page: Page) -> PageKind {
@@ -69,23 +87,36 @@ impl Server {
         if self.poller.watch(&socket, Source::Program(self.connections), EventFlags::IN).is_ok() {
             self.programs
                 .connections
-                .insert(self.connections, Program { socket, pid, process: None });
+                .insert(self.connections, Connection { socket, pid, process: None });
         }
     }
 
-    /// Frees all that a program had, even files that its children hold: its memory has gone.
     pub fn dismiss_program(&mut self, number: u64) {
-        let Some(Program { pid, process: Some(process), .. }) =
-            self.programs.connections.remove(&number)
+        let connection = self.programs.connections.remove(&number);
+        let Some(process) = connection.and_then(|connection| connection.process) else { return };
+        if let Some(program) = self.programs.attached.get_mut(&process) {
+            program.connection = None;
+        }
+        self.detach_if_done(process);
+    }
+
+    /// Frees all that a program without a connection had, once it has closed its files. If it has
+    /// ended, that includes files that its children hold: its memory has gone.
+    pub fn detach_if_done(&mut self, process: ProcessId) {
+        let Some(Program { pid, run, connection: None, memory, anchor }) =
+            self.programs.attached.get(&process)
         else {
             return;
         };
+        if memory.read(*anchor, &mut [0]).is_ok() && self.files.any_of(process) {
+            return;
+        }
+        let (pid, run) = (*pid, *run);
         self.kernel.detach(process);
         self.files.remove_all_of(process);
         self.publish();
-        if let Some(run) =
-            self.programs.runs.remove(&process).and_then(|run| self.tools.get_mut(&run))
-        {
+        self.programs.attached.remove(&process);
+        if let Some(run) = self.tools.get_mut(&run) {
             run.send(&Notice::Detached(pid));
         }
     }
@@ -97,7 +128,7 @@ impl Server {
         }
     }
 
-    /// Answers one request. A program that breaks the protocol or reads no replies is dismissed.
+    /// Answers one request. A program that breaks the protocol or reads no replies is cut off.
     pub fn serve_program(&mut self, number: u64) {
         if self.exchange(number).is_err() {
             self.dismiss_program(number);
@@ -129,11 +160,14 @@ impl Server {
         let (request, data) =
             Request::try_read_from_prefix(&buffer[..received.length]).map_err(|_| Errno::PROTO)?;
         let outcome = match (process, request.operation) {
-            (None, Operation::Hello) => {
-                self.greet(number, request.arguments[0], received.descriptors)
-            }
+            (None, Operation::Hello) => self.greet(number, request.arguments, received.descriptors),
             (None, _) => return Err(Errno::PROTO),
-            (Some(process), _) => self.carry_out(process, &request, data),
+            (Some(process), _) => {
+                if let [Some(folder), _] = received.descriptors {
+                    self.kernel.set_caller(process, of_proc(folder)?);
+                }
+                self.carry_out(process, &request, data)
+            }
         };
         // Before the reply, so that the program finds its events there when it goes on.
         for run in self.publish() {
@@ -149,29 +183,72 @@ impl Server {
     fn greet(
         &mut self,
         number: u64,
-        run: u64,
+        [run, resumed, anchor]: [u64; 3],
         descriptors: [Option<OwnedFd>; 2],
     ) -> io::Result<Answer> {
         // A program left over from an earlier card may come from another build.
         let run = crate::tools::tool_of_run(run).ok_or(Errno::NODEV)?;
-        let [Some(memory), Some(proc_dir)] = descriptors else { return Err(Errno::NFILE) };
-        // Reading any other kind of file could block.
-        for descriptor in [&memory, &proc_dir] {
-            if rustix::fs::fstatfs(descriptor)?.f_type != rustix::fs::PROC_SUPER_MAGIC {
-                return Err(Errno::INVAL);
+        let pid = self.programs.connections.get(&number).ok_or(Errno::NOTCONN)?.pid;
+        let known = self.programs.attached.get_mut(&ProcessId(resumed));
+        let process = match known.filter(|program| program.pid == pid) {
+            Some(program) => {
+                program.connection.and_then(|old| self.programs.connections.remove(&old));
+                ProcessId(resumed)
             }
-        }
-        let program = self.programs.connections.get_mut(&number).ok_or(Errno::NOTCONN)?;
-        let (pid, memory) = (program.pid, Rc::new(ProgramMemory::from(memory)));
-        let process = self.kernel.attach(ferrule_kernel::Program { pid, memory, proc_dir });
-        program.process = Some(process);
-        self.programs.runs.insert(process, run);
+            None => self.attach(pid, run, anchor, descriptors)?,
+        };
+        self.programs
+            .attached
+            .entry(process)
+            .and_modify(|program| program.connection = Some(number));
+        self.programs.connections.entry(number).and_modify(|own| own.process = Some(process));
+        Ok(plain(process.0))
+    }
+
+    fn attach(
+        &mut self,
+        pid: u32,
+        run: u64,
+        anchor: u64,
+        descriptors: [Option<OwnedFd>; 2],
+    ) -> io::Result<ProcessId> {
+        let (memory, proc_dir) = match descriptors {
+            [Some(memory), Some(folder)] if check_reserve(&folder).is_ok() => {
+                (Rc::new(ProgramMemory::from(of_proc(memory)?)), of_proc(folder)?)
+            }
+            _ => {
+                if let Some(run) = self.tools.get_mut(&run) {
+                    let (kind, text) = (FindingKind::CardLimit, out_of_descriptors());
+                    let (process, severity) = (ProcessId(0), kind.severity());
+                    run.tell(&Finding { process, pid, kind: Some(kind), severity, text });
+                }
+                return Err(Errno::NFILE);
+            }
+        };
+        let process =
+            self.kernel.attach(ferrule_kernel::Program { pid, memory: memory.clone(), proc_dir });
+        let program = Program { pid, run, connection: None, memory, anchor };
+        self.programs.attached.insert(process, program);
         if let Some(run) = self.tools.get_mut(&run) {
             run.send(&Notice::Attached(pid));
             self.kernel.fabric_mut().set_traced(process, run.wishes.trace);
             self.kernel.fabric_mut().set_checked(process, run.wishes.checks);
         }
-        Ok(plain(0))
+        Ok(process)
+    }
+
+    /// The file that a request names, which must be the process's own.
+    fn own_file(&mut self, process: ProcessId, inode: u64) -> io::Result<FileId> {
+        let found = self.files.find(inode);
+        match found {
+            Some((file, owner)) if owner == process => return Ok(file),
+            // The caller may have taken the byte that tells the owner of an event.
+            Some((file, _)) => self.files.set_readable(file, self.kernel.readable(file)),
+            None => {}
+        }
+        let owner = found.and_then(|(_, owner)| self.programs.attached.get(&owner));
+        self.report_inherited_file(process, owner.map(|owner| owner.pid));
+        Err(Errno::ACCESS)
     }
 
     fn carry_out(
@@ -181,7 +258,8 @@ impl Server {
         data: &[u8],
     ) -> io::Result<Answer> {
         let [first, second, third] = request.arguments;
-        let file = self.files.find(request.file);
+        let on_file = request.operation.is_on_a_file();
+        let file = if on_file { self.own_file(process, request.file) } else { Err(Errno::BADF) };
         match request.operation {
             Operation::Hello => Err(Errno::ISCONN),
             Operation::Open => self.open(process, first),
@@ -206,6 +284,15 @@ impl Server {
                 Ok(plain(0))
             }
             Operation::Load => Ok(plain(self.kernel.load(narrow(second)?, narrow(third)?))),
+            Operation::InheritedStore => {
+                self.report_inherited_doorbell(process);
+                Ok(plain(0))
+            }
+            Operation::WithheldFault => {
+                self.report_withheld_fault(process, first);
+                Ok(plain(0))
+            }
+            Operation::Unmap | Operation::Discard | Operation::Detach => Ok(plain(0)),
         }
     }
 
@@ -237,6 +324,12 @@ impl Server {
 
     fn hand_out(&mut self, process: ProcessId, file: NewFile) -> io::Result<OwnedFd> {
         let created = self.files.create(file, process, &mut self.kernel, &self.poller);
-        created.inspect_err(|_| self.kernel.close(file.id))
+        created.inspect_err(|&errno| {
+            self.kernel.close(file.id);
+            if matches!(errno, Errno::NFILE | Errno::MFILE) {
+                let text = out_of_descriptors();
+                self.kernel.fabric_mut().report(process, FindingKind::CardLimit, (), text);
+            }
+        })
     }
 }

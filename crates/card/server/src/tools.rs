@@ -27,7 +27,6 @@ pub(crate) struct Tool {
     pub wishes: Wishes,
     /// Lines that will go out as one notice.
     trace: String,
-    findings: u64,
     /// The programs that wait for the outbox to drain.
     held_back: Vec<u64>,
     finished: bool,
@@ -48,8 +47,8 @@ impl Tool {
     }
 
     pub fn tell(&mut self, finding: &Finding) {
-        self.findings += u64::from(finding.severity != Severity::Summary);
-        self.send(&Notice::Finding(format!("{finding}\n")));
+        let (text, is_summary) = (format!("{finding}\n"), finding.severity == Severity::Summary);
+        self.send(&Notice::Finding { text, kind: finding.kind, is_summary });
     }
 
     pub fn trace(&mut self, line: &str) {
@@ -126,7 +125,6 @@ impl Server {
             outbox: format!("{}\n", self.build).into_bytes().into(),
             wishes: Wishes::default(),
             trace: String::new(),
-            findings: 0,
             held_back: Vec::new(),
             finished: false,
         };
@@ -179,7 +177,7 @@ impl Server {
             Order::FinishRun => {
                 let Some(tool) = self.tools.get_mut(&number) else { return };
                 tool.send_trace();
-                Notice::Finished { findings: tool.findings }
+                Notice::Finished
             }
             Order::Status { json } => Notice::Status(self.status(json)),
             Order::Inject(injection) => {
@@ -188,7 +186,7 @@ impl Server {
         };
         if let Some(tool) = self.tools.get_mut(&number) {
             tool.send(&notice);
-            tool.finished |= matches!(notice, Notice::Finished { .. });
+            tool.finished |= matches!(notice, Notice::Finished);
         }
     }
 

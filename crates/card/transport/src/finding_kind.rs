@@ -62,6 +62,9 @@ finding_kinds! {
         InjectedFault = "injected-fault",
         RefusedCommand = "refused-command",
         CmErrorEvent = "cm-error-event",
+        InheritedContext = "inherited-context",
+        WithheldMemory = "withheld-memory",
+        CardLimit = "card-limit",
     ]
     Warning: [
         OverhangingReceive = "overhanging-receive",

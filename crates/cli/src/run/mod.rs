@@ -1,5 +1,6 @@
 //! `ferrule run`: a command, with the software card as its RDMA device.
 
+mod outlet;
 mod relay;
 
 use std::ffi::{OsStr, OsString};
@@ -12,8 +13,9 @@ use std::{env, thread};
 
 use anyhow::{anyhow, ensure};
 use ferrule_protocol::{FOLDER_VARIABLE, RUN_VARIABLE};
-use ferrule_server::Folder;
 use ferrule_server::control::{Control, ControlError, Notice, Order, Wishes};
+use ferrule_server::{Folder, limits};
+use ferrule_transport::FindingKind;
 use rustix::io::FdFlags;
 
 use self::relay::Relay;
@@ -48,6 +50,10 @@ pub struct Args {
     #[arg(long)]
     strict: bool,
 
+    /// Neither print nor count findings of this name; may be repeated, or a list with commas
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    allow: Vec<FindingKind>,
+
     /// Print no findings
     #[arg(long, short)]
     quiet: bool,
@@ -64,8 +70,12 @@ pub fn main(args: &Args) -> anyhow::Result<ExitCode> {
         env::consts::ARCH
     );
     let folder = Folder::of(&args.fabric.name)?;
-    let mut control = card::join(&args.fabric.name, &folder, &args.card)?;
+    let (mut control, setup) = card::join(&args.fabric.name, &folder, &args.card)?;
+    if !args.quiet {
+        warn_of_limits(&setup.limits);
+    }
     let relay = Relay::new(folder.clone(), args.trace.as_deref(), args.quiet)?;
+    let relay = relay.allowing(&args.allow).with_card_limits(setup.limits);
     let wishes = Wishes { trace: args.trace.is_some(), checks: args.strict || !args.quiet };
     let Notice::RunStarted(run) = control.ask(&Order::StartRun(wishes))? else {
         return Err(ControlError::Garbled.into());
@@ -77,14 +87,30 @@ pub fn main(args: &Args) -> anyhow::Result<ExitCode> {
     drop(lease);
     let relay = thread::spawn(move || relay.follow(control));
     let status = match ward {
-        Ok(ward) => ward.wait()?,
+        Ok(ward) => ward.wait(outlet::stop_waiting)?,
         Err(error) => ExitStatus::from_raw(i32::from(refusal(&args.command[0], &error)) << 8),
     };
 
+    if status.signal().is_some() {
+        outlet::stop_waiting();
+    }
     // If the card has died, the relay says so.
     let _ = sender.send(&Order::FinishRun);
     let findings = relay.join().map_err(|_| anyhow!("the relay of findings failed"))?;
     conclude(args, status, findings)
+}
+
+/// Only a privileged card can lift a hard limit or leave idle scheduling.
+fn warn_of_limits(of_card: &[String]) {
+    let own = limits::binding();
+    let foreign: Vec<_> = of_card.iter().filter(|limit| !own.contains(limit)).cloned().collect();
+    if !foreign.is_empty() {
+        eprintln!(
+            "ferrule: the card runs{}, which it inherited from the fabric's first run and may not \
+             lift; start the fabric from a run without that, or choose another --fabric",
+            card::under(&foreign)
+        );
+    }
 }
 
 /// A connection for the command's processes to inherit. It keeps the card running for those that
@@ -136,7 +162,7 @@ fn conclude(
         return Ok(ExitCode::from(STRICT_FAILURE));
     }
     if let Err(error) = findings {
-        eprintln!("ferrule: {error:#}");
+        outlet::say(&format!("ferrule: {error:#}\n"));
     }
     if let Some(signal) = status.signal() {
         os::die_by(signal);

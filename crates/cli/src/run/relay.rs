@@ -1,7 +1,7 @@
 //! Carries what the card has to say about a run to its standard error and its trace file.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::thread;
@@ -11,7 +11,10 @@ use anyhow::{Context, bail};
 use ferrule_protocol::FileKind;
 use ferrule_server::Folder;
 use ferrule_server::control::{Control, ControlError, Notice};
+use ferrule_transport::FindingKind;
 use rustix::process::{Pid, Signal, kill_process};
+
+use super::outlet::{self, say};
 
 /// How long a program has, after the card's death, to act on its fatal event.
 const GRACE: Duration = Duration::from_secs(5);
@@ -20,6 +23,8 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(20);
 pub struct Relay {
     folder: Folder,
     quiet: bool,
+    allowed: Vec<FindingKind>,
+    card_limits: Vec<String>,
     /// The file, until a write to it has failed.
     trace: Option<(PathBuf, io::Result<File>)>,
     programs: Vec<u32>,
@@ -31,18 +36,35 @@ impl Relay {
             let file = File::create(path).with_context(|| trace_failure(path))?;
             anyhow::Ok((path.to_owned(), Ok(file)))
         };
-        Ok(Self { folder, quiet, trace: trace.map(create).transpose()?, programs: Vec::new() })
+        let trace = trace.map(create).transpose()?;
+        let (allowed, card_limits, programs) = Default::default();
+        Ok(Self { folder, quiet, allowed, card_limits, trace, programs })
+    }
+
+    /// Findings of these kinds are neither printed nor counted.
+    pub fn allowing(self, kinds: &[FindingKind]) -> Self {
+        Self { allowed: kinds.to_vec(), ..self }
+    }
+
+    /// They are the likely cause if the card dies.
+    pub fn with_card_limits(self, card_limits: Vec<String>) -> Self {
+        Self { card_limits, ..self }
     }
 
     /// Relays until the run has finished, and returns the number of findings.
     pub fn follow(mut self, mut control: Control) -> anyhow::Result<u64> {
-        let findings = loop {
+        let mut findings = 0;
+        loop {
             match control.receive() {
-                Ok(Notice::Finding(text)) if !self.quiet => say(&text),
+                Ok(Notice::Finding { kind: Some(kind), .. }) if self.allowed.contains(&kind) => {}
+                Ok(Notice::Finding { text, is_summary, .. }) => {
+                    findings += u64::from(!is_summary);
+                    self.quiet = self.quiet || outlet::write(io::stderr(), &text).is_err();
+                }
                 Ok(Notice::Trace(lines)) => self.record(&lines),
                 Ok(Notice::Attached(pid)) => self.programs.push(pid),
                 Ok(Notice::Detached(pid)) => self.programs.retain(|&other| other != pid),
-                Ok(Notice::Finished { findings }) => break findings,
+                Ok(Notice::Finished) => break,
                 Ok(_) => {}
                 Err(ControlError::Gone) => {
                     self.mourn()?;
@@ -50,7 +72,7 @@ impl Relay {
                 }
                 Err(error) => return Err(error.into()),
             }
-        };
+        }
         // The card hangs up once it has cleaned up, if this run was its last user.
         let _ = control.receive();
         match self.trace {
@@ -62,7 +84,7 @@ impl Relay {
     fn record(&mut self, lines: &str) {
         if let Some((_, trace)) = &mut self.trace
             && let Ok(file) = trace
-            && let Err(error) = file.write_all(lines.as_bytes())
+            && let Err(error) = outlet::write(file, lines)
         {
             *trace = Err(error);
         }
@@ -74,7 +96,10 @@ impl Relay {
             Ok(report) => {
                 say(&format!("ferrule: the card has crashed, which is a bug: {report}\n"))
             }
-            Err(_) => say("ferrule: the card has died; its programs get a fatal device event\n"),
+            Err(_) => say(&format!(
+                "ferrule: the card has died{}; its programs get a fatal device event\n",
+                crate::card::under(&self.card_limits)
+            )),
         }
         let deadline = Instant::now() + GRACE;
         loop {
@@ -99,15 +124,13 @@ fn trace_failure(path: &Path) -> String {
     format!("cannot write the trace to {}", path.display())
 }
 
-/// One write, so that the program's own output cannot split it. A closed stderr is no reason to stop.
-fn say(text: &str) {
-    let _ = io::stderr().write_all(text.as_bytes());
-}
-
 fn holds_device(pid: u32) -> bool {
     let is_device = |entry: fs::DirEntry| {
         fs::metadata(entry.path())
             .is_ok_and(|file| FileKind::of_mode(file.mode()) == Some(FileKind::Verbs))
     };
-    fs::read_dir(format!("/proc/{pid}/fd")).is_ok_and(|entries| entries.flatten().any(is_device))
+    // Only the threads that have not ended show the descriptors.
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let descriptors = threads.flat_map(|thread| fs::read_dir(thread.path().join("fd"))).flatten();
+    descriptors.flatten().any(is_device)
 }

@@ -144,6 +144,18 @@ explained! { calls:
     by_card, FORMATS, BOTH => [missing_attribute, forbidden_attribute, illegal_transition];
 }
 
+explained! { forks:
+    by_card, FORMATS, BOTH => [child_posts_on_its_parents_qp];
+    by_card, CONNECTX3, BOTH => [
+        child_of_clone_arms_its_parents_cq,
+        child_destroys_its_parents_qp,
+        child_waits_on_its_parents_channel,
+        daemon_uses_the_context_of_a_parent_that_has_ended,
+        child_touches_a_page_that_fork_init_withholds,
+        child_that_leaves_the_device_alone_is_no_finding,
+    ];
+}
+
 /// Starts a case and an idle peer in runs of their own. The case acts once its input is closed.
 fn connect<'a>(fabric: &'a Fabric, case: &str) -> [Process<'a>; 2] {
     introduce([case, "idle"].map(|case| strict(fabric, "sides", case).spawn()))

@@ -9,6 +9,7 @@ mod decode;
 mod explanations;
 mod install;
 mod install_safety;
+mod limits;
 mod owner_tools;
 mod process;
 mod rdma_cm;

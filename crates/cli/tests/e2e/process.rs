@@ -26,6 +26,37 @@ cases! {
     FORMATS, BOTH => [contexts_in_one_process_reach_each_other];
 }
 
+mod stacks {
+    use crate::support::*;
+
+    cases! {
+        "stacks": CONNECTX3, BOTH => [
+            a_doorbell_stays_within_any_alternate_stack,
+            a_handler_runs_on_the_stack_that_it_asked_for,
+            a_doorbell_takes_only_a_signal_frame_of_a_coroutines_stack,
+            a_crash_inside_the_fault_handler_kills,
+            a_fault_handler_can_post_and_can_nest_if_it_asks_to,
+            a_fault_kills_a_thread_that_has_blocked_it,
+            every_way_to_block_faults_leaves_doorbells_working,
+            every_way_to_set_the_fault_action_leaves_doorbells_working,
+        ];
+    }
+}
+
+mod lifetimes {
+    use crate::support::*;
+
+    cases! {
+        "lifetimes": CONNECTX3, BOTH => [
+            a_context_outlives_the_main_thread,
+            the_device_opens_after_the_main_thread_has_ended,
+            children_without_atfork_handlers_open_their_own_contexts,
+            a_context_outlives_the_closing_of_unknown_descriptors,
+            a_process_that_is_not_dumpable_works_and_stays_so,
+        ];
+    }
+}
+
 #[test]
 fn runs_under_valgrind() {
     for fabric in fabrics(CONNECTX3, BOTH) {

@@ -1,7 +1,9 @@
 //! How findings and the trace reach the run that they concern.
 
 use std::fs;
+use std::os::unix::process::ExitStatusExt;
 
+use rustix::process::{Signal, kill_process};
 use serde_json::Value;
 
 use crate::explanations::introduce;
@@ -45,6 +47,16 @@ fn strict_fails_on_a_finding_and_quiet_hides_it() {
         .run()
         .exited_with(STRICT_FAILURE)
         .stderr_is_empty();
+}
+
+#[test]
+fn an_allowed_finding_is_neither_printed_nor_counted() {
+    let fabric = fabric();
+    let allowing = |names| faulty(&fabric).flags(["--strict", "--allow", names]).run();
+    allowing("early-send, [Peer-Gone]").passed().stderr_is_empty();
+    allowing("early-send").exited_with(STRICT_FAILURE).stderr_has("[peer-gone]");
+    let misspelt = faulty(&fabric).flags(["--allow", "peer-gnoe"]).served_by(None).run();
+    misspelt.exited_with(2).stderr_has("the nearest name is `peer-gone`");
 }
 
 #[test]
@@ -119,4 +131,16 @@ fn a_stalled_trace_holds_up_a_peer_that_adds_to_it() {
     sender.wait().passed().stdout_has("all sent");
     receiver.wait().passed();
     assert_eq!(reader.wait().stdout, "8000\n");
+}
+
+#[test]
+fn a_run_whose_trace_nobody_reads_ends_when_it_is_told_to() {
+    let fabric = fabric();
+    let observer = Observer::new(&fabric);
+    let _reader = stalled_reader(&fabric, "send_wqe");
+    let traced = fabric.case("survival", "many_writes").flags(["--trace", "fifo"]).spawn();
+    wait_for_stall(&traced, &observer);
+    kill_process(traced.pid(), Signal::TERM).unwrap();
+    let output = traced.wait().stderr_has("cannot write the trace to fifo: nobody reads it");
+    assert_eq!(output.status.signal(), Some(Signal::TERM.as_raw()), "{output}");
 }

@@ -3,13 +3,12 @@
 
 use std::ffi::{c_int, c_ulong, c_void};
 
-use ferrule_protocol::{FileKind, Operation, PageKind};
-use libc::{MAP_FAILED, off_t};
+use ferrule_protocol::{FileKind, Operation};
 use rustix::io::Errno;
 
-use super::{errno, set_errno, to_c};
+use super::{errno, to_c};
+use crate::connection;
 use crate::device::File;
-use crate::{connection, pages, trap};
 
 /// The type byte of the RDMA subsystem's ioctl numbers.
 const RDMA_IOCTL_MAGIC: c_ulong = 0x1b;
@@ -57,22 +56,24 @@ pub unsafe extern "C" fn write(descriptor: c_int, buffer: *const c_void, length:
 pub unsafe extern "C" fn read(descriptor: c_int, buffer: *mut c_void, length: usize) -> isize {
     // SAFETY: the caller's arguments.
     let mut result = unsafe { real_read(descriptor, buffer, length) };
-    let token_or_end = (0..=MOST_TOKENS).contains(&result)
-        && length >= SHORTEST_EVENT
-        && connection::current().is_some();
+    let token_or_end =
+        (0..=MOST_TOKENS).contains(&result) && length >= SHORTEST_EVENT && connection::ever_made();
     let Some(file) = token_or_end.then(|| File::recognise(descriptor)).flatten() else {
         return result;
     };
-    while result > 0 {
+    while result >= 0 {
         // SAFETY: the caller's arguments.
         match unsafe { file.forward(Operation::Read, buffer as u64, length as u64) } {
+            Err(errno) if result == 0 && errno != Errno::ACCESS => {
+                // SAFETY: the caller's arguments.
+                return to_c(unsafe { file.read_last_event(buffer.cast(), length) });
+            }
             // Another thread took the event, or the card is dying and the pipe is about to end.
             Err(Errno::AGAIN | Errno::IO) => result = await_event(descriptor),
             outcome => return to_c(outcome),
         }
     }
-    // SAFETY: the caller's arguments.
-    if result == 0 { to_c(unsafe { file.read_last_event(buffer.cast(), length) }) } else { result }
+    result
 }
 
 /// What `read` becomes under `_FORTIFY_SOURCE`.
@@ -106,81 +107,6 @@ unsafe extern "C" fn ioctl(descriptor: c_int, request: c_ulong, argument: c_ulon
             }
         }
     }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn mmap(
-    hint: *mut c_void,
-    length: usize,
-    protection: c_int,
-    flags: c_int,
-    descriptor: c_int,
-    offset: off_t,
-) -> *mut c_void {
-    // SAFETY: the caller's arguments, or anonymous memory where the caller asked for a mapping.
-    let map = |protection, flags, descriptor, offset| unsafe {
-        real!(mmap: fn(*mut c_void, usize, c_int, c_int, c_int, off_t) -> *mut c_void)(
-            hint, length, protection, flags, descriptor, offset,
-        )
-    };
-    let result = map(protection, flags, descriptor, offset);
-    if result != MAP_FAILED && flags & libc::MAP_FIXED != 0 {
-        pages::forget(result.addr(), length);
-    }
-    let Some(file) = (result == MAP_FAILED).then(|| File::recognise(descriptor)).flatten() else {
-        return result;
-    };
-    let flags = flags & libc::MAP_FIXED | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-    let stand_in = |protection| map(protection, flags, -1, 0);
-    map_device_page(file, offset.cast_unsigned(), length, protection, stand_in).unwrap_or_else(
-        |errno| {
-            set_errno(errno.raw_os_error());
-            MAP_FAILED
-        },
-    )
-}
-
-/// Maps anonymous memory, by `stand_in`, on which the accesses that matter to the card fault.
-fn map_device_page(
-    file: File,
-    offset: u64,
-    length: usize,
-    protection: c_int,
-    stand_in: impl Fn(c_int) -> *mut c_void,
-) -> Result<*mut c_void, Errno> {
-    let kind = file.map(offset, length as u64, protection.cast_unsigned().into())?;
-    let page = match kind {
-        PageKind::Clock => stand_in(libc::PROT_NONE),
-        PageKind::Doorbell | PageKind::BlueFlame => stand_in(libc::PROT_READ),
-    };
-    if page != MAP_FAILED {
-        trap::install();
-        pages::register(page.addr(), kind).inspect_err(|_| {
-            // SAFETY: the page was mapped just above, and nobody has seen it.
-            unsafe { munmap(page, length) };
-        })?;
-    }
-    Ok(page)
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn mmap64(
-    hint: *mut c_void,
-    length: usize,
-    protection: c_int,
-    flags: c_int,
-    descriptor: c_int,
-    offset: off_t,
-) -> *mut c_void {
-    // SAFETY: the caller's arguments; the two functions are one on a 64-bit system.
-    unsafe { mmap(hint, length, protection, flags, descriptor, offset) }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn munmap(start: *mut c_void, length: usize) -> c_int {
-    pages::forget(start.addr(), length);
-    // SAFETY: the caller's arguments.
-    unsafe { real!(munmap: fn(*mut c_void, usize) -> c_int)(start, length) }
 }
 
 /// libibverbs insists that what it opened is a character device with the number that sysfs gave.

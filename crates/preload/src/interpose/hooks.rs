@@ -1,4 +1,4 @@
-//! Keeps memory hooks off our `mmap` and `munmap`.
+//! Keeps memory hooks off our `mmap`, `munmap` and their kin.
 //!
 //! UCX, Open MPI and libfabric overwrite the start of these functions with a jump to their own, and
 //! may find them by `dlsym(RTLD_DEFAULT, ..)`. If that found ours, no device page could be mapped,
@@ -10,7 +10,8 @@ use std::mem::zeroed;
 
 type Lookup = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
 
-const HOOKED: [&CStr; 3] = [c"mmap", c"mmap64", c"munmap"];
+const HOOKED: [&CStr; 9] =
+    [c"mmap", c"mmap64", c"munmap", c"mremap", c"madvise", c"brk", c"sbrk", c"shmat", c"shmdt"];
 
 /// Ends in a jump, because the real `dlsym` takes the scope of its search from its return address.
 #[unsafe(naked)]

@@ -8,6 +8,7 @@
 
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::{null, null_mut};
+use std::sync::Once;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use rustix::io::Errno;
@@ -24,10 +25,13 @@ macro_rules! real {
     }};
 }
 
+pub mod actions;
 mod descriptors;
 mod hooks;
+mod inner_calls;
+mod masks;
+mod memory;
 mod paths;
-pub mod signals;
 mod timers;
 
 /// A symbol of the next library, looked up on first use: constructors that run before ours call us.
@@ -99,18 +103,24 @@ static CONSTRUCTOR: extern "C" fn() = on_load;
 extern "C" fn on_load() {
     // Before the program can change its environment.
     crate::settings::get();
-    crate::program_action::adopt();
-    signals::unblock_faults();
+    crate::fork::prepare();
+    // Makes this process the action's owner.
+    crate::program_action::with(|_| {});
+    crate::mask::unblock_faults();
     let errno_at_start = errno();
-    // SAFETY: the handlers are never unloaded, and the other calls are on no descriptor. They look
-    // up the functions that signal handlers commonly call, where `dlsym` would not be safe.
+    // SAFETY: the calls are on no descriptor, and change nothing. They look up the functions that
+    // signal handlers commonly call, where `dlsym` would not be safe.
     unsafe {
-        libc::pthread_atfork(None, None, Some(crate::connection::leave_to_parent));
-        libc::pthread_atfork(None, None, Some(crate::pages::disown));
-        libc::pthread_atfork(None, None, Some(crate::program_action::adopt));
         descriptors::write(-1, null(), 0);
         descriptors::read(-1, null_mut(), 0);
-        signals::real_sigaction(libc::SIGSEGV, null(), null_mut());
+        actions::real_sigaction(libc::SIGSEGV, null(), null_mut());
+        masks::pthread_sigmask(libc::SIG_BLOCK, null(), null_mut());
     }
     set_errno(errno_at_start);
+}
+
+/// The set-up that programs which never open the device are spared.
+pub fn on_device_open() {
+    static DONE: Once = Once::new();
+    DONE.call_once(inner_calls::redirect);
 }

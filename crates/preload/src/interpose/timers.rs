@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use libc::{clockid_t, sigval, timer_t};
 
-use super::signals::unblock_faults;
+use crate::mask::unblock_faults;
 
 type Callback = unsafe extern "C-unwind" fn(sigval);
 
