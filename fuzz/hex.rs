@@ -6,7 +6,10 @@ use ferrule_rings::dump::{self, LONGEST_DUMP, SendContext};
 use ferrule_rings::{Format, Opcode, Service};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    if let Ok(bytes) = dump::read_hex(&String::from_utf8_lossy(input)) {
+    let text = String::from_utf8_lossy(input);
+    dump::read_log(&text);
+    dump::family_of(&text);
+    if let Ok(bytes) = dump::read_hex(&text) {
         assert!((1..=LONGEST_DUMP).contains(&bytes.len()));
     }
     let Some((&choice, bytes)) = input.split_first() else { return };

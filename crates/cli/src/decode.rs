@@ -1,5 +1,7 @@
-//! `ferrule decode`: shows a WQE or CQE from a hex dump, field by field.
+//! `ferrule decode`: shows a WQE or CQE from a hex dump field by field, and explains the errors
+//! that drivers log.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
@@ -7,36 +9,37 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
 use clap::ValueEnum;
-use ferrule_rings::dump::{self, Report, SendContext};
-use ferrule_rings::{Format, Opcode, Service};
+use ferrule_rings::dump::{self, Causes, Family, HexError, Logged, Report, SendContext};
+use ferrule_rings::{Format, Opcode, Service, Syndrome};
 
 /// The exit status for input that cannot be read; 1 is for an entry that is malformed.
 pub const UNREADABLE: u8 = 2;
 /// Room for a dump amid a good deal of log.
 const LONGEST_INPUT: u64 = 1 << 20;
 
+/// After an error, `mlx4_en` dumps the CQE, then logs this, then dumps the WQE.
+const BETWEEN_DUMPS: &str = "related wqe";
+
 const EXAMPLES: &str = "\
 Examples:
   ferrule decode mlx4 send 0000000a 00000002 0000000c 00000000 00000040 00001a00 00000000 39a4c000
-  dmesg | tail -3 | ferrule decode mlx4 cqe
+  dmesg | ferrule decode
+  ferrule decode 'mlx4: local QP operation err (QPN 000231, WQE index 70000, vendor syndrome 6f, opcode = 5e)'
   ferrule decode tavor send --opcode write --file wqe.xxd
 
 Exit status: 0 if the entry is well formed, 1 if it is malformed, 2 if the input cannot be read.";
 
-/// Show a WQE or CQE field by field, and name what is malformed
+/// Explain a driver's error message, or show a WQE or CQE field by field and name what is malformed
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = EXAMPLES, override_usage = "ferrule decode [OPTIONS] [FORMAT [ENTRY]] [TEXT]...")]
 pub struct Args {
-    /// The card's ring format
-    #[arg(ignore_case = true)]
-    format: FormatName,
-    /// What the dump holds
-    #[arg(ignore_case = true)]
-    entry: Entry,
-    /// Plain or spaced hex, 0x words, xxd, hexdump -C or a kernel log's dump [default: standard input]
-    hex: Vec<String>,
-    /// Read the hex from a file
-    #[arg(long, short, conflicts_with = "hex")]
+    /// FORMAT is mlx4, tavor or arbel [default: as the text says]. ENTRY is send, receive, srq or cqe
+    /// [default: cqe]. The text is lines of a log, plain or spaced hex, 0x words, xxd or hexdump -C
+    /// [default: standard input]
+    #[arg(value_name = "TEXT")]
+    words: Vec<String>,
+    /// Read the text from a file
+    #[arg(long, short)]
     file: Option<PathBuf>,
     /// The type of a send WQE's QP
     #[arg(long, ignore_case = true, default_value = "rc")]
@@ -59,15 +62,11 @@ enum FormatName {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Entry {
-    /// A send WQE
     #[value(aliases = ["wqe", "sq"])]
     Send,
-    /// A WQE of a receive queue
     #[value(aliases = ["recv", "rq"])]
     Receive,
-    /// A WQE of a shared receive queue
     Srq,
-    /// A completion
     Cqe,
 }
 
@@ -93,40 +92,157 @@ enum OpcodeName {
 }
 
 pub fn main(args: &Args) -> anyhow::Result<ExitCode> {
-    let report = args.decoder()?(&dump::read_hex(&args.text()?)?);
-    match io::stdout().write_all(report.to_string().as_bytes()) {
+    let mut words = args.words.as_slice();
+    let format = take::<FormatName>(&mut words).map(Format::from);
+    let entry = take(&mut words).unwrap_or(Entry::Cqe);
+    if let Some(format) = format {
+        // Options that do not fit are refused before any input is waited for.
+        args.decode(format, entry, &[])?;
+    }
+    let text = args.text(words)?.to_lowercase();
+
+    let mut shown = Shown::default();
+    let outcome = Request { args, format, entry }.explain(&text, &mut shown);
+    match io::stdout().write_all(shown.text().as_bytes()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(error).context("cannot write the result")
         }
-        _ => Ok(ExitCode::from(u8::from(report.problem.is_some()))),
+        _ => outcome.map(|()| ExitCode::from(u8::from(shown.malformed))),
     }
 }
 
-type Decoder = Box<dyn Fn(&[u8]) -> Report>;
+/// Takes the first word off, if it is one of `T`'s names.
+fn take<T: ValueEnum>(words: &mut &[String]) -> Option<T> {
+    let value = T::from_str(words.first()?.trim(), true).ok()?;
+    words.split_off_first();
+    Some(value)
+}
+
+/// What will be printed. Mail quotes an error again and again, and each is shown once.
+#[derive(Default)]
+struct Shown {
+    entries: Vec<String>,
+    seen: HashSet<String>,
+    syndromes: Vec<Syndrome>,
+    malformed: bool,
+}
+
+impl Shown {
+    fn add(&mut self, entry: String, syndrome: Option<Syndrome>) {
+        if self.seen.insert(entry.clone()) {
+            self.entries.push(entry);
+        }
+        self.syndromes.extend(syndrome.filter(|syndrome| !self.syndromes.contains(syndrome)));
+    }
+
+    fn text(&self) -> String {
+        let causes = self.syndromes.iter().map(|&syndrome| Causes(syndrome).to_string());
+        self.entries.iter().cloned().chain(causes).collect()
+    }
+}
+
+struct Request<'a> {
+    args: &'a Args,
+    format: Option<Format>,
+    entry: Entry,
+}
+
+impl Request<'_> {
+    fn explain(&self, text: &str, shown: &mut Shown) -> anyhow::Result<()> {
+        let named = dump::family_of(text);
+        let (mut family, mut has_cqe, mut broken) = (named, false, None);
+        for logged in dump::read_log(text) {
+            match logged {
+                Logged::Error(error) => {
+                    self.check_family(error.family)?;
+                    family = error.family.or(family);
+                    shown.add(error.to_string(), error.syndrome);
+                }
+                Logged::Cqe(bytes) if self.entry == Entry::Cqe => {
+                    self.show(family, &bytes, shown)?;
+                    has_cqe = true;
+                }
+                Logged::Cqe(_) => {}
+                Logged::Broken(start) => broken = Some(start),
+            }
+        }
+        if has_cqe || (!shown.entries.is_empty() && !dump::holds_a_dump(text)) {
+            return Ok(());
+        }
+
+        let dump = match text.split_once(BETWEEN_DUMPS) {
+            Some((cqe, _)) if self.entry == Entry::Cqe => cqe,
+            Some((_, wqe)) => wqe,
+            None => text,
+        };
+        match (dump::read_hex(dump), broken) {
+            (Ok(bytes), _) => self.show(named.or(family), &bytes, shown),
+            (Err(_), Some(start)) => {
+                bail!("the line that starts \"{start}\" is cut short or garbled; paste all of it")
+            }
+            (Err(error), None) => {
+                self.check_family(named)?;
+                ensure!(
+                    self.format.is_some() || dump::holds_a_dump(text) || error == HexError::Empty,
+                    "found no error message of mlx4 or mthca, and no dump: {error}; \
+                     a dump's format is mlx4, tavor or arbel"
+                );
+                Err(error.into())
+            }
+        }
+    }
+
+    /// Refuses what another family logged, which would decode as nonsense.
+    fn check_family(&self, found: Option<Family>) -> anyhow::Result<()> {
+        match (found, self.format) {
+            (Some(Family::Other(name)), _) => {
+                bail!("this comes from {name}, whose formats differ; Ferrule reads mlx4 and mthca")
+            }
+            (Some(Family::Mlx4), Some(Format::Tavor | Format::Arbel)) => {
+                bail!("this comes from mlx4, not from mthca; give the format mlx4")
+            }
+            (Some(Family::Mthca), Some(Format::Mlx4)) => {
+                bail!("this comes from mthca, not from mlx4; give the format tavor or arbel")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn show(&self, family: Option<Family>, bytes: &[u8], shown: &mut Shown) -> anyhow::Result<()> {
+        self.check_family(family)?;
+        let format = match (self.format, family) {
+            (Some(format), _) => format,
+            (None, Some(Family::Mlx4)) => Format::Mlx4,
+            // Both kinds of InfiniHost have the one CQE.
+            (None, Some(Family::Mthca)) if self.entry == Entry::Cqe => Format::Arbel,
+            _ => bail!("nothing says which card wrote this; give the format: mlx4, tavor or arbel"),
+        };
+        let report = self.args.decode(format, self.entry, bytes)?;
+        let syndrome = dump::syndrome_of(format, bytes).filter(|_| self.entry == Entry::Cqe);
+        shown.malformed |= report.problem.is_some();
+        shown.add(report.to_string(), syndrome);
+        Ok(())
+    }
+}
 
 impl Args {
-    /// Checks the options against each other, before any input is waited for.
-    fn decoder(&self) -> anyhow::Result<Decoder> {
-        let format = Format::from(self.format);
-        let is_linked_send = self.entry == Entry::Send && format != Format::Mlx4;
+    fn decode(&self, format: Format, entry: Entry, bytes: &[u8]) -> anyhow::Result<Report> {
+        let is_linked_send = entry == Entry::Send && format != Format::Mlx4;
         ensure!(
             is_linked_send || (self.opcode.is_none() && self.size.is_none()),
             "--opcode and --size are only for the send WQEs of Tavor and Arbel"
         );
-        Ok(match self.entry {
-            Entry::Send => {
-                let (context, service) = (self.send_context()?, self.qp_type.into());
-                Box::new(move |bytes| dump::send(context, service, bytes))
-            }
-            Entry::Receive => Box::new(move |bytes| dump::receive(format, false, bytes)),
-            Entry::Srq => Box::new(move |bytes| dump::receive(format, true, bytes)),
-            Entry::Cqe => Box::new(move |bytes| dump::completion(format, bytes)),
+        Ok(match entry {
+            Entry::Send => dump::send(self.send_context(format)?, self.qp_type.into(), bytes),
+            Entry::Receive => dump::receive(format, false, bytes),
+            Entry::Srq => dump::receive(format, true, bytes),
+            Entry::Cqe => dump::completion(format, bytes),
         })
     }
 
-    fn send_context(&self) -> anyhow::Result<SendContext> {
-        Ok(match (self.format, self.qp_type, self.opcode.map(Opcode::from)) {
-            (FormatName::Mlx4, ..) => SendContext::Mlx4,
+    fn send_context(&self, format: Format) -> anyhow::Result<SendContext> {
+        Ok(match (format, self.qp_type, self.opcode.map(Opcode::from)) {
+            (Format::Mlx4, ..) => SendContext::Mlx4,
             (_, QpType::Xrc | QpType::RawPacket, _) => {
                 bail!("Tavor and Arbel have only RC, UC and UD QPs")
             }
@@ -135,21 +251,26 @@ impl Args {
                     "give --opcode: on Tavor and Arbel, a send's opcode is in its doorbell or in the WQE before it"
                 )
             }
-            (FormatName::Tavor, _, Some(opcode)) => SendContext::Tavor { opcode, units: self.size },
-            (FormatName::Arbel, _, Some(opcode)) => SendContext::Arbel { opcode, units: self.size },
+            (Format::Tavor, _, Some(opcode)) => SendContext::Tavor { opcode, units: self.size },
+            (Format::Arbel, _, Some(opcode)) => SendContext::Arbel { opcode, units: self.size },
         })
     }
 
-    fn text(&self) -> anyhow::Result<String> {
-        match &self.file {
-            Some(path) => File::open(path)
+    fn text(&self, words: &[String]) -> anyhow::Result<String> {
+        match (&self.file, words) {
+            (Some(_), [word, ..]) => {
+                bail!(
+                    "{word:?} is neither a format nor an entry, and --file already gives the text"
+                )
+            }
+            (Some(path), []) => File::open(path)
                 .map_err(anyhow::Error::from)
                 .and_then(read_text)
                 .with_context(|| format!("cannot read {}", path.display())),
-            None if self.hex.is_empty() || self.hex == ["-"] => {
+            (None, _) if words.is_empty() || words == ["-"] => {
                 read_text(io::stdin()).context("cannot read the input")
             }
-            None => Ok(self.hex.join(" ")),
+            (None, _) => Ok(words.join(" ")),
         }
     }
 }
@@ -159,7 +280,7 @@ fn read_text(source: impl Read) -> anyhow::Result<String> {
     source.take(LONGEST_INPUT + 1).read_to_end(&mut bytes)?;
     ensure!(
         bytes.len() as u64 <= LONGEST_INPUT,
-        "it is longer than {LONGEST_INPUT} bytes; give one WQE or CQE"
+        "it is longer than {LONGEST_INPUT} bytes; give only the part around the error"
     );
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }

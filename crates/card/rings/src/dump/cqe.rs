@@ -1,6 +1,6 @@
 //! The fields of CQEs.
 
-use super::field::Show::{self, Decimal, Hex, Named, SendOpcode};
+use super::field::Show::{self, Decimal, Hex, Named, SendOpcode, Units, Unshifted};
 use super::field::{Spec, bits, bytes, flag, name_of, section};
 use super::{Problem, Report};
 use crate::completion_ring::{CQE_LENGTH, OWNER_BIT, OWNER_BYTE, data_offset};
@@ -41,6 +41,9 @@ const MLX4_ERROR: &[Spec] = &[
     bytes("syndrome", connectx::SYNDROME, 1, Show::Syndrome),
 ];
 
+/// An InfiniHost CQE names its WQE as a link does, with the size in the low bits of the offset.
+pub(super) const LINK_SIZE: u32 = 0x3f;
+
 /// The opcodes of a message's last packet.
 const INFINIHOST_RECEIVE_OPCODES: &[(u8, &str)] = &[
     (0x02, "send, last packet"),
@@ -52,7 +55,8 @@ const INFINIHOST_RECEIVE_OPCODES: &[(u8, &str)] = &[
 ];
 const INFINIHOST_WQE: &[Spec] = &[
     bytes("QPN", 1, 3, Hex),
-    bytes("WQE offset", 24, 4, Hex),
+    bits("WQE offset", 24, !LINK_SIZE, Unshifted),
+    bits("WQE size", 24, LINK_SIZE, Units),
     flag("owned by the card", 28, OWNER_BIT as u32),
 ];
 const INFINIHOST_SEND: &[Spec] =
@@ -85,6 +89,13 @@ pub fn completion(format: Format, dump: &[u8]) -> Report {
         (_, CQE_LENGTH) => mthca(format, dump),
         _ => wrong_length("32"),
     }
+}
+
+/// The syndrome of a CQE that reports an error.
+pub fn syndrome_of(format: Format, dump: &[u8]) -> Option<Syndrome> {
+    let report = completion(format, dump);
+    let field = report.sections.first()?.fields.iter().find(|field| field.name == "syndrome")?;
+    Syndrome::from_code(dump[field.offset].into())
 }
 
 fn mlx4(dump: &[u8], start: usize) -> Report {

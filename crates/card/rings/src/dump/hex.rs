@@ -74,6 +74,20 @@ pub fn read_hex(text: &str) -> Result<Vec<u8>, HexError> {
     }
 }
 
+/// Whether a dump starts somewhere among the lines of a log.
+pub fn holds_a_dump(log: &str) -> bool {
+    log.to_lowercase().split(['\n', '\r']).any(starts_a_dump)
+}
+
+/// Whether a line in lower case is the first of a dump that stands among other lines.
+pub(super) fn starts_a_dump(line: &str) -> bool {
+    match classify(line) {
+        Line::Labelled { offset, debugger, .. } => offset == 0 || debugger,
+        Line::KernelCqe(_) => true,
+        Line::Plain(_) => false,
+    }
+}
+
 fn classify(line: &str) -> Line<'_> {
     let line = without_timestamp(line.trim_start_matches(|c: char| c == '>' || c.is_whitespace()));
     // A Markdown fence may name a language.

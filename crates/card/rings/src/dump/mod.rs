@@ -1,15 +1,22 @@
-//! Shows a WQE or CQE from a hex dump field by field, and names what is malformed in it.
+//! Shows a WQE or CQE from a hex dump field by field, and names what is malformed in it. Explains
+//! the errors that drivers log.
 
+mod causes;
 mod cqe;
+mod family;
 mod field;
 mod hex;
+mod log;
 mod wqe;
 
 use std::fmt;
 
-pub use self::hex::{HexError, LONGEST_DUMP, read_hex};
-pub use cqe::completion;
+pub use self::hex::{HexError, LONGEST_DUMP, holds_a_dump, read_hex};
+pub use causes::Causes;
+pub use cqe::{completion, syndrome_of};
+pub use family::{Family, family_of};
 pub use field::{Field, Section};
+pub use log::{ErrorLine, Logged, read_log};
 pub use wqe::{SendContext, receive, send};
 
 use crate::Malformed;
