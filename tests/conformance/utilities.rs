@@ -33,9 +33,14 @@ fn check_findings(output: &Output) {
     assert!(findings.all(|line| line.contains("overlaps receive")), "{output}");
 }
 
+fn pingpong_job<'a>(fabric: &'a Fabric, program: &str) -> Job<'a> {
+    let job = fabric.job(program).args(["-n", "50"]);
+    let gid_index = std::env::var("GID_INDEX").unwrap_or("0".into());
+    if fabric.card == Card::Roce { job.args(["-g", &gid_index]) } else { job }
+}
+
 fn pingpong(fabric: &Fabric, program: &str, args: &[&str]) -> [Output; 2] {
-    let gid: &[&str] = if fabric.card == Card::Roce { &["-g", "0"] } else { &[] };
-    let outputs = fabric.job(program).args(["-n", "50"]).args(gid).args(args).pair_passes();
+    let outputs = pingpong_job(fabric, program).args(args).pair_passes();
     outputs.map(|output| {
         // This is all that -c does about wrong data.
         assert!(!output.stdout.contains("invalid data"), "{output}");
@@ -91,9 +96,7 @@ fn ibv_rc_pingpong_with_timestamps() {
 fn ibv_xsrq_pingpong() {
     for fabric in fabrics(CONNECTX3, BOTH) {
         for waiting in [&[][..], &["-e"]] {
-            for output in
-                fabric.job("ibv_xsrq_pingpong").args(["-n", "50"]).args(waiting).pair_passes()
-            {
+            for output in pingpong_job(&fabric, "ibv_xsrq_pingpong").args(waiting).pair_passes() {
                 output.stdout_has("success");
             }
         }

@@ -6,7 +6,7 @@
 
 #include "support/work.h"
 
-enum { PAYLOAD = 40, SLOT = 128, TAGGED_GID = 1 };
+enum { PAYLOAD = 40, SLOT = 128 };
 
 static const uint8_t station[ETH_ALEN] = { 2, 0, 0, 0, 0, 1 }, other_station[ETH_ALEN] = { 2, 0, 0, 0, 0, 2 };
 
@@ -327,8 +327,8 @@ CASE(roce_datagram_on_a_vlan_and_to_the_other_port)
 		move_to(p.b, IBV_QPS_RTR);
 
 		address.sl = 5;
-		address.grh.sgid_index = TAGGED_GID;
-		OK(ibv_query_gid(dev.context, port, TAGGED_GID, &address.grh.dgid));
+		address.grh.sgid_index = index_from("VLAN_GID_INDEX", 1);
+		OK(ibv_query_gid(dev.context, port, address.grh.sgid_index, &address.grh.dgid));
 		p.a->ah = MUST(ibv_create_ah(dev.pd, &address));
 		post_recv(p.b, 1, 0, 100);
 		post_send(p.a, 2, 0, 8);

@@ -75,6 +75,10 @@ fn fingerprint(source: &str, args: &[String]) -> String {
 
 fn build(source: &str, product: &str, args: &[String]) -> PathBuf {
     let product = Path::new(BUILT).join(product);
+    // An emulated CPU is too slow for this, so the host has done it.
+    if super::guest::card().is_some() {
+        return product;
+    }
     fs::create_dir_all(product.parent().unwrap()).unwrap();
     let stamp = product.with_added_extension("stamp");
     let lock = File::options().create(true).append(true).open(&stamp).unwrap();

@@ -10,7 +10,7 @@ use std::{env, fs};
 
 use tempfile::TempDir;
 
-use super::{Output, Process, library, program};
+use super::{Output, Process, guest, library, program};
 
 const NOBODY: u32 = 65534;
 const DEFAULT_LIMIT: Duration = Duration::from_secs(120);
@@ -57,9 +57,10 @@ pub struct Fabric {
     home: TempDir,
 }
 
-/// The user that commands run as, if it is not the one who runs the tests.
+/// The user that commands run as, if it is not the one who runs the tests. A guest stays root,
+/// since Linux keeps raw packets from other users.
 fn stand_in() -> Option<u32> {
-    rustix::process::geteuid().is_root().then_some(NOBODY)
+    (rustix::process::geteuid().is_root() && guest::card().is_none()).then_some(NOBODY)
 }
 
 impl Fabric {
@@ -81,6 +82,9 @@ impl Fabric {
     /// Brings a file or a folder into the home, since the checkout may be closed to the user.
     pub fn stage(&self, source: impl AsRef<Path>) -> PathBuf {
         let source = source.as_ref();
+        if guest::card().is_some() {
+            return source.to_owned();
+        }
         let staged = self.home().join(source.file_name().unwrap());
         if !staged.exists() && fs::hard_link(source, &staged).is_err() {
             // A copy written by this process could be held open by another thread's fork, and
@@ -182,6 +186,11 @@ impl<'a> Job<'a> {
     pub fn spawn(self) -> Process<'a> {
         let fabric = self.fabric;
         let mut command = match &self.run_flags {
+            Some(_) if guest::card().is_some() => {
+                let mut run = Command::new(fabric.ferrule());
+                run.args(["try", "--provider", fabric.provider.name(), "--"]).arg(&self.words[0]);
+                run
+            }
             Some(flags) => {
                 let mut run = Command::new(fabric.ferrule());
                 run.args(["run", "--card", fabric.card.name(), "--fabric", fabric.name()]);
@@ -201,7 +210,7 @@ impl<'a> Job<'a> {
         if !self.preloads.is_empty() {
             command.env("LD_PRELOAD", env::join_paths(&self.preloads).unwrap());
         }
-        command.envs(self.env);
+        command.envs(guest::settings()).envs(self.env);
         if let Some(user) = stand_in() {
             command.uid(user).gid(user);
         }

@@ -3,6 +3,7 @@
 
 mod compile;
 mod fabric;
+mod guest;
 mod observer;
 mod pair;
 mod process;
@@ -32,9 +33,9 @@ pub const OURS: &[Provider] = &[Provider::Ferrule];
 
 /// A new fabric for each card with each provider.
 pub fn fabrics(cards: &[Card], providers: &[Provider]) -> impl Iterator<Item = Fabric> {
-    providers
-        .iter()
-        .flat_map(move |&provider| cards.iter().map(move |&card| Fabric::new(card, provider)))
+    providers.iter().flat_map(move |&provider| {
+        guest::cards_for(cards).into_iter().map(move |card| Fabric::new(card, provider))
+    })
 }
 
 /// Makes a test of each `CASE` of a C program, and one more that no case is left out.

@@ -41,11 +41,17 @@ struct ibv_srq *make_srq(uint32_t depth, uint32_t sges)
 	return MUST(ibv_create_srq(dev.pd, &init));
 }
 
+int index_from(const char *variable, int otherwise)
+{
+	return getenv(variable) ? atoi(getenv(variable)) : otherwise;
+}
+
 struct ibv_ah_attr global_address(void)
 {
 	struct ibv_ah_attr address = { .dlid = dev.port.lid, .port_num = PORT, .is_global = 1, .grh.hop_limit = 1 };
 
-	OK(ibv_query_gid(dev.context, PORT, 0, &address.grh.dgid));
+	address.grh.sgid_index = index_from("GID_INDEX", 0);
+	OK(ibv_query_gid(dev.context, PORT, address.grh.sgid_index, &address.grh.dgid));
 	return address;
 }
 

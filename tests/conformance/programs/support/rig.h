@@ -73,6 +73,9 @@ struct ibv_mr *make_region(struct ibv_pd *pd, size_t bytes, int rights);
 struct ibv_cq *make_cq(int entries);
 struct ibv_srq *make_srq(uint32_t depth, uint32_t sges);
 
+/* In a guest, the environment says where Linux has put the GIDs. */
+int index_from(const char *variable, int otherwise);
+
 /* The address of our own port: global on Ethernet, and by LID otherwise. */
 struct ibv_ah_attr local_address(void);
 struct ibv_ah_attr global_address(void);
