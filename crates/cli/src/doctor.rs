@@ -21,6 +21,10 @@ const MIB: u64 = 1 << 20;
 const ENOUGH_MEMLOCK: u64 = 64 * MIB;
 const RAISE_MEMLOCK: &str = "add `* - memlock unlimited` to /etc/security/limits.conf and log in \
     again, or give a service LimitMEMLOCK=infinity";
+const PERFTEST: [&str; 2] = [
+    "its 2026 releases (version 6.28 on) stop on any Mellanox card but mlx5, with either provider:",
+    "\"Failed to query device capabilities\". Use an earlier release, such as Debian 12's",
+];
 const PACKAGES: &str = "libibverbs1 and ibverbs-providers on Debian, libibverbs on Fedora";
 
 /// Show the libibverbs release, the devices and their providers, and how to fix what is wrong
@@ -46,6 +50,8 @@ pub fn main(_: &Args) -> Result<()> {
     examination.installation();
     let has_devices = examination.library().is_some_and(|library| examination.devices(&library));
     examination.memlock(has_devices && env::var_os(FOLDER_VARIABLE).is_none());
+    show("perftest", PERFTEST[0]);
+    show("", PERFTEST[1]);
     ensure!(examination.problems == 0, "problems found: {}", examination.problems);
     Ok(())
 }

@@ -31,6 +31,15 @@ pub enum Provider {
     Stock,
 }
 
+impl Provider {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ferrule => "ferrule",
+            Self::Stock => "stock",
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum Content {
     Bytes(&'static [u8]),

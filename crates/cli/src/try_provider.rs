@@ -23,8 +23,19 @@ pub struct Args {
     provider: Provider,
 }
 
+/// Makes the command, and its children, use `provider`.
+pub fn select(command: &mut Command, provider: Provider) -> Result<()> {
+    let folder = match provider {
+        Provider::Ferrule => cached_folder()?,
+        // It needs none of our files, and must work where none can be written.
+        Provider::Stock => PathBuf::new(),
+    };
+    libraries::select_provider(command, provider, &folder);
+    Ok(())
+}
+
 /// A folder that holds this build's provider. It stays, since a program may load it at any time.
-pub fn cached_folder() -> Result<PathBuf> {
+fn cached_folder() -> Result<PathBuf> {
     let cache = dirs::cache_dir().context("there is no cache folder: set HOME")?;
     // Per user, since sudo may keep HOME.
     let user = rustix::process::geteuid().as_raw();
@@ -57,6 +68,6 @@ fn unpack(folder: &Path) -> io::Result<()> {
 pub fn main(args: &Args) -> Result<ExitCode> {
     let (program, arguments) = args.command.split_first().context("no command")?;
     let mut command = Command::new(program);
-    libraries::select_provider(&mut command, args.provider, &cached_folder()?);
+    select(&mut command, args.provider)?;
     Ok(run::refusal(program, &command.args(arguments).exec()).into())
 }

@@ -2,38 +2,46 @@
 
 use std::slice;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::loopback::{DEPTH, LARGEST_MESSAGE, Loopback, Pair, Room, Service, TARGETS};
-use super::transfer::{Transfer, clear, compare, fill, split};
+use super::end::{DEPTH, Extra, PairAttr, Service, Side, Step};
+use super::pair::{Pair, Rig};
+use super::transfer::{Transfer, split};
 use crate::verbs::{Operands, Request, abi};
 
-pub const NARROW: Room = Room { sges: 1, inline_bytes: 0 };
+pub const LARGEST_MESSAGE: u32 = 1 << 20;
 /// Past the largest BlueFlame copy, and within the largest InfiniHost descriptor.
-pub const WIDE: Room = Room { sges: 20, inline_bytes: 300 };
+const MOST_SGES: u32 = 20;
+const MOST_INLINE: u32 = 300;
 
-const SERVICES: [(Service, &str, &[u32]); 4] = [
-    (Service::Rc, "RC", &[SEND, SEND_IMM, WRITE, WRITE_IMM, abi::WR_RDMA_READ]),
+const SEND: (u32, &str) = (abi::WR_SEND, "send");
+const SEND_IMM: (u32, &str) = (abi::WR_SEND_WITH_IMM, "send with immediate");
+const WRITE: (u32, &str) = (abi::WR_RDMA_WRITE, "write");
+const WRITE_IMM: (u32, &str) = (abi::WR_RDMA_WRITE_WITH_IMM, "write with immediate");
+const READ: (u32, &str) = (abi::WR_RDMA_READ, "read");
+
+type Opcodes = &'static [(u32, &'static str)];
+const SERVICES: [(Service, &str, Opcodes); 6] = [
+    (Service::Rc, "RC", &[SEND, SEND_IMM, WRITE, WRITE_IMM, READ]),
     (Service::RcWithSrq, "RC with an SRQ:", &[SEND]),
     (Service::Uc, "UC", &[SEND, SEND_IMM, WRITE, WRITE_IMM]),
     (Service::Ud, "UD", &[SEND, SEND_IMM]),
+    (Service::Multicast, "UD multicast", &[SEND]),
+    (Service::Xrc, "XRC", &[SEND, WRITE_IMM, READ]),
 ];
-const SEND: u32 = abi::WR_SEND;
-const SEND_IMM: u32 = abi::WR_SEND_WITH_IMM;
-const WRITE: u32 = abi::WR_RDMA_WRITE;
-const WRITE_IMM: u32 = abi::WR_RDMA_WRITE_WITH_IMM;
 
-/// Enough long lists to take every ring twice round.
-const LISTS: u32 = 4;
+/// Enough rounds of `DEPTH` requests to take every ring twice round.
+const ROUNDS: u32 = 4;
 const WORD: u32 = 8;
 
 #[derive(Serialize, Deserialize)]
 pub enum Outcome {
     /// With the number of requests.
-    Passed(u32),
+    Passed(u64),
     Measured(String),
-    Unsupported,
+    /// With the reason, in a few words.
+    Skipped(String),
     Failed(String),
 }
 
@@ -43,100 +51,151 @@ impl Outcome {
     }
 }
 
-fn opcode_name(opcode: u32) -> &'static str {
-    match opcode {
-        SEND => "send",
-        SEND_IMM => "send with immediate",
-        WRITE => "write",
-        WRITE_IMM => "write with immediate",
-        _ => "read",
-    }
+#[derive(Clone, Copy)]
+enum Test {
+    AllSizes { opcode: u32 },
+    LongLists,
+    BusyQueue,
+    Atomics,
+    Windows,
 }
 
-pub fn run(loopback: &Loopback, record: &mut impl FnMut(String, Outcome)) {
-    let check = |service, test: fn(&Pair) -> Result<u32>| {
-        Outcome::of(loopback.with_pair(service, NARROW, test), Outcome::Passed)
-    };
-    let if_able = |able, test| if able { check(Service::Rc, test) } else { Outcome::Unsupported };
+pub struct Check {
+    pub title: String,
+    service: Service,
+    test: Test,
+}
 
+pub fn all() -> Vec<Check> {
+    let mut checks = Vec::new();
+    let mut add = |title, service, test| checks.push(Check { title, service, test });
     for (service, name, opcodes) in SERVICES {
-        for &opcode in opcodes {
-            let outcome = Outcome::of(all_sizes(loopback, service, opcode), Outcome::Passed);
-            record(format!("{name} {}", opcode_name(opcode)), outcome);
+        for &(opcode, opcode_name) in opcodes {
+            add(format!("{name} {opcode_name}"), service, Test::AllSizes { opcode });
         }
-        record(format!("{name} lists of {DEPTH}"), check(service, long_lists));
+        add(format!("{name} lists of {DEPTH}"), service, Test::LongLists);
     }
-    record("RC atomics".to_owned(), if_able(loopback.device.has_atomics(), atomics));
-    record("RC bind and invalidate".to_owned(), if_able(loopback.device.has_windows(), windows));
+    add("RC posts and a CQ resize while busy".into(), Service::Rc, Test::BusyQueue);
+    add("RC atomics".into(), Service::Rc, Test::Atomics);
+    add("RC bind and invalidate".into(), Service::RcWithWindow, Test::Windows);
+    checks
 }
 
-fn transfers(pair: &Pair, opcode: u32, largest: u32) -> Vec<Transfer> {
-    let cap = pair.sender.shape.cap;
+impl Check {
+    /// Why these hosts cannot run it.
+    pub fn obstacle(&self, rig: &Rig) -> Option<&'static str> {
+        let able = match (self.service, self.test) {
+            (Service::Xrc, _) => rig.both(|host| host.has_xrc),
+            (Service::Multicast, _) => rig.both(|host| host.has_multicast),
+            (_, Test::Atomics) => rig.both(|host| host.has_atomics),
+            (_, Test::Windows) => rig.both(|host| host.has_windows),
+            _ => true,
+        };
+        if !able {
+            return Some("card lacks it");
+        }
+        (self.service == Service::Multicast && !rig.routes_multicast()).then_some("not routed")
+    }
+
+    /// Returns the number of requests.
+    pub fn run(&self, rig: &Rig, largest_message: u32) -> Result<u32> {
+        let narrow = rig.attr(self.service, largest_message);
+        let wide = PairAttr { max_sge: MOST_SGES, max_inline_data: MOST_INLINE, ..narrow };
+        match self.test {
+            Test::AllSizes { opcode } => {
+                let is_datagram = self.service.is_datagram();
+                let largest = if is_datagram { rig.mtu_bytes() } else { largest_message };
+                let test = |attr| rig.with_pair(attr, |pair| all_sizes(pair, opcode, largest));
+                Ok(test(narrow)? + test(wide)?)
+            }
+            Test::LongLists => rig.with_pair(narrow, long_lists),
+            Test::BusyQueue => rig.with_pair(wide, busy_queue),
+            Test::Atomics => rig.with_pair(narrow, atomics),
+            Test::Windows => rig.with_pair(narrow, windows),
+        }
+    }
+}
+
+fn all_sizes(pair: &Pair, opcode: u32, largest: u32) -> Result<u32> {
+    let cap = pair.near.qp.init.cap;
+    let most_sges = cap.max_send_sge.min(MOST_SGES);
     let gathered = |length, pieces| Transfer { opcode, length, pieces, inline: false };
     let around_powers = (0..=largest.ilog2()).flat_map(|log| (1 << log) - 1..=(1 << log) + 1);
     let mut all: Vec<_> = around_powers
         .filter(|&length| length <= largest)
-        .map(|length| gathered(length, 1 + length % cap.max_send_sge.min(WIDE.sges)))
+        .map(|length| gathered(length, 1 + length % most_sges))
         .collect();
-    all.extend((1..=cap.max_send_sge.min(WIDE.sges)).map(|pieces| gathered(200, pieces)));
+    all.extend((1..=most_sges).map(|pieces| gathered(200, pieces)));
     if opcode != abi::WR_RDMA_READ {
-        let lengths = 0..=cap.max_inline_data.min(WIDE.inline_bytes).min(largest);
-        let inline = |length| gathered(length, 1 + length % cap.max_send_sge.min(3));
+        let lengths = 0..=cap.max_inline_data.min(MOST_INLINE).min(largest);
+        let inline = |length| gathered(length, 1 + length % most_sges.min(3));
         all.extend(lengths.map(|length| Transfer { inline: true, ..inline(length) }));
     }
-    all
-}
-
-fn all_sizes(loopback: &Loopback, service: Service, opcode: u32) -> Result<u32> {
-    let largest = if service == Service::Ud { loopback.port.mtu_bytes() } else { LARGEST_MESSAGE };
-    let mut done = 0;
-    for room in [NARROW, WIDE] {
-        loopback.with_pair(service, room, |pair| {
-            transfers(pair, opcode, largest).into_iter().try_for_each(|transfer| {
-                done += 1;
-                transfer.carry_out(pair, done).with_context(|| transfer.to_string())
-            })
-        })?;
-    }
-    Ok(done)
+    all.into_iter().try_fold(0, |done, transfer| {
+        transfer.carry_out(pair, done + 1).with_context(|| transfer.to_string())?;
+        Ok(done + 1)
+    })
 }
 
 /// Only the last send of each list is signalled.
 fn long_lists(pair: &Pair) -> Result<u32> {
-    const SLOT: u32 = 64;
-    let depth = u32::from(DEPTH);
+    let (depth, byte_len) = (u32::from(DEPTH), pair.header() + WORD);
     let sources = split(&(0..depth * WORD), depth);
-    let slots = split(&(TARGETS..TARGETS + depth * SLOT), depth);
-    let scatter_lists: Vec<_> = slots.iter().map(|slot| vec![slot.clone()]).collect();
-    let send = |(id, source)| Request {
-        id,
-        opcode: SEND,
-        flags: if id + 1 == u64::from(depth) { abi::SEND_SIGNALED } else { 0 },
+    let slots = split(&(0..depth * byte_len), depth);
+    let send = |(wr_id, source)| Request {
+        wr_id,
+        flags: if wr_id + 1 == u64::from(depth) { abi::SEND_SIGNALED } else { 0 },
         gather: slice::from_ref(source),
-        operands: pair.destination(),
-        ..Request::default()
+        ..pair.request(abi::WR_SEND)
     };
     let requests: Vec<_> = (0..).zip(&sources).map(send).collect();
 
-    for list in 0..LISTS {
-        (list..).zip(&sources).for_each(|(serial, source)| fill(pair.domain, source, serial));
-        pair.receiver.post_receives(&scatter_lists)?;
-        pair.sender.prepare(&requests).post()?;
-        pair.sent((depth - 1).into())?;
-        for (index, slot) in (0..).zip(&slots) {
-            let length = pair.received(index.into())?.byte_len;
-            ensure!((WORD..=SLOT).contains(&length), "message {index} has byte_len {length}");
-            let end = slot.start + length;
-            compare(pair.domain, &(end - WORD..end), list + index)
-                .with_context(|| format!("message {index}"))?;
-        }
+    for round in 0..ROUNDS {
+        let fill = |(serial, source): (_, &_)| Step::Fill(Clone::clone(source), serial);
+        pair.near.run(&Vec::from_iter((round..).zip(&sources).map(fill)))?;
+        pair.far
+            .run(&[Step::PostReceives(slots.iter().map(|slot| vec![slot.clone()]).collect())])?;
+        pair.near.qp.prepare(&requests).post()?;
+        pair.near.sent((depth - 1).into())?;
+        let arrivals = (0..).zip(&slots).flat_map(|(index, slot): (u32, _)| {
+            [
+                Step::ExpectReceive { wr_id: index.into(), byte_len, extra: Extra::Nothing },
+                Step::ExpectPattern(slot.end - WORD..slot.end, round + index),
+            ]
+        });
+        pair.far.run(&Vec::from_iter(arrivals))?;
     }
-    Ok(LISTS * depth)
+    Ok(ROUNDS * depth)
 }
 
-fn execute(pair: &Pair, request: Request) -> Result<()> {
-    pair.sender.prepare(&[Request { flags: abi::SEND_SIGNALED, ..request }]).post()?;
-    pair.sent(request.id).map(drop)
+/// Posts one by one without waiting, so that a real card reads the ring and writes CQEs meanwhile.
+fn busy_queue(pair: &Pair) -> Result<u32> {
+    const LONGEST: u32 = 200;
+    let (qp, depth) = (pair.near.qp, u32::from(DEPTH));
+    for round in 0..ROUNDS {
+        let mut end = 0;
+        let parts = Vec::from_iter((0..depth).map(|index| {
+            let start = end;
+            end += 1 + (index * 37 + round) % LONGEST;
+            start..end
+        }));
+        pair.near.run(&[Step::Fill(0..end, round)])?;
+        for (index, part) in (0..).zip(&parts) {
+            let write = Request {
+                wr_id: index.into(),
+                flags: abi::SEND_SIGNALED | if index % 3 == 0 { abi::SEND_INLINE } else { 0 },
+                gather: &split(part, 1 + index % 4),
+                ..pair.rdma(abi::WR_RDMA_WRITE, part.start)
+            };
+            qp.prepare(&[write]).post()?;
+            if index == depth / 2 {
+                qp.init.cq.resize(if round % 2 == 0 { 2 * DEPTH } else { DEPTH })?;
+            }
+        }
+        (0..depth).try_for_each(|wr_id| pair.near.sent(wr_id.into()))?;
+        pair.far.run(&[Step::ExpectPattern(0..end, round)])?;
+    }
+    Ok(ROUNDS * depth)
 }
 
 /// Cards differ in the byte order of the word, so each operand here reads the same both ways.
@@ -145,20 +204,23 @@ fn atomics(pair: &Pair) -> Result<u32> {
     const SWAP: u32 = abi::WR_ATOMIC_CMP_AND_SWP;
     // The opcode and its two operands, then the word before and after, each as its repeated byte.
     let steps = [(ADD, 1, 0, 0, 1), (ADD, 2, 0, 1, 3), (SWAP, 9, 7, 3, 3), (SWAP, 3, 7, 3, 7)];
-    let (result, word) = (0..WORD, TARGETS..TARGETS + WORD);
     let repeated = |byte| u64::from_ne_bytes([byte; 8]);
-    let holds = |range, byte| pair.domain.read(range) == [byte; WORD as usize];
+    let (addr, rkey, word) = (pair.remote.addr, pair.remote.rkey, 0..WORD);
 
-    clear(pair.domain, &word);
     let mut done = 0;
     for (opcode, compare_add, swap, before, after) in steps {
         let (compare_add, swap) = (repeated(compare_add), repeated(swap));
-        let operands = Operands::Atomic { offset: word.start, compare_add, swap };
-        let gather = slice::from_ref(&result);
-        fill(pair.domain, &result, done);
-        execute(pair, Request { opcode, gather, operands, ..Request::default() })?;
-        ensure!(holds(&result, before), "step {done} returned the wrong value");
-        ensure!(holds(&word, after), "step {done} left the wrong value");
+        let operands = Operands::Atomic { addr, rkey, compare_add, swap };
+        pair.near.run(&[Step::Fill(word.clone(), done)])?;
+        pair.near.execute(Request {
+            gather: slice::from_ref(&word),
+            operands,
+            ..pair.request(opcode)
+        })?;
+        let holds = |side: &dyn Side, byte| side.run(&[Step::ExpectEachByte(word.clone(), byte)]);
+        holds(pair.near, before)
+            .with_context(|| format!("step {done} returned the wrong value"))?;
+        holds(pair.far, after).with_context(|| format!("step {done} left the wrong value"))?;
         done += 1;
     }
     Ok(done)
@@ -166,37 +228,24 @@ fn atomics(pair: &Pair) -> Result<u32> {
 
 /// A bound window cannot be bound again, so each bind shows that the last was invalidated.
 fn windows(pair: &Pair) -> Result<u32> {
-    const ROUNDS: u32 = 3;
     const REQUESTS_PER_ROUND: u32 = 3;
-    let window = pair.domain.create_window()?;
-    let (source, bytes) = (0..WORD, TARGETS..TARGETS + WORD);
-    let on_receiver = |request: Request| {
-        pair.receiver.prepare(&[Request { flags: abi::SEND_SIGNALED, ..request }]).post()?;
-        pair.received(request.id)
-    };
-
+    let word = 0..WORD;
     for round in 1..=ROUNDS {
-        let rkey = window.rkey() ^ round;
-        let operands = Operands::Bind { window: &window, rkey, bytes: &bytes };
-        on_receiver(Request { opcode: abi::WR_BIND_MW, operands, ..Request::default() })
-            .context("binding")?;
+        let rkey = pair.remote.mw_rkey ^ round;
+        pair.far.run(&[Step::Bind { rkey, bytes: word.clone() }])?;
+        pair.near.run(&[Step::Fill(word.clone(), round)])?;
+        let operands = Operands::Rdma { addr: pair.remote.addr, rkey };
+        let gather = slice::from_ref(&word);
+        pair.near.execute(Request { gather, operands, ..pair.request(abi::WR_RDMA_WRITE) })?;
+        pair.far.run(&[Step::ExpectPattern(word.clone(), round)])?;
 
-        fill(pair.domain, &source, round);
-        let operands = Operands::Remote { offset: bytes.start, rkey };
-        let gather = slice::from_ref(&source);
-        execute(pair, Request { opcode: WRITE, gather, operands, ..Request::default() })?;
-        compare(pair.domain, &bytes, round)?;
-
-        let invalidation = |opcode| Request { opcode, word: rkey, ..Request::default() };
         if round % 2 == 1 {
-            on_receiver(invalidation(abi::WR_LOCAL_INV)).context("invalidating")?;
+            pair.far.run(&[Step::Invalidate { rkey }])?;
         } else {
-            pair.receiver.post_receives(&[vec![bytes.clone()]])?;
-            execute(pair, invalidation(abi::WR_SEND_WITH_INV))?;
-            let wc = pair.received(0)?;
-            let named =
-                wc.wc_flags & abi::WC_WITH_INV != 0 && wc.imm_data_or_invalidated_rkey == rkey;
-            ensure!(named, "the receiver's completion does not name the invalidated key");
+            pair.far.run(&[Step::PostReceives(vec![vec![word.clone()]])])?;
+            pair.near.execute(Request { word: rkey, ..pair.request(abi::WR_SEND_WITH_INV) })?;
+            let extra = Extra::InvalidatedKey(rkey);
+            pair.far.run(&[Step::ExpectReceive { wr_id: 0, byte_len: 0, extra }])?;
         }
     }
     Ok(ROUNDS * REQUESTS_PER_ROUND)

@@ -2,7 +2,6 @@
 
 use std::fmt::{self, Display, Formatter};
 use std::process::Output;
-use std::{env, fs};
 
 use super::checks::Outcome;
 use super::worker::Line;
@@ -39,8 +38,7 @@ impl Column {
     fn cell(&self, index: usize) -> String {
         match self.results.get(index) {
             Some((_, Outcome::Passed(requests))) => format!("ok ({requests})"),
-            Some((_, Outcome::Measured(figure))) => figure.clone(),
-            Some((_, Outcome::Unsupported)) => "card lacks it".to_owned(),
+            Some((_, Outcome::Measured(text) | Outcome::Skipped(text))) => text.clone(),
             Some((_, Outcome::Failed(_))) => "FAILED".to_owned(),
             None => "not run".to_owned(),
         }
@@ -82,9 +80,7 @@ fn row(out: &mut Formatter, title: &str, stock: &str, ours: &str) -> fmt::Result
 
 impl Display for Report {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
-        let kernel = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
         writeln!(out, "ferrule {} self-test", env!("CARGO_PKG_VERSION"))?;
-        writeln!(out, "kernel: {}, {}", kernel.trim(), env::consts::ARCH)?;
         for (name, value) in &self.fuller().facts {
             writeln!(out, "{name}: {value}")?;
         }

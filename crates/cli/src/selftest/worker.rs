@@ -3,11 +3,13 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::checks::{self, Outcome};
-use super::loopback::{Choice, Loopback};
-use super::timing;
+use super::Args;
+use super::checks::{self, LARGEST_MESSAGE, Outcome};
+use super::host::Host;
+use super::pair::Rig;
+use super::peer::Peer;
+use super::{soak, timing};
 use crate::libraries::Provider;
-use crate::verbs::Library;
 
 #[derive(Serialize, Deserialize)]
 pub enum Line {
@@ -22,30 +24,39 @@ fn print(line: &Line) {
     println!("{}", serde_json::to_string(line).expect("a line holds only text and numbers"));
 }
 
-pub fn main(choice: &Choice, provider: Provider) {
-    if let Err(error) = run(choice, provider) {
+pub fn main(args: &Args, provider: Provider) {
+    if let Err(error) = args.choice.with_host(provider, |host| run(args, provider, host)) {
         print(&Line::Stopped(format!("{error:#}")));
     }
 }
 
-fn run(choice: &Choice, provider: Provider) -> Result<()> {
-    let library = Library::load()?;
-    let (name, context) = choice.open(&library)?;
-    let served_by = context.served_by();
-    anyhow::ensure!(
-        served_by.provider() == Some(provider),
-        "{name} is served by {}; `ferrule doctor` may tell why",
-        served_by.0.display()
-    );
-    let loopback = Loopback::new(&context, choice)?;
+fn run(args: &Args, provider: Provider, host: &Host) -> Result<()> {
+    let start = |command| Peer::start(command, provider, args.peer_choice(), &host.info);
+    let peer = args.peer.as_deref().map(start).transpose()?;
+    let far_facts = peer.iter().flat_map(|peer| &peer.info.facts);
+    let far_facts = far_facts.map(|(name, value)| (format!("peer's {name}"), value.clone()));
+    for (name, value) in host.info.facts.iter().cloned().chain(far_facts) {
+        print(&Line::Fact(name, value));
+    }
 
-    let fact = |name: &str, value| print(&Line::Fact(name.to_owned(), value));
-    fact("libibverbs", library.release().unwrap_or_else(|| library.file().display().to_string()));
-    fact("device", format!("{name}, {}", loopback.device.describe()));
-    fact("port", loopback.describe_port());
-
-    let mut record = |title: String, outcome| print(&Line::Result(title, outcome));
-    checks::run(&loopback, &mut record);
-    timing::run(&loopback, &mut record);
-    Ok(())
+    let rig = Rig::new(host, peer.as_ref());
+    let record = |title: &str, outcome| {
+        print(&Line::Result(title.to_owned(), outcome));
+        peer.as_ref().map_or(Ok(()), Peer::check)
+    };
+    let mut passed = Vec::new();
+    for check in checks::all() {
+        let outcome = match check.obstacle(&rig) {
+            Some(obstacle) => Outcome::Skipped(obstacle.to_owned()),
+            None => Outcome::of(check.run(&rig, LARGEST_MESSAGE).map(u64::from), Outcome::Passed),
+        };
+        let has_passed = matches!(outcome, Outcome::Passed(_));
+        record(&check.title, outcome)?;
+        passed.extend(has_passed.then_some(check));
+    }
+    if let Some(seconds) = args.seconds.filter(|_| !passed.is_empty()) {
+        let title = format!("soak of {seconds} s in {} threads", soak::THREADS);
+        record(&title, soak::run(&rig, &passed, seconds, provider.name()))?;
+    }
+    timing::all(&rig).try_for_each(|(title, outcome)| record(title, outcome))
 }

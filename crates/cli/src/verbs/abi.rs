@@ -8,6 +8,14 @@ use zerocopy::FromZeros;
 pub const QPT_RC: u32 = 2;
 pub const QPT_UC: u32 = 3;
 pub const QPT_UD: u32 = 4;
+pub const QPT_XRC_SEND: u32 = 9;
+pub const QPT_XRC_RECV: u32 = 10;
+pub const QP_INIT_ATTR_XRCD: u32 = 1 << 1;
+pub const XRCD_INIT_ATTR_FD: u32 = 1 << 0;
+pub const XRCD_INIT_ATTR_OFLAGS: u32 = 1 << 1;
+pub const SRQ_INIT_ATTR_TYPE_PD_XRCD_CQ: u32 = 0xf;
+pub const SRQT_XRC: u32 = 1;
+pub const DEVICE_XRC: u32 = 1 << 20;
 
 pub const QPS_INIT: u32 = 1;
 pub const QPS_RTR: u32 = 2;
@@ -112,7 +120,9 @@ pub struct DeviceAttr {
     pub device_cap_flags: u32,
     _max_sge_to_max_ee_init_rd_atom: [u32; 11],
     pub atomic_cap: u32,
-    _max_ee_to_max_srq_sge: [u32; 14],
+    _max_ee_to_max_raw_ethy_qp: [u32; 5],
+    pub max_mcast_grp: c_int,
+    _max_mcast_qp_attach_to_max_srq_sge: [u32; 8],
     _max_pkeys_and_ack_delay: [u8; 3],
     pub phys_port_cnt: u8,
 }
@@ -158,7 +168,7 @@ pub struct AhAttr {
 }
 
 #[repr(C)]
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, FromZeros)]
 pub struct QpCap {
     pub max_send_wr: u32,
     pub max_recv_wr: u32,
@@ -168,7 +178,8 @@ pub struct QpCap {
 }
 
 #[repr(C)]
-pub struct QpInitAttr {
+#[derive(FromZeros)]
+pub struct QpInitAttrEx {
     pub qp_context: usize,
     pub send_cq: *mut Opaque,
     pub recv_cq: *mut Opaque,
@@ -176,6 +187,43 @@ pub struct QpInitAttr {
     pub cap: QpCap,
     pub qp_type: u32,
     pub sq_sig_all: c_int,
+    pub comp_mask: u32,
+    _pd: usize,
+    pub xrcd: *mut Opaque,
+    _create_flags_to_send_ops_flags: [u64; 7],
+}
+
+#[repr(C)]
+pub struct XrcdInitAttr {
+    pub comp_mask: u32,
+    pub fd: c_int,
+    pub oflags: c_int,
+}
+
+#[repr(C)]
+pub struct SrqInitAttrEx {
+    pub srq_context: usize,
+    pub max_wr: u32,
+    pub max_sge: u32,
+    pub srq_limit: u32,
+    pub comp_mask: u32,
+    pub srq_type: u32,
+    pub pd: *mut Opaque,
+    pub xrcd: *mut Opaque,
+    pub cq: *mut Opaque,
+    pub tm_cap: [u32; 2],
+}
+
+/// The end of `verbs_context`, which an `ibv_context` follows.
+#[repr(C)]
+pub struct ExtendedOps {
+    pub create_qp_ex: Option<unsafe extern "C" fn(*mut Context, *mut QpInitAttrEx) -> *mut Qp>,
+    pub get_srq_num: Option<unsafe extern "C" fn(*mut Opaque, *mut u32) -> c_int>,
+    pub create_srq_ex:
+        Option<unsafe extern "C" fn(*mut Context, *mut SrqInitAttrEx) -> *mut Opaque>,
+    pub open_xrcd: Option<unsafe extern "C" fn(*mut Context, *mut XrcdInitAttr) -> *mut Opaque>,
+    pub close_xrcd: Option<unsafe extern "C" fn(*mut Opaque) -> c_int>,
+    _placeholder_and_size: [u64; 2],
 }
 
 #[repr(C)]
@@ -244,7 +292,7 @@ pub struct SendWr {
     pub send_flags: u32,
     pub imm_data_or_invalidate_rkey: u32,
     pub wr: Target,
-    _remote_srqn: u32,
+    pub remote_srqn: u32,
     pub bind_mw: BindMw,
 }
 
@@ -310,7 +358,7 @@ const _: () = {
     assert!(size_of::<DeviceAttr>() == 232);
     assert!(size_of::<PortAttr>() == 52);
     assert!(size_of::<QpAttr>() == 144);
-    assert!(size_of::<QpInitAttr>() == 64);
+    assert!(size_of::<QpInitAttrEx>() == 136);
     assert!(size_of::<SendWr>() == 128);
     assert!(size_of::<Wc>() == 48);
 };

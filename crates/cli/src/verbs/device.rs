@@ -113,10 +113,6 @@ impl PortAttr {
         self.link_layer == abi::LINK_LAYER_ETHERNET
     }
 
-    pub fn mtu_bytes(&self) -> u32 {
-        128 << self.active_mtu
-    }
-
     pub fn link(&self) -> &'static str {
         if self.is_ethernet() { "Ethernet" } else { "InfiniBand" }
     }

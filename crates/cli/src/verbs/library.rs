@@ -8,7 +8,7 @@ use std::{fs, mem};
 use libloading::os::unix::{self, RTLD_NOW};
 
 use super::abi::{
-    AhAttr, Context, DeviceAttr, Gid, Mr, Opaque, PortAttr, Qp, QpAttr, QpInitAttr, SrqInitAttr,
+    AhAttr, Context, DeviceAttr, Gid, Mr, Opaque, PortAttr, Qp, QpAttr, QpInitAttrEx, SrqInitAttr,
 };
 
 const SONAME: &str = "libibverbs.so.1";
@@ -52,14 +52,17 @@ library! {
     reg_mr: fn(*mut Opaque, *mut c_void, usize, u32) -> *mut Mr,
     dereg_mr: fn(*mut Mr) -> c_int,
     create_cq: fn(*mut Context, c_int, usize, usize, c_int) -> *mut Opaque,
+    resize_cq: fn(*mut Opaque, c_int) -> c_int,
     destroy_cq: fn(*mut Opaque) -> c_int,
     create_srq: fn(*mut Opaque, *mut SrqInitAttr) -> *mut Opaque,
     destroy_srq: fn(*mut Opaque) -> c_int,
     create_ah: fn(*mut Opaque, *mut AhAttr) -> *mut Opaque,
     destroy_ah: fn(*mut Opaque) -> c_int,
-    create_qp: fn(*mut Opaque, *mut QpInitAttr) -> *mut Qp,
+    create_qp: fn(*mut Opaque, *mut QpInitAttrEx) -> *mut Qp,
     modify_qp: fn(*mut Qp, *mut QpAttr, c_int) -> c_int,
     destroy_qp: fn(*mut Qp) -> c_int,
+    attach_mcast: fn(*mut Qp, *const Gid, u16) -> c_int,
+    detach_mcast: fn(*mut Qp, *const Gid, u16) -> c_int,
     wc_status_str: fn(u32) -> *const c_char,
 }
 

@@ -5,6 +5,7 @@
 pub mod abi;
 mod device;
 mod library;
+mod memory;
 mod post;
 mod queues;
 
@@ -15,8 +16,9 @@ use std::ptr::NonNull;
 
 pub use device::{Context, Device};
 pub use library::Library;
+pub use memory::{Mr, Mw, Pd};
 pub use post::{Operands, Request};
-pub use queues::{Address, Domain, Qp, QpShape, Window};
+pub use queues::{Ah, Qp, QpInit};
 
 /// A verb that failed.
 #[derive(Debug, thiserror::Error)]
@@ -29,6 +31,10 @@ pub struct Error {
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
+    fn unsupported(verb: &'static str) -> Self {
+        Self { verb, cause: io::ErrorKind::Unsupported.into() }
+    }
+
     fn from_errno(verb: &'static str) -> Self {
         Self { verb, cause: io::Error::last_os_error() }
     }

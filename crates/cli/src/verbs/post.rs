@@ -1,4 +1,4 @@
-//! Work requests, which name memory by its offset in their domain's buffer.
+//! Work requests, which name memory by its offset in their QP's buffer.
 
 use std::ffi::c_int;
 use std::ops::Range;
@@ -7,29 +7,30 @@ use std::ptr;
 use zerocopy::FromZeros;
 
 use super::abi::{self, RecvWr, SendWr, Sge};
-use super::{Address, Domain, Qp, Result, Window, check};
+use super::{Ah, Mr, Mw, Qp, Result, check};
 
 /// What an opcode needs besides its gather list.
 #[derive(Clone, Copy, Default)]
 pub enum Operands<'a> {
     #[default]
     None,
-    Datagram {
-        address: &'a Address<'a>,
-        qp: u32,
+    Ud {
+        ah: &'a Ah<'a>,
+        qpn: u32,
         qkey: u32,
     },
-    Remote {
-        offset: u32,
+    Rdma {
+        addr: u64,
         rkey: u32,
     },
     Atomic {
-        offset: u32,
+        addr: u64,
+        rkey: u32,
         compare_add: u64,
         swap: u64,
     },
     Bind {
-        window: &'a Window<'a>,
+        mw: &'a Mw<'a>,
         rkey: u32,
         bytes: &'a Range<u32>,
     },
@@ -37,13 +38,15 @@ pub enum Operands<'a> {
 
 #[derive(Clone, Copy, Default)]
 pub struct Request<'a> {
-    pub id: u64,
+    pub wr_id: u64,
     pub opcode: u32,
     pub flags: u32,
     pub gather: &'a [Range<u32>],
     /// Immediate data, or the key to invalidate.
     pub word: u32,
     pub operands: Operands<'a>,
+    /// Only XRC reads it.
+    pub remote_srqn: u32,
 }
 
 /// Send requests in the form that C takes, so that a timed post does nothing else.
@@ -53,43 +56,37 @@ pub struct SendList<'a> {
     _sges: Vec<Vec<Sge>>,
 }
 
-impl Domain<'_> {
-    fn address(&self, offset: u32) -> u64 {
-        self.bytes(&(offset..offset)).as_ptr() as u64
-    }
-
+impl Mr<'_> {
     fn entries(&self, ranges: &[Range<u32>]) -> Vec<Sge> {
         let entry = |range| Sge {
             addr: self.bytes(range).as_ptr() as u64,
             length: range.end - range.start,
-            lkey: self.mr.fields().lkey,
+            lkey: self.object.fields().lkey,
         };
         ranges.iter().map(entry).collect()
     }
 
     fn send_wr(&self, request: &Request, sges: &[Sge]) -> SendWr {
         let mut wr = SendWr::new_zeroed();
-        (wr.wr_id, wr.opcode, wr.send_flags) = (request.id, request.opcode, request.flags);
+        (wr.wr_id, wr.opcode, wr.send_flags) = (request.wr_id, request.opcode, request.flags);
         (wr.sg_list, wr.num_sge) = (sges.as_ptr(), count(sges));
         wr.imm_data_or_invalidate_rkey = request.word;
+        wr.remote_srqn = request.remote_srqn;
         match request.operands {
             Operands::None => {}
-            Operands::Datagram { address, qp, qkey } => {
-                wr.wr.ud = abi::Datagram { ah: address.0.raw(), remote_qpn: qp, remote_qkey: qkey };
+            Operands::Ud { ah, qpn, qkey } => {
+                wr.wr.ud = abi::Datagram { ah: ah.0.raw(), remote_qpn: qpn, remote_qkey: qkey };
             }
-            Operands::Remote { offset, rkey } => {
-                wr.wr.rdma = abi::Rdma { remote_addr: self.address(offset), rkey };
+            Operands::Rdma { addr, rkey } => wr.wr.rdma = abi::Rdma { remote_addr: addr, rkey },
+            Operands::Atomic { addr, rkey, compare_add, swap } => {
+                wr.wr.atomic = abi::Atomic { remote_addr: addr, compare_add, swap, rkey };
             }
-            Operands::Atomic { offset, compare_add, swap } => {
-                let remote_addr = self.address(offset);
-                wr.wr.atomic = abi::Atomic { remote_addr, compare_add, swap, rkey: self.rkey() };
-            }
-            Operands::Bind { window, rkey, bytes } => {
+            Operands::Bind { mw, rkey, bytes } => {
                 wr.bind_mw = abi::BindMw {
-                    mw: window.0.raw(),
+                    mw: mw.0.raw(),
                     rkey,
-                    mr: self.mr.raw(),
-                    addr: self.address(bytes.start),
+                    mr: self.object.raw(),
+                    addr: self.bytes(bytes).as_ptr() as u64,
                     length: (bytes.end - bytes.start).into(),
                     mw_access_flags: abi::ACCESS_REMOTE_WRITE,
                 };
@@ -113,14 +110,14 @@ fn link<Wr>(wrs: &mut [Wr], next: impl Fn(&mut Wr) -> &mut *mut Wr) -> *mut Wr {
 
 impl<'a> Qp<'a> {
     pub fn prepare(&'a self, requests: &[Request<'a>]) -> SendList<'a> {
-        let sges: Vec<_> = requests.iter().map(|one| self.domain.entries(one.gather)).collect();
-        let wrs = requests.iter().zip(&sges).map(|(one, sges)| self.domain.send_wr(one, sges));
+        let sges: Vec<_> = requests.iter().map(|one| self.init.mr.entries(one.gather)).collect();
+        let wrs = requests.iter().zip(&sges).map(|(one, sges)| self.init.mr.send_wr(one, sges));
         SendList { qp: self, wrs: wrs.collect(), _sges: sges }
     }
 
     /// Posts one receive for each scatter list, to the SRQ if there is one. They are numbered from 0.
     pub fn post_receives(&self, scatter_lists: &[Vec<Range<u32>>]) -> Result<()> {
-        let sges: Vec<_> = scatter_lists.iter().map(|list| self.domain.entries(list)).collect();
+        let sges: Vec<_> = scatter_lists.iter().map(|list| self.init.mr.entries(list)).collect();
         let receive = |(wr_id, sges): (u64, &Vec<Sge>)| RecvWr {
             wr_id,
             next: ptr::null_mut(),
@@ -129,13 +126,14 @@ impl<'a> Qp<'a> {
         };
         let mut wrs: Vec<_> = (0..).zip(&sges).map(receive).collect();
         let (first, mut refused) = (link(&mut wrs, |wr| &mut wr.next), ptr::null_mut());
-        let ops = self.domain.context.object.fields();
+        let ops = self.context().object.fields();
         // SAFETY: the list is whole, and its entries lie in a buffer that outlives the queue.
         unsafe {
-            match self.shape.srq {
-                Some(srq) => {
-                    check("ibv_post_srq_recv", (ops.post_srq_recv)(srq.raw(), first, &mut refused))
-                }
+            match self.init.srq {
+                Some(srq) => check(
+                    "ibv_post_srq_recv",
+                    (ops.post_srq_recv)(srq.object.raw(), first, &mut refused),
+                ),
                 None => {
                     check("ibv_post_recv", (ops.post_recv)(self.object.raw(), first, &mut refused))
                 }
@@ -146,7 +144,7 @@ impl<'a> Qp<'a> {
 
 impl SendList<'_> {
     pub fn post(&mut self) -> Result<()> {
-        let post = self.qp.domain.context.object.fields().post_send;
+        let post = self.qp.context().object.fields().post_send;
         let first = link(&mut self.wrs, |wr| &mut wr.next);
         // SAFETY: the list is whole, its entries lie in a buffer that outlives the QP, and callers
         // give each opcode its own kind of operands.

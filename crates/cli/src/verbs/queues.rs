@@ -1,137 +1,126 @@
-//! A protection domain with one registered buffer, and the queues that work on it.
+//! CQs, SRQs, QPs and address handles.
 
-use std::cell::Cell;
 use std::ffi::c_int;
-use std::ops::Range;
-use std::{io, ptr};
+use std::ptr;
 
 use zerocopy::FromZeros;
 
-use super::abi::{self, AhAttr, QpAttr, QpCap, Wc};
-use super::{Context, Error, Owned, Result, check};
+use super::abi::{self, AhAttr, Gid, QpAttr, QpCap, Wc};
+use super::{Context, Error, Mr, Owned, Pd, Result, check};
 
-/// The fields are in the order in which they must go.
-pub struct Domain<'a> {
-    pub(super) mr: Owned<'a, abi::Mr>,
-    pd: Owned<'a, abi::Opaque>,
-    buffer: Box<[Cell<u8>]>,
-    pub context: &'a Context<'a>,
+pub struct Cq<'a>(Owned<'a, abi::Opaque>, &'a Context<'a>);
+pub struct Ah<'a>(pub(super) Owned<'a, abi::Opaque>);
+pub struct Xrcd<'a>(Owned<'a, abi::Opaque>);
+
+pub struct Srq<'a> {
+    pub(super) object: Owned<'a, abi::Opaque>,
+    /// What XRC senders call it by. It is 0 for an ordinary SRQ.
+    pub number: u32,
 }
 
-pub struct Cq<'a>(Owned<'a, abi::Opaque>, &'a Domain<'a>);
-pub struct Srq<'a>(Owned<'a, abi::Opaque>);
-pub struct Address<'a>(pub(super) Owned<'a, abi::Opaque>);
-pub struct Window<'a>(pub(super) Owned<'a, abi::Mw>);
-
 #[derive(Clone, Copy)]
-pub struct QpShape<'a> {
-    pub kind: u32,
+pub struct QpInit<'a> {
+    pub qp_type: u32,
     pub cap: QpCap,
     pub cq: &'a Cq<'a>,
     pub srq: Option<&'a Srq<'a>>,
+    /// For an XRC target, whose `cq` is that of its `srq`.
+    pub xrcd: Option<&'a Xrcd<'a>>,
+    /// The buffer that all of its requests use.
+    pub mr: &'a Mr<'a>,
 }
 
 pub struct Qp<'a> {
     pub(super) object: Owned<'a, abi::Qp>,
-    pub(super) domain: &'a Domain<'a>,
     /// With the capabilities that were granted.
-    pub shape: QpShape<'a>,
+    pub init: QpInit<'a>,
 }
 
-impl<'a> Domain<'a> {
-    pub fn new(context: &'a Context, bytes: u32, access: u32) -> Result<Self> {
-        let library = context.library;
-        let buffer: Box<[_]> = vec![Cell::new(0); bytes as usize].into();
-        // SAFETY: each object is paired with its destructor, and the buffer outlives its region.
-        unsafe {
-            let pd = (library.alloc_pd)(context.object.raw());
-            let pd = Owned::new("ibv_alloc_pd", pd, library.dealloc_pd)?;
-            let mr = (library.reg_mr)(pd.raw(), buffer.as_ptr() as _, buffer.len(), access);
-            let mr = Owned::new("ibv_reg_mr", mr, library.dereg_mr)?;
-            Ok(Self { mr, pd, buffer, context })
-        }
-    }
+/// A QP's membership of a multicast group, which ends when this is dropped.
+pub struct Membership<'a> {
+    qp: &'a Qp<'a>,
+    gid: Gid,
+    lid: u16,
+}
 
-    /// Part of the buffer. The card may change it between a post and its completion.
-    pub(super) fn bytes(&self, range: &Range<u32>) -> &[Cell<u8>] {
-        &self.buffer[range.start as usize..range.end as usize]
-    }
-
-    pub fn read(&self, range: &Range<u32>) -> Vec<u8> {
-        let source = self.bytes(range);
-        let mut copy = vec![0; source.len()];
-        // SAFETY: both are `copy.len()` bytes long.
-        unsafe { ptr::copy_nonoverlapping(source.as_ptr().cast(), copy.as_mut_ptr(), copy.len()) };
-        copy
-    }
-
-    pub fn write(&self, range: &Range<u32>, bytes: &[u8]) {
-        let target = self.bytes(range);
-        assert_eq!(target.len(), bytes.len());
-        // SAFETY: the lengths are equal, and cells may be written through a shared reference.
-        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), target.as_ptr() as _, bytes.len()) };
-    }
-
-    pub fn rkey(&self) -> u32 {
-        self.mr.fields().rkey
-    }
-
+impl Context<'_> {
     pub fn create_cq(&self, entries: u16) -> Result<Cq<'_>> {
-        let library = self.context.library;
         // SAFETY: the context is open, and the CQ is paired with its destructor.
         unsafe {
-            let cq = (library.create_cq)(self.context.object.raw(), entries.into(), 0, 0, 0);
-            Ok(Cq(Owned::new("ibv_create_cq", cq, library.destroy_cq)?, self))
+            let cq = (self.library.create_cq)(self.object.raw(), entries.into(), 0, 0, 0);
+            Ok(Cq(Owned::new("ibv_create_cq", cq, self.library.destroy_cq)?, self))
         }
     }
 
+    /// An XRC domain that no other process shares.
+    pub fn open_xrcd(&self) -> Result<Xrcd<'_>> {
+        const VERB: &str = "ibv_open_xrcd";
+        let ops = self.extended_ops();
+        let (open, close) = ops.open_xrcd.zip(ops.close_xrcd).ok_or(Error::unsupported(VERB))?;
+        let comp_mask = abi::XRCD_INIT_ATTR_FD | abi::XRCD_INIT_ATTR_OFLAGS;
+        let mut attr = abi::XrcdInitAttr { comp_mask, fd: -1, oflags: libc::O_CREAT };
+        // SAFETY: the context is open, and the domain is paired with its destructor.
+        unsafe { Owned::new(VERB, open(self.object.raw(), &mut attr), close) }.map(Xrcd)
+    }
+
+    fn extended_ops(&self) -> &abi::ExtendedOps {
+        // SAFETY: libibverbs puts them just before every context, and sets them when it is opened.
+        unsafe { &*self.object.raw().cast::<abi::ExtendedOps>().sub(1) }
+    }
+}
+
+impl<'a> Pd<'a> {
     pub fn create_srq(&self, max_wr: u32, max_sge: u32) -> Result<Srq<'_>> {
         let library = self.context.library;
         let mut attr = abi::SrqInitAttr { max_wr, max_sge, ..Default::default() };
         // SAFETY: the PD is alive, and the SRQ is paired with its destructor.
-        unsafe {
-            let srq = (library.create_srq)(self.pd.raw(), &mut attr);
-            Owned::new("ibv_create_srq", srq, library.destroy_srq).map(Srq)
-        }
+        let object = unsafe {
+            let srq = (library.create_srq)(self.object.raw(), &mut attr);
+            Owned::new("ibv_create_srq", srq, library.destroy_srq)
+        }?;
+        Ok(Srq { object, number: 0 })
     }
 
-    pub fn create_address(&self, mut attr: AhAttr) -> Result<Address<'_>> {
+    pub fn create_xrc_srq(
+        &'a self,
+        max_wr: u32,
+        max_sge: u32,
+        xrcd: &'a Xrcd,
+        cq: &'a Cq,
+    ) -> Result<Srq<'a>> {
+        const VERB: &str = "ibv_create_srq_ex";
+        let (context, ops) = (self.context, self.context.extended_ops());
+        let (create, get_number) =
+            ops.create_srq_ex.zip(ops.get_srq_num).ok_or(Error::unsupported(VERB))?;
+        let mut attr = abi::SrqInitAttrEx {
+            srq_context: 0,
+            max_wr,
+            max_sge,
+            srq_limit: 0,
+            comp_mask: abi::SRQ_INIT_ATTR_TYPE_PD_XRCD_CQ,
+            srq_type: abi::SRQT_XRC,
+            pd: self.object.raw(),
+            xrcd: xrcd.0.raw(),
+            cq: cq.0.raw(),
+            tm_cap: [0; 2],
+        };
+        // SAFETY: the SRQ borrows everything that `attr` names, and is paired with its destructor.
+        let object = unsafe {
+            Owned::new(VERB, create(context.object.raw(), &mut attr), context.library.destroy_srq)
+        }?;
+        let mut number = 0;
+        // SAFETY: the SRQ is alive, and `number` is valid to write.
+        check("ibv_get_srq_num", unsafe { get_number(object.raw(), &mut number) })?;
+        Ok(Srq { object, number })
+    }
+
+    pub fn create_ah(&self, mut attr: AhAttr) -> Result<Ah<'_>> {
         let library = self.context.library;
         // SAFETY: the PD is alive, and the handle is paired with its destructor.
         unsafe {
-            let ah = (library.create_ah)(self.pd.raw(), &mut attr);
-            Owned::new("ibv_create_ah", ah, library.destroy_ah).map(Address)
+            let ah = (library.create_ah)(self.object.raw(), &mut attr);
+            Owned::new("ibv_create_ah", ah, library.destroy_ah).map(Ah)
         }
-    }
-
-    /// A memory window of type 2.
-    pub fn create_window(&self) -> Result<Window<'_>> {
-        const VERB: &str = "ibv_alloc_mw";
-        let ops = self.context.object.fields();
-        let Some((allocate, free)) = ops.alloc_mw.zip(ops.dealloc_mw) else {
-            return Err(Error { verb: VERB, cause: io::ErrorKind::Unsupported.into() });
-        };
-        // SAFETY: the PD is alive, and the window is paired with its destructor.
-        unsafe { Owned::new(VERB, allocate(self.pd.raw(), abi::MW_TYPE_2), free) }.map(Window)
-    }
-
-    pub fn create_qp(&'a self, shape: QpShape<'a>) -> Result<Qp<'a>> {
-        let library = self.context.library;
-        let mut attr = abi::QpInitAttr {
-            qp_context: 0,
-            send_cq: shape.cq.0.raw(),
-            recv_cq: shape.cq.0.raw(),
-            srq: shape.srq.map_or(ptr::null_mut(), Srq::raw),
-            cap: shape.cap,
-            qp_type: shape.kind,
-            sq_sig_all: 0,
-        };
-        // SAFETY: the QP borrows everything that `attr` names, and is paired with its destructor.
-        let object = unsafe {
-            let qp = (library.create_qp)(self.pd.raw(), &mut attr);
-            Owned::new("ibv_create_qp", qp, library.destroy_qp)
-        }?;
-        Ok(Qp { object, domain: self, shape: QpShape { cap: attr.cap, ..shape } })
     }
 }
 
@@ -139,32 +128,63 @@ impl Cq<'_> {
     pub fn poll(&self) -> Result<Option<Wc>> {
         let mut wc = Wc::new_zeroed();
         // SAFETY: the CQ is alive, and `wc` has room for the one completion asked for.
-        let polled = unsafe { (self.1.context.object.fields().poll_cq)(self.0.raw(), 1, &mut wc) };
+        let polled = unsafe { (self.1.object.fields().poll_cq)(self.0.raw(), 1, &mut wc) };
         check("ibv_poll_cq", polled.min(0)).map(|()| (polled == 1).then_some(wc))
     }
-}
 
-impl Srq<'_> {
-    pub(super) fn raw(&self) -> *mut abi::Opaque {
-        self.0.raw()
+    pub fn resize(&self, entries: u16) -> Result<()> {
+        // SAFETY: the CQ is alive.
+        check("ibv_resize_cq", unsafe { (self.1.library.resize_cq)(self.0.raw(), entries.into()) })
     }
 }
 
-impl Window<'_> {
-    /// The key that the window was created with; a bind chooses a new low byte.
-    pub fn rkey(&self) -> u32 {
-        self.0.fields().rkey
+impl<'a> Qp<'a> {
+    pub fn new(init: QpInit<'a>) -> Result<Self> {
+        let (pd, context) = (init.mr.pd, init.mr.pd.context);
+        let mut attr = abi::QpInitAttrEx::new_zeroed();
+        attr.qp_type = init.qp_type;
+        let qp = if let Some(xrcd) = init.xrcd {
+            let create = context.extended_ops().create_qp_ex;
+            let create = create.ok_or(Error::unsupported("ibv_create_qp_ex"))?;
+            (attr.comp_mask, attr.xrcd) = (abi::QP_INIT_ATTR_XRCD, xrcd.0.raw());
+            // SAFETY: the QP borrows the domain that `attr` names.
+            unsafe { create(context.object.raw(), &mut attr) }
+        } else {
+            (attr.send_cq, attr.recv_cq, attr.cap) = (init.cq.0.raw(), init.cq.0.raw(), init.cap);
+            attr.srq = init.srq.map_or(ptr::null_mut(), |srq| srq.object.raw());
+            // SAFETY: the QP borrows everything that `attr` names, which starts as the basic one.
+            unsafe { (context.library.create_qp)(pd.object.raw(), &mut attr) }
+        };
+        // SAFETY: it has just been created, and this is its destructor.
+        let object = unsafe { Owned::new("ibv_create_qp", qp, context.library.destroy_qp) }?;
+        Ok(Self { object, init: QpInit { cap: attr.cap, ..init } })
     }
-}
 
-impl Qp<'_> {
+    pub fn context(&self) -> &'a Context<'a> {
+        self.init.mr.pd.context
+    }
+
     pub fn number(&self) -> u32 {
         self.object.fields().qp_num
     }
 
     pub fn modify(&self, mut attr: QpAttr, mask: c_int) -> Result<()> {
-        let modify = self.domain.context.library.modify_qp;
+        let modify = self.context().library.modify_qp;
         // SAFETY: the QP is alive, and `attr` holds no pointers.
         check("ibv_modify_qp", unsafe { modify(self.object.raw(), &mut attr, mask) })
+    }
+
+    pub fn attach(&'a self, gid: Gid, lid: u16) -> Result<Membership<'a>> {
+        // SAFETY: the QP is alive.
+        let status = unsafe { (self.context().library.attach_mcast)(self.object.raw(), &gid, lid) };
+        check("ibv_attach_mcast", status).map(|()| Membership { qp: self, gid, lid })
+    }
+}
+
+impl Drop for Membership<'_> {
+    fn drop(&mut self) {
+        let Self { qp, gid, lid } = self;
+        // SAFETY: the QP is borrowed, and so alive.
+        unsafe { (qp.context().library.detach_mcast)(qp.object.raw(), gid, *lid) };
     }
 }

@@ -15,4 +15,5 @@ mod process;
 mod rdma_cm;
 mod reporting;
 mod run;
+mod selftest;
 mod survival;

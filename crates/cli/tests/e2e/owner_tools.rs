@@ -1,45 +1,14 @@
-//! `ferrule selftest`, `doctor` and `try`, with the software card standing in for a real one.
+//! `ferrule doctor` and `try`, with the software card standing in for a real one.
 
 use crate::support::*;
 
 /// The tool loads libibverbs privately, out of the witness's sight; it names the provider itself.
-fn on_card<'a>(fabric: &'a Fabric, words: &[&str]) -> Job<'a> {
+pub fn on_card<'a>(fabric: &'a Fabric, words: &[&str]) -> Job<'a> {
     fabric.job(fabric.ferrule()).args(words).served_by(None)
 }
 
-fn stock(card: Card) -> Fabric {
+pub fn stock(card: Card) -> Fabric {
     Fabric::new(card, Provider::Stock)
-}
-
-#[test]
-fn selftest_passes_on_every_card_without_a_finding() {
-    for &card in ALL_CARDS {
-        let fabric = stock(card);
-        let report = on_card(&fabric, &["selftest"]).flags(["--strict"]).passes();
-        let report = report.stdout_has("Both providers passed.").stdout_has("GB/s");
-        assert_eq!(report.stdout.contains("card lacks it"), MTHCA.contains(&card), "{report}");
-    }
-}
-
-#[test]
-fn selftest_reports_wrong_data_and_a_crash() {
-    let fabric = stock(Card::ConnectX3);
-    let job = on_card(&fabric, &["selftest"]).preload("sabotage");
-    let report = job.run().exited_with(1).stdout_has("FAILED");
-    let report = report.stdout_has("ferrule: RC write: 33 ").stdout_has("byte 32 is 0x00");
-    report.stdout_has("ferrule: the test ended with signal: 9");
-}
-
-#[test]
-fn selftest_says_what_keeps_it_from_starting() {
-    let fabric = stock(Card::Roce);
-    for (options, cause) in [
-        (["--device", "mlx4_7"], "device is called mlx4_7"),
-        (["--port", "3"], "no port 3"),
-        (["--gid-index", "255"], "--gid-index"),
-    ] {
-        on_card(&fabric, &["selftest"]).args(options).run().exited_with(1).stderr_has(cause);
-    }
 }
 
 #[test]
@@ -50,6 +19,7 @@ fn doctor_names_the_release_the_device_and_its_provider() {
         let fabric = Fabric::new(Card::ConnectX3, provider);
         let report = on_card(&fabric, &["doctor"]).passes().stdout_has("libibverbs   release ");
         let report = report.stdout_has("mlx4_0").stdout_has("part 4099, firmware 2.42.5000");
+        let report = report.stdout_has("perftest     its 2026").stdout_has("with either provider");
         report.stdout_has(&format!("served by {name}")).stdout_has("memlock");
     }
 }
