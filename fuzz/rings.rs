@@ -164,7 +164,7 @@ impl Card {
         if let Some(wqe) = retired {
             let _ = self.cq.push(
                 &self.memory,
-                &Completion { qpn: 0, wqe, outcome, xrc_srq: None, timestamp: 0 },
+                &Completion::new(0, wqe, outcome),
             );
         }
     }

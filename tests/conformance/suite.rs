@@ -25,6 +25,7 @@ mod queues;
 mod reasons;
 mod refusals;
 mod releases;
+mod responses;
 mod rings;
 mod sizing;
 mod stock_faults;

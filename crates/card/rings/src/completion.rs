@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::{Opcode, Retired};
+use crate::{Format, Opcode, Retired};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Completion {
@@ -15,6 +15,25 @@ pub struct Completion {
     pub xrc_srq: Option<u32>,
     /// The device clock. Only a CQ that was created with timestamps reports it.
     pub timestamp: u64,
+    /// An error's `vendor_err`, if it is not the usual one for the status.
+    #[serde(skip)]
+    pub vendor_syndrome: Option<u8>,
+}
+
+impl Completion {
+    pub fn new(qpn: u32, wqe: Retired, outcome: Outcome) -> Self {
+        Self { qpn, wqe, outcome, xrc_srq: None, timestamp: 0, vendor_syndrome: None }
+    }
+
+    /// The codes are not documented. These are the ones that real cards' logs show.
+    pub(crate) fn vendor_err(&self, format: Format) -> u8 {
+        self.vendor_syndrome.unwrap_or(match self.outcome {
+            Outcome::Failed(Syndrome::RemoteAccess) => 0x88,
+            Outcome::Failed(Syndrome::RetryExceeded) => 0x81,
+            Outcome::Failed(Syndrome::Flushed) if format != Format::Mlx4 => 0xf4,
+            _ => 0,
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

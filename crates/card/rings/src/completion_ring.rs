@@ -86,8 +86,9 @@ impl From<Fault> for PushError {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Armed {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Armed {
     No,
     ForSolicited,
     ForAny,
@@ -140,11 +141,29 @@ impl CompletionRing {
         self.geometry.entries - self.spare
     }
 
+    pub fn armed(&self) -> Armed {
+        self.armed
+    }
+
     /// How many completions await polling.
     pub fn unpolled(&mut self, memory: &dyn Memory) -> Result<u32, Malformed> {
+        if let Some(freed) = self.newly_polled(memory)? {
+            self.marker_uncounted = false;
+            self.free(memory, freed)?;
+        }
+        Ok(self.pending)
+    }
+
+    /// The same for an onlooker: it changes nothing, and checks nothing.
+    pub fn peek_unpolled(&self, memory: &dyn Memory) -> Result<u32, Malformed> {
+        Ok(self.pending.saturating_sub(self.newly_polled(memory)?.unwrap_or(0)))
+    }
+
+    /// How far the consumer record has moved since the card last took note of it.
+    fn newly_polled(&self, memory: &dyn Memory) -> Result<Option<u32>, Malformed> {
         let CompletionGeometry { format, cqn, consumer_record: Some(address), .. } = self.geometry
         else {
-            return Ok(self.pending);
+            return Ok(None);
         };
         let known = self.producer.wrapping_sub(self.pending);
         let freed = match format {
@@ -153,11 +172,7 @@ impl CompletionRing {
             }
             _ => low24(u32::from_be_bytes(read_array(memory, address)?).wrapping_sub(known)),
         };
-        self.marker_uncounted &= freed == low24(u32::MAX);
-        if !self.marker_uncounted {
-            self.free(memory, freed)?;
-        }
-        Ok(self.pending)
+        Ok(Some(freed).filter(|&freed| !(self.marker_uncounted && freed == low24(u32::MAX))))
     }
 
     /// Writes a CQE, and says whether it raises a completion event.
@@ -172,7 +187,7 @@ impl CompletionRing {
         }
         let cqe = match self.geometry.format {
             Format::Mlx4 => mlx4::cqe::encode(completion, self.geometry.timestamps),
-            Format::Tavor | Format::Arbel => mthca::cqe::encode(completion),
+            format => mthca::cqe::encode(completion, format),
         };
         self.write(memory, &cqe)?;
         self.pending += 1;

@@ -27,7 +27,7 @@ mod send_ring;
 mod words;
 
 pub use completion::{Arrival, ArrivalKind, Checksums, Completion, Outcome, Syndrome};
-pub use completion_ring::{CompletionGeometry, CompletionRing, PushError};
+pub use completion_ring::{Armed, CompletionGeometry, CompletionRing, PushError};
 pub use doorbell::{CqCommand, CqDoorbell, Doorbell, ReceiveDoorbell, SendDoorbell};
 pub use malformed::Malformed;
 pub use memory::{Fault, Memory, PlainMemory};

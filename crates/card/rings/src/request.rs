@@ -114,7 +114,7 @@ impl Opcode {
     }
 
     /// Whether the responder sends data back, so that the WQE's list is a scatter list.
-    pub(crate) fn has_response(self) -> bool {
+    pub fn has_response(self) -> bool {
         matches!(self, Self::Read | Self::CompareAndSwap | Self::FetchAndAdd)
     }
 }

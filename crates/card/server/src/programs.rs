@@ -220,7 +220,14 @@ impl Server {
                 if let Some(run) = self.tools.get_mut(&run) {
                     let (kind, text) = (FindingKind::CardLimit, out_of_descriptors());
                     let (process, severity) = (ProcessId(0), kind.severity());
-                    run.tell(&Finding { process, pid, kind: Some(kind), severity, text });
+                    run.tell(&Finding {
+                        process,
+                        node: None,
+                        pid,
+                        kind: Some(kind),
+                        severity,
+                        text,
+                    });
                 }
                 return Err(Errno::NFILE);
             }

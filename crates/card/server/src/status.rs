@@ -27,7 +27,7 @@ impl Server {
 impl Report<'_> {
     fn tables(&self) -> String {
         let Self { pid, setup: Setup { card, commands, cqe_size, .. }, status } = self;
-        let Status { ports, processes, qps, cqs, srqs, keys, counters } = status;
+        let Status { ports, processes, qps, cqs, srqs, keys, counters, .. } = status;
         let heading = format!(
             "card {card} (pid {pid}), commands by {commands}, {cqe_size}-byte CQEs\n\
              QPs {}, CQs {cqs}, SRQs {srqs}, memory keys {keys}\n",

@@ -88,6 +88,17 @@ pub struct QpAttributes {
     pub notify_drained: bool,
 }
 
+/// How many packets carry `length` bytes. An empty message takes one too.
+pub(crate) fn packets(length: u64, mtu: u32) -> u64 {
+    length.div_ceil(mtu.max(1).into()).max(1)
+}
+
+/// The PSN that follows a message of `length` bytes.
+pub(crate) fn psn_after(psn: u32, length: u64, mtu: u32) -> u32 {
+    const PSN_MODULUS: u64 = 1 << 24;
+    ((u64::from(psn) + packets(length, mtu)) % PSN_MODULUS) as u32
+}
+
 /// The `rnr_retry` that never runs out.
 pub(crate) const ENDLESS_RNR_RETRY: u8 = 7;
 

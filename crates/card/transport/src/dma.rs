@@ -1,14 +1,16 @@
-//! Moves bytes between programs, through a buffer of fixed size.
+//! Moves bytes between programs, in the order and the units that a PCI bus keeps.
+//!
+//! Programs watch memory that the card is writing, and change memory that it is reading. So no
+//! aligned word is divided between two accesses, and the last word of a message lands last.
+
+use std::ops::Range;
+use std::rc::Rc;
 
 use ferrule_rings::{Fault, Memory};
 
 /// Large enough to hide the cost of a system call, and small enough to stay in the cache.
 const CHUNK: usize = 128 << 10;
-
-/// Programs poll the end of an RDMA write to learn that all of it has come, but one copy may land
-/// its cache lines in any order. So the last word of a longer message is written on its own.
-const CACHE_LINE: u64 = 64;
-const LAST_WORD: u64 = 8;
+const WORD: usize = size_of::<u64>();
 
 /// Bytes in a program's address space that a key has been checked for.
 #[derive(Clone, Copy, Debug)]
@@ -17,92 +19,99 @@ pub(crate) struct Span {
     pub length: u64,
 }
 
-impl Span {
-    /// The same bytes, cut so that the last word is written last.
-    pub fn with_ordered_end(self) -> Vec<Self> {
-        if self.length <= CACHE_LINE {
-            return vec![self];
+/// A checked gather or scatter list. Offsets count from the start of the message.
+pub(crate) struct Buffer {
+    memory: Rc<dyn Memory>,
+    spans: Vec<Span>,
+}
+
+impl Buffer {
+    pub fn new(memory: &Rc<dyn Memory>, spans: Vec<Span>) -> Self {
+        Self { memory: Rc::clone(memory), spans }
+    }
+
+    pub fn length(&self) -> u64 {
+        self.spans.iter().map(|span| span.length).sum()
+    }
+
+    /// Leaves out the first `length` bytes.
+    pub fn skip(&mut self, mut length: u64) {
+        for span in &mut self.spans {
+            let skipped = length.min(span.length);
+            span.address = span.address.wrapping_add(skipped);
+            span.length -= skipped;
+            length -= skipped;
         }
-        let body = self.length - LAST_WORD;
-        vec![
-            Self { length: body, ..self },
-            Self { address: self.address.wrapping_add(body), length: LAST_WORD },
-        ]
-    }
-}
-
-/// A list of spans, used up from the front.
-pub(crate) struct Cursor<'a> {
-    memory: &'a dyn Memory,
-    spans: std::vec::IntoIter<Span>,
-    current: Span,
-}
-
-impl<'a> Cursor<'a> {
-    pub fn new(memory: &'a dyn Memory, spans: Vec<Span>) -> Self {
-        Self { memory, spans: spans.into_iter(), current: Span { address: 0, length: 0 } }
     }
 
-    /// Calls `access` with the address of each piece of the next `length` bytes, and its place in them.
-    fn advance(
-        &mut self,
-        length: usize,
-        mut access: impl FnMut(u64, std::ops::Range<usize>) -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
+    /// Each contiguous piece of `length` bytes at `offset`: its address, and its place in them.
+    fn pieces(&self, mut offset: u64, length: usize) -> impl Iterator<Item = (u64, Range<usize>)> {
         let mut done = 0;
-        while done < length {
-            if self.current.length == 0 {
-                self.current =
-                    self.spans.next().ok_or(Fault { address: self.current.address, length })?;
-                continue;
+        self.spans.iter().filter_map(move |span| {
+            let skipped = offset.min(span.length);
+            offset -= skipped;
+            let piece = done..done + at_most(span.length - skipped, length - done);
+            done = piece.end;
+            (!piece.is_empty()).then(|| (span.address.wrapping_add(skipped), piece))
+        })
+    }
+
+    /// The first offset from `offset` on at which a cut divides no aligned word.
+    fn next_cut(&self, offset: u64) -> u64 {
+        let rest_of_word =
+            |(address, piece): (u64, Range<usize>)| to_word(address).min(piece.len());
+        offset + self.pieces(offset, WORD).next().map_or(0, rest_of_word) as u64
+    }
+
+    pub fn read(&self, offset: u64, into: &mut [u8]) -> Result<(), Fault> {
+        self.pieces(offset, into.len())
+            .try_for_each(|(address, piece)| self.memory.read(address, &mut into[piece]))
+    }
+
+    /// A copy moves whole words only if it starts and ends on a word, and lands its cache lines in
+    /// any order. So a partial word at either end goes on its own, and so does the message's last.
+    pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<(), Fault> {
+        let ends_message = offset + bytes.len() as u64 == self.length();
+        for (address, piece) in self.pieces(offset, bytes.len()) {
+            let is_last = ends_message && piece.end == bytes.len();
+            let head = to_word(address).min(piece.len());
+            let body = (piece.len() - head).saturating_sub(is_last.into()) / WORD * WORD;
+            for part in [0..head, head..head + body, head + body..piece.len()] {
+                if !part.is_empty() {
+                    let start = address.wrapping_add(part.start as u64);
+                    self.memory.write(start, &bytes[piece.clone()][part])?;
+                }
             }
-            let piece = at_most(self.current.length, length - done);
-            access(self.current.address, done..done + piece)?;
-            self.current.address = self.current.address.wrapping_add(piece as u64);
-            self.current.length -= piece as u64;
-            done += piece;
         }
         Ok(())
-    }
-
-    pub fn read(&mut self, into: &mut [u8]) -> Result<(), Fault> {
-        let memory = self.memory;
-        self.advance(into.len(), |address, range| memory.read(address, &mut into[range]))
-    }
-
-    pub fn write(&mut self, bytes: &[u8]) -> Result<(), Fault> {
-        let memory = self.memory;
-        self.advance(bytes.len(), |address, range| memory.write(address, &bytes[range]))
-    }
-
-    pub fn skip(&mut self, length: usize) -> Result<(), Fault> {
-        self.advance(length, |_, _| Ok(()))
     }
 }
 
 /// Where a message's bytes come from.
 pub(crate) enum Source<'a> {
     Inline(&'a [u8]),
-    Memory(Cursor<'a>, u64),
+    Memory(Buffer),
 }
 
 impl Source<'_> {
     pub fn length(&self) -> u64 {
         match self {
             Self::Inline(bytes) => bytes.len() as u64,
-            Self::Memory(_, length) => *length,
+            Self::Memory(buffer) => buffer.length(),
         }
     }
 
-    /// The whole message, for one whose length has been checked against a packet's.
-    pub fn into_packet(self) -> Result<Vec<u8>, Fault> {
+    /// A copy of part of the message, for a caller that has bounded its length.
+    pub fn to_vec(&self, range: Range<u64>) -> Result<Vec<u8>, Fault> {
+        let mut bytes = vec![0; at_most(range.end - range.start, usize::MAX)];
         match self {
-            Self::Inline(bytes) => Ok(bytes.to_vec()),
-            Self::Memory(mut cursor, length) => {
-                let mut bytes = vec![0; at_most(length, CHUNK)];
-                cursor.read(&mut bytes).map(|()| bytes)
+            Self::Inline(all) => {
+                let (start, length) = (at_most(range.start, all.len()), bytes.len());
+                bytes.copy_from_slice(&all[start..][..length]);
             }
+            Self::Memory(buffer) => buffer.read(range.start, &mut bytes)?,
         }
+        Ok(bytes)
     }
 }
 
@@ -112,31 +121,59 @@ pub(crate) enum CopyFault {
     Sink(Fault),
 }
 
+/// How far the copying of one message has come.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Transfer {
+    written: u64,
+    /// The source's words and the sink's need not line up. What was read to finish a word of the
+    /// source waits here for the next write.
+    read_ahead: [u8; WORD],
+    read_ahead_length: usize,
+}
+
 pub(crate) struct Dma {
-    buffer: Box<[u8]>,
+    bounce: Box<[u8]>,
 }
 
 impl Default for Dma {
     fn default() -> Self {
-        Self { buffer: vec![0; CHUNK].into() }
+        Self { bounce: vec![0; CHUNK + 2 * WORD].into() }
     }
 }
 
 impl Dma {
-    pub fn copy(&mut self, source: Source<'_>, mut sink: Cursor<'_>) -> Result<(), CopyFault> {
-        match source {
-            Source::Inline(bytes) => sink.write(bytes).map_err(CopyFault::Sink),
-            Source::Memory(mut cursor, mut left) => {
-                while left > 0 {
-                    let chunk = &mut self.buffer[..at_most(left, CHUNK)];
-                    cursor.read(chunk).map_err(CopyFault::Source)?;
-                    sink.write(chunk).map_err(CopyFault::Sink)?;
-                    left -= chunk.len() as u64;
-                }
-                Ok(())
-            }
+    /// Goes on with a message until at least its first `end` bytes have been written.
+    pub fn copy(
+        &mut self,
+        source: &Source<'_>,
+        sink: &Buffer,
+        transfer: &mut Transfer,
+        end: u64,
+    ) -> Result<(), CopyFault> {
+        let source = match source {
+            Source::Inline(bytes) => return sink.write(0, bytes).map_err(CopyFault::Sink),
+            Source::Memory(buffer) => buffer,
+        };
+        while transfer.written < end {
+            let Transfer { written, read_ahead, read_ahead_length: kept } = *transfer;
+            let write_end = sink.next_cut(end.min(written + CHUNK as u64));
+            let to_write = at_most(write_end - written, usize::MAX);
+            let length = at_most(source.next_cut(write_end) - written, usize::MAX).max(kept);
+            let chunk = &mut self.bounce[..length];
+            chunk[..kept].copy_from_slice(&read_ahead[..kept]);
+            source.read(written + kept as u64, &mut chunk[kept..]).map_err(CopyFault::Source)?;
+            let (now, later) = chunk.split_at(to_write);
+            sink.write(written, now).map_err(CopyFault::Sink)?;
+            transfer.read_ahead[..later.len()].copy_from_slice(later);
+            (transfer.written, transfer.read_ahead_length) = (write_end, later.len());
         }
+        Ok(())
     }
+}
+
+/// How many bytes lie between an address and the next aligned word.
+fn to_word(address: u64) -> usize {
+    at_most(address.wrapping_neg() % WORD as u64, WORD)
 }
 
 fn at_most(length: u64, limit: usize) -> usize {
@@ -145,27 +182,74 @@ fn at_most(length: u64, limit: usize) -> usize {
 
 #[cfg(test)]
 mod tests {
+    use std::cell::RefCell;
+
     use ferrule_rings::PlainMemory;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
 
     use super::*;
 
-    #[test]
-    fn a_message_longer_than_the_buffer_crosses_spans_that_do_not_line_up() {
-        const LENGTH: usize = 2 * CHUNK + 77;
-        let message: Vec<u8> = (0..251).cycle().take(LENGTH).collect();
-        let (from, to) =
-            (PlainMemory::new(0, message.clone()), PlainMemory::new(0, vec![0; LENGTH + 1]));
-        let (length, cut) = (LENGTH as u64, CHUNK as u64 + 5);
-        let gather = vec![Span { address: 0, length: 3 }, Span { address: 3, length: length - 3 }];
-        let mut scatter = vec![Span { address: 0, length: cut }];
-        scatter.extend(Span { address: cut + 1, length: length - cut }.with_ordered_end());
+    struct Logged {
+        memory: PlainMemory,
+        accesses: RefCell<Vec<Range<u64>>>,
+    }
 
-        let copied = Dma::default()
-            .copy(Source::Memory(Cursor::new(&from, gather), length), Cursor::new(&to, scatter));
-        assert!(copied.is_ok());
-        let mut arrived = vec![0; LENGTH + 1];
-        to.read(0, &mut arrived).unwrap();
-        assert_eq!(arrived.remove(CHUNK + 5), 0, "the byte between the spans");
-        assert_eq!(arrived, message);
+    impl Memory for Logged {
+        fn read(&self, address: u64, into: &mut [u8]) -> Result<(), Fault> {
+            self.accesses.borrow_mut().push(address..address + into.len() as u64);
+            self.memory.read(address, into)
+        }
+
+        fn write(&self, address: u64, bytes: &[u8]) -> Result<(), Fault> {
+            self.accesses.borrow_mut().push(address..address + bytes.len() as u64);
+            self.memory.write(address, bytes)
+        }
+    }
+
+    /// `length` bytes in two spans, which have `gap` unused bytes before each.
+    fn buffer(gap: u64, first: u64, length: u64) -> (Rc<Logged>, Buffer) {
+        let first = first.min(length - 1);
+        let memory = PlainMemory::new(0, vec![0; at_most(length + 2 * gap, usize::MAX)]);
+        let logged = Rc::new(Logged { memory, accesses: RefCell::default() });
+        let spans = vec![
+            Span { address: gap, length: first },
+            Span { address: 2 * gap + first, length: length - first },
+        ];
+        (Rc::clone(&logged), Buffer { memory: logged, spans })
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 256, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_copy_divides_no_word_and_ends_with_the_last(
+            length in prop_oneof![1..200u64, 131_000..270_000u64],
+            gaps in [0..17u64, 0..17u64],
+            firsts in [0..100u64, 0..200_000u64],
+            slices in 1..9u64,
+        ) {
+            let message: Vec<u8> = (0..251).cycle().take(at_most(length, usize::MAX)).collect();
+            let [(from, gather), (to, scatter)] = [0, 1].map(|side| buffer(gaps[side], firsts[side], length));
+            gather.write(0, &message).unwrap();
+            from.accesses.take();
+            let spans = [gather.spans.clone(), scatter.spans.clone()];
+
+            let (source, mut dma, mut transfer) = (Source::Memory(gather), Dma::default(), Transfer::default());
+            for slice in 1..=slices {
+                prop_assert!(dma.copy(&source, &scatter, &mut transfer, length * slice / slices).is_ok());
+            }
+
+            let accesses = [from.accesses.take(), to.accesses.take()];
+            for (accesses, spans) in accesses.iter().zip(spans) {
+                prop_assert_eq!(accesses.iter().map(|access| access.end - access.start).sum::<u64>(), length);
+                for Range { start, .. } in accesses {
+                    prop_assert!(start % 8 == 0 || spans.iter().any(|span| span.address == *start));
+                }
+            }
+            let last = accesses[1].last().unwrap();
+            prop_assert_eq!((last.end, last.start / 8), (length + 2 * gaps[1], (last.end - 1) / 8));
+            prop_assert!(Source::Memory(scatter).to_vec(0..length).unwrap() == message);
+        }
     }
 }

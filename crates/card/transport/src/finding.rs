@@ -8,7 +8,7 @@ use std::hash::{BuildHasher, Hash};
 use rustc_hash::FxBuildHasher;
 
 use crate::process::Process;
-use crate::{Fabric, FindingKind, ProcessId};
+use crate::{FindingKind, ProcessId};
 
 /// Beyond this many kinds, a process's findings are only counted.
 const MAX_KINDS: usize = 256;
@@ -27,6 +27,7 @@ pub enum Severity {
 #[derive(Clone, Debug)]
 pub struct Finding {
     pub process: ProcessId,
+    pub node: Option<String>,
     pub pid: u32,
     /// Absent only from the count of findings that were not shown.
     pub kind: Option<FindingKind>,
@@ -60,9 +61,11 @@ impl Text {
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("ferrule: ")?;
+        self.node.iter().try_for_each(|node| write!(f, "node {node}, "))?;
         match self.pid {
-            crate::NO_PID => write!(f, "ferrule: guest")?,
-            pid => write!(f, "ferrule: pid {pid}")?,
+            crate::NO_PID => write!(f, "guest")?,
+            pid => write!(f, "pid {pid}")?,
         }
         if let Some(subject) = &self.text.subject {
             write!(f, ", {subject}")?;
@@ -96,16 +99,29 @@ pub(crate) struct Findings {
 }
 
 impl Findings {
-    /// Counts a finding, and says whether it is to be told.
-    fn admit(&mut self, process: ProcessId, rule: u64) -> bool {
-        let history = self.histories.entry(process).or_default();
+    /// Counts a finding, and writes it if it is the first of its `kind` and `rule`.
+    pub fn add(
+        &mut self,
+        process: &Process,
+        kind: FindingKind,
+        rule: impl Hash,
+        write: impl FnOnce() -> Text,
+    ) {
+        let rule = FxBuildHasher.hash_one((kind, rule));
+        let history = self.histories.entry(process.id).or_default();
         if let Some(told) = history.told.iter_mut().find(|told| told.rule == rule) {
             told.repeats += 1;
-            return false;
+        } else if history.told.len() == MAX_KINDS {
+            history.untold += 1;
+        } else {
+            let text = write();
+            history.told.push(Told { kind, rule, headline: text.headline.clone(), repeats: 0 });
+            self.push(process, Some(kind), kind.severity(), text);
         }
-        let full = history.told.len() == MAX_KINDS;
-        history.untold += u64::from(full);
-        !full
+    }
+
+    pub fn take(&mut self) -> Vec<Finding> {
+        std::mem::take(&mut self.outbox)
     }
 
     fn push(
@@ -115,7 +131,14 @@ impl Findings {
         severity: Severity,
         text: Text,
     ) {
-        self.outbox.push(Finding { process: process.id, pid: process.pid, kind, severity, text });
+        self.outbox.push(Finding {
+            process: process.id,
+            node: process.node(),
+            pid: process.pid,
+            kind,
+            severity,
+            text,
+        });
     }
 
     pub fn count(&self, process: ProcessId) -> u64 {
@@ -140,36 +163,6 @@ impl Findings {
                 Severity::Summary,
                 Text { subject: None, headline, details: String::new() },
             );
-        }
-    }
-}
-
-impl Fabric {
-    /// Adds a finding of the driver's. Findings of one `kind` with equal `rule`s are repeats of each other.
-    pub fn report(&mut self, process: ProcessId, kind: FindingKind, rule: impl Hash, text: Text) {
-        self.tell(process, kind, rule, |_| text);
-    }
-
-    /// The findings made since the last call, oldest first.
-    pub fn take_findings(&mut self) -> Vec<Finding> {
-        std::mem::take(&mut self.findings.outbox)
-    }
-
-    pub(crate) fn tell(
-        &mut self,
-        process: ProcessId,
-        kind: FindingKind,
-        rule: impl Hash,
-        write: impl FnOnce(&Self) -> Text,
-    ) {
-        let Ok(process) = self.process(process) else { return };
-        let rule = FxBuildHasher.hash_one((kind, rule));
-        self.counters.findings += 1;
-        if self.findings.admit(process.id, rule) {
-            let text = write(self);
-            let told = Told { kind, rule, headline: text.headline.clone(), repeats: 0 };
-            self.findings.histories.entry(process.id).or_default().told.push(told);
-            self.findings.push(&process, Some(kind), kind.severity(), text);
         }
     }
 }

@@ -5,66 +5,59 @@
 //! keeps an object alive for as long as another uses it. The fabric does no I/O but DMA. Time is
 //! passed in, and events, findings and trace lines wait to be taken.
 //!
-//! A doorbell leads through these modules, in order:
+//! Its state lies in four parts:
 //!
-//! | Module | Job |
+//! | Part | Holds |
 //! |---|---|
-//! | `doorbell` | fetches what was posted |
-//! | `requester` | works through a send queue, with its retries |
-//! | `route` | finds the QP that a packet reaches |
-//! | `connected`, `datagram`, `ethernet` | carry out one request |
-//! | `protection`, `dma` | check keys, and move the bytes |
-//! | `responder`, `cq` | consume a receive, and write completions |
-//! | `failure`, `flush` | explain and complete a failure, and flush what follows it |
+//! | `network` | cards, ports, multicast groups, steering rules and injected faults |
+//! | `protection` | the keys of regions and windows |
+//! | `queues` | QPs, receive queues and CQs, and the timers on which they wait |
+//! | `reports` | events, findings, the trace, captured packets and counters |
 //!
-//! Whatever can fail or drop a request returns a type from `cause`, and the status in the
-//! completion is derived from it, so no request fails without a reason.
+//! A doorbell enters at `fabric::doorbell`. The `requester` works through the send queue, `network`
+//! finds the QP that each request reaches, the `responder` carries it out there, and `dma` moves
+//! the bytes. Those borrow the parts for one short turn, so that no QP holds up the others.
+//!
+//! Whatever can fail or drop a request returns a type from `cause`. The status in the completion
+//! is derived from it and `explain` puts it into words, so no request fails without a reason.
 
-mod acknowledgement;
 mod attributes;
 mod cause;
-mod connected;
-mod cq;
-mod datagram;
-mod device;
 mod dma;
-mod doorbell;
 mod ethernet;
 mod event;
+mod explain;
 mod fabric;
-mod failure;
 mod finding;
 mod finding_kind;
-mod flush;
-mod guest;
 mod ids;
-mod multicast;
-mod overlap;
+mod network;
+mod pins;
 mod process;
 mod protection;
-mod qp;
-mod receive;
+mod queues;
 mod recent;
+mod reports;
 mod requester;
 mod responder;
-mod route;
-mod status;
+mod tap;
 mod timers;
-mod warning;
 mod wr_id;
 
-pub use acknowledgement::EventSource;
 pub use attributes::{GlobalRoute, Path, QpAttributes, QpState};
-pub use cq::{CqSpec, Moderation};
-pub use device::{DeviceSpec, Gid, LinkLayer, PortSpec};
 pub use ethernet::{Field, FieldMatch, FlowKind, FlowSpec, HashFields, Rss};
 pub use event::{Event, QpEvent};
-pub use fabric::{Error, Fabric};
+pub use explain::EventSource;
+pub use fabric::{
+    Counters, CqStatus, Error, Fabric, PortStatus, ProcessStatus, QpStatus, Status, Traffic,
+};
 pub use finding::{Finding, Severity, Text};
 pub use finding_kind::{FindingKind, UnknownFinding};
 pub use ids::{CqId, DeviceId, FlowId, PortId, ProcessId, QpId, SrqId};
-pub use process::{NO_PID, TraceLine};
+pub use network::{DeviceSpec, Gid, Impairment, LinkLayer, PortCounters, PortSpec, Scope};
+pub use pins::Pins;
+pub use process::NO_PID;
 pub use protection::{Access, RegionSpec, WindowType};
-pub use qp::{QpSpec, ReceiveSide, SendSide};
-pub use receive::{SrqSpec, XrcSrq};
-pub use status::{Counters, PortStatus, ProcessStatus, QpStatus, Status, Traffic};
+pub use queues::{CqSpec, Moderation, QpSpec, ReceiveSide, SendSide, SrqSpec, XrcSrq};
+pub use reports::TraceLine;
+pub use tap::{Answer, Exchange};

@@ -1,180 +1,315 @@
-//! The receiving end of a message: takes a receive, fills it and completes it.
+//! The receiving end of a request: checks it, takes a receive, moves the bytes and completes.
 
-use ferrule_rings::{Arrival, Memory, Outcome, Service};
+use std::ops::Range;
 
-use crate::cause::{LocalFault, LossReason, Refusal, Rejection, Setback};
-use crate::datagram::{GRH_LENGTH, Header};
-use crate::dma::{CopyFault, Cursor, Source};
+use ferrule_rings::{Arrival, ArrivalKind, Outcome, Remote, Service};
+
+use crate::cause::{Failure, LocalFault, LossReason, Nak, ResponderFault};
+use crate::dma::{Buffer, CopyFault, Dma, Source, Transfer};
+use crate::explain::Explainer;
 use crate::process::Owner;
-use crate::protection::Accessor;
-use crate::qp::{Endpoint, Intake};
-use crate::receive::{Consumed, Inbox, QueueId};
-use crate::{Access, CqId, Fabric, QpId, SrqId};
+use crate::protection::{Accessor, Keys};
+use crate::queues::{Incoming, QpContext, Queues, RecvSide, RqTarget, TakenReceive};
+use crate::reports::Reports;
+use crate::{Access, Event, QpEvent, QpId, QpState};
 
-/// A QP that has taken in a request, and the queue that serves it.
-pub(crate) struct Responder {
-    pub end: Endpoint,
-    inbox: Option<Inbox>,
+pub(crate) const GRH_LENGTH: usize = 40;
+pub(crate) const ATOMIC_LENGTH: u64 = 8;
+
+/// What a UD receive gets in its first 40 bytes.
+pub(crate) enum Header {
+    /// Nothing: they stay as they were.
+    Local,
+    Global([u8; GRH_LENGTH]),
 }
 
-impl Responder {
+/// The part of a message that goes in one step.
+pub(crate) struct Slice<'a> {
+    pub range: Range<u64>,
+    pub is_last: bool,
+    pub transfer: &'a mut Transfer,
+}
+
+/// A QP that has taken in a request, with the parts of its card that it works on.
+pub(crate) struct Responder<'a> {
+    pub qp: QpContext,
+    pub target: Option<RqTarget>,
+    pub keys: &'a mut Keys,
+    pub queues: &'a mut Queues,
+    pub dma: &'a mut Dma,
+    pub reports: &'a mut Reports,
+}
+
+impl Responder<'_> {
     /// The SRQ that an XRC request names: its PD and its process stand in for the target QP's.
-    fn xrc_inbox(&self) -> Option<&Inbox> {
-        self.inbox.as_ref().filter(|inbox| inbox.service == Service::Xrc)
+    fn xrc_srq(&self) -> Option<&RqTarget> {
+        self.target.as_ref().filter(|target| target.service == Service::Xrc)
     }
 
-    pub fn accessor(&self) -> Accessor {
-        Accessor { qp: self.end.id, pd: self.xrc_inbox().map_or(self.end.pd, |inbox| inbox.pd) }
+    fn accessor(&self) -> Accessor {
+        Accessor { qp: self.qp.id, pd: self.xrc_srq().map_or(self.qp.pd, |srq| srq.pd) }
     }
 
     fn owner(&self) -> &Owner {
-        self.xrc_inbox().map_or(&self.end.owner, |inbox| &inbox.owner)
+        self.xrc_srq().map_or(&self.qp.owner, |srq| &srq.owner)
     }
 
-    pub fn memory(&self) -> &dyn Memory {
-        self.owner().memory()
-    }
-
-    pub fn refuses(&self, refusal: Refusal, receive: Option<Consumed>) -> Setback {
-        if refusal.may_be_death() && self.owner().is_gone() {
-            return self.end.turns_away(LossReason::Dying).into();
+    pub fn nak(&self, fault: ResponderFault, receive: Option<TakenReceive>) -> Failure {
+        if fault.may_be_death() && self.owner().is_gone() {
+            return self.qp.turns_away(LossReason::Dying).into();
         }
-        Setback::Refused(Box::new(Rejection { responder: self.end.party(), refusal, receive }))
-    }
-}
-
-impl Fabric {
-    pub(crate) fn responder(
-        &self,
-        end: Endpoint,
-        remote_srq: Option<u32>,
-    ) -> Result<Responder, Setback> {
-        let inbox = match (&end.intake, remote_srq) {
-            (&Intake::Queue { queue, cq }, _) => self.inbox(&end, queue, cq),
-            (Intake::XrcTarget { .. }, Some(number)) => {
-                let Some(inbox) = self.xrc_inbox(&end, number) else {
-                    let responder = Responder { end, inbox: None };
-                    return Err(responder.refuses(Refusal::NoSuchSrq { number }, None));
-                };
-                Some(inbox)
-            }
-            _ => None,
-        };
-        Ok(Responder { end, inbox })
+        Failure::Nak(Box::new(Nak { responder: self.qp.name(), fault, receive }))
     }
 
-    /// The SRQ with this number, if it is in the domain of the XRC target `end`.
-    pub(crate) fn xrc_inbox(&self, end: &Endpoint, number: u32) -> Option<Inbox> {
-        let Intake::XrcTarget { domain } = end.intake else { return None };
-        let queue = QueueId::Shared(SrqId { device: end.id.device, number });
-        let xrc = self.receive_queues.get(&queue)?.xrc.filter(|xrc| xrc.domain == domain)?;
-        self.inbox(end, queue, xrc.cq)
-    }
-
-    pub(crate) fn inbox(&self, end: &Endpoint, id: QueueId, cq: CqId) -> Option<Inbox> {
-        let queue = self.receive_queues.get(&id)?;
-        Some(Inbox {
-            qp: end.id,
-            queue: id,
-            cq,
-            pd: queue.pd,
-            owner: queue.owner.clone(),
-            service: end.service,
-        })
-    }
-
-    pub(crate) fn consume(&mut self, to: &Responder) -> Result<Consumed, Setback> {
-        to.inbox.as_ref().and_then(|inbox| self.take_receive(inbox)).ok_or_else(|| {
-            let srq = to.inbox.as_ref().and_then(|inbox| inbox.queue.srq());
-            to.end
-                .turns_away(LossReason::NoReceive {
-                    srq,
-                    min_rnr_timer: to.end.attributes.min_rnr_timer,
-                })
-                .into()
-        })
-    }
-
-    /// Writes a message into a receive; a datagram's goes behind the room for its header.
-    pub(crate) fn scatter(
+    /// The checks that every request on a connection passes.
+    pub fn accept(
         &mut self,
-        to: &Responder,
-        receive: Consumed,
+        remote_srq: Option<u32>,
+        length: u64,
+        mtu: u32,
+    ) -> Result<(), Failure> {
+        if let Some(qp) = self.queues.qps.get_mut(self.qp.id)
+            && !std::mem::replace(&mut qp.established, true)
+            && self.qp.attributes.state == QpState::ReadyToReceive
+        {
+            self.reports.events.push(Event::Qp(self.qp.id, QpEvent::Established));
+        }
+        if let (RecvSide::XrcTarget { .. }, Some(number), None) =
+            (&self.qp.recv, remote_srq, &self.target)
+        {
+            return Err(self.nak(ResponderFault::NoSuchSrq { number }, None));
+        }
+        let (requester, responder) = (mtu, self.qp.attributes.path_mtu);
+        if requester != responder && length > requester.min(responder).into() {
+            return Err(
+                self.nak(ResponderFault::MtuMismatch { length, requester, responder }, None)
+            );
+        }
+        Ok(())
+    }
+
+    /// Checks that the peer may reach this memory.
+    fn open(&self, remote: Remote, length: u64, needed: Access) -> Result<Buffer, ResponderFault> {
+        let attributes = &self.qp.attributes;
+        if !attributes.access.contains(needed) {
+            Err(ResponderFault::NotEnabled { needed, enabled: attributes.access })
+        } else if needed != Access::REMOTE_WRITE && attributes.max_dest_rd_atomic == 0 {
+            Err(ResponderFault::NoReadResources)
+        } else if needed == Access::REMOTE_ATOMIC && !remote.address.is_multiple_of(ATOMIC_LENGTH) {
+            Err(ResponderFault::MisalignedAtomic { address: remote.address })
+        } else {
+            let span = self.keys.remote(self.accessor(), remote, length, needed);
+            Ok(Buffer::new(
+                &self.owner().process.memory,
+                vec![span.map_err(ResponderFault::Target)?],
+            ))
+        }
+    }
+
+    /// The receive for a send: a new one at its start, and after that the one that it is filling.
+    fn take_receive(&mut self, continued: Option<(QpId, u64)>) -> Result<TakenReceive, Failure> {
+        match (self.queues.qps.get_mut(self.qp.id).and_then(|qp| qp.incoming.take()), continued) {
+            (Some(held), Some(place)) if (held.from, held.received) == place => {
+                return Ok(held.receive);
+            }
+            (Some(abandoned), _) => self.queues.rqs.give_back(abandoned.receive),
+            (None, _) => {}
+        }
+        if continued.is_some() {
+            return Err(self.qp.turns_away(LossReason::Interrupted).into());
+        }
+        let target = self.target.as_ref();
+        target.and_then(|target| self.queues.rqs.take(target, self.keys, self.reports)).ok_or_else(
+            || {
+                let (rq, min_rnr_timer) =
+                    (target.map(|target| target.rq), self.qp.attributes.min_rnr_timer);
+                self.qp.turns_away(LossReason::NoReceive { rq, min_rnr_timer }).into()
+            },
+        )
+    }
+
+    /// Takes a slice of a send. A datagram goes behind the room for its `header`.
+    pub fn send(
+        &mut self,
+        from: QpId,
         header: Option<&Header>,
-        source: Source<'_>,
-    ) -> Result<Consumed, Setback> {
+        source: &Source<'_>,
+        slice: Slice<'_>,
+        arrival: Arrival,
+    ) -> Result<(), Failure> {
+        let receive =
+            self.take_receive((slice.range.start > 0).then_some((from, slice.range.start)))?;
         let length = source.length();
         let needed = length + header.map_or(0, |_| GRH_LENGTH as u64);
-        let copied = self
-            .open_receive(&receive, length, needed, header)
-            .map(|sink| self.dma.copy(source, sink));
-        match copied {
-            Ok(Ok(())) => {
-                self.check_receive(&receive, length, needed);
-                Ok(receive)
+        let sink = match self.open_receive(&receive, length, needed, header) {
+            Ok(sink) => sink,
+            Err(fault) => return Err(self.nak(fault, Some(receive))),
+        };
+        match self.dma.copy(source, &sink, slice.transfer, slice.range.end) {
+            Ok(()) => {}
+            Err(CopyFault::Source(fault)) => {
+                self.queues.rqs.give_back(receive);
+                return Err(LocalFault::Unmapped(fault).into());
             }
-            Ok(Err(CopyFault::Source(fault))) => {
-                self.return_receive(receive);
-                Err(LocalFault::Unmapped(fault).into())
+            Err(CopyFault::Sink(fault)) => {
+                return Err(self.nak(ResponderFault::ScatterUnmapped(fault), Some(receive)));
             }
-            Ok(Err(CopyFault::Sink(fault))) => {
-                Err(to.refuses(Refusal::ScatterUnmapped(fault), Some(receive)))
-            }
-            Err(refusal) => Err(to.refuses(refusal, Some(receive))),
         }
+        if !slice.is_last {
+            if let Some(qp) = self.queues.qps.get_mut(self.qp.id) {
+                qp.incoming = Some(Box::new(Incoming { from, received: slice.range.end, receive }));
+            }
+            return Ok(());
+        }
+        Explainer::new(self.queues, self.reports)
+            .check_receive(self.keys, &receive, length, needed);
+        if let ArrivalKind::SendWithInvalidate(rkey) = arrival.kind
+            && let Err(fault) = self.keys.invalidate(self.accessor(), rkey, true)
+        {
+            return Err(self.nak(ResponderFault::Invalidate(fault), Some(receive)));
+        }
+        self.queues.retire_receive(&receive, Outcome::Received(arrival), self.reports);
+        self.count(length);
+        Ok(())
+    }
+
+    /// Takes a datagram or a frame, which is one packet.
+    pub fn deliver(
+        &mut self,
+        from: QpId,
+        header: Option<&Header>,
+        bytes: &[u8],
+        arrival: Arrival,
+    ) -> Result<(), Failure> {
+        let whole = Slice {
+            range: 0..bytes.len() as u64,
+            is_last: true,
+            transfer: &mut Transfer::default(),
+        };
+        self.send(from, header, &Source::Inline(bytes), whole, arrival)
     }
 
     /// Checks a receive for `needed` bytes, and returns the place for the last `length` of them.
-    fn open_receive<'a>(
+    fn open_receive(
         &self,
-        Consumed { inbox, posted, .. }: &'a Consumed,
+        TakenReceive { target, posted, .. }: &TakenReceive,
         length: u64,
         needed: u64,
         header: Option<&Header>,
-    ) -> Result<Cursor<'a>, Refusal> {
-        let request = posted
-            .request
-            .as_ref()
-            .map_err(|malformed| Refusal::MalformedReceive(malformed.clone()))?;
+    ) -> Result<Buffer, ResponderFault> {
+        let request = (posted.request.as_ref())
+            .map_err(|malformed| ResponderFault::MalformedReceive(malformed.clone()))?;
         let capacity = request.capacity();
         if needed > capacity {
-            return Err(Refusal::ReceiveTooSmall { length, capacity, datagram: header.is_some() });
+            return Err(ResponderFault::ReceiveTooSmall {
+                length,
+                capacity,
+                datagram: header.is_some(),
+            });
         }
-        let by = Accessor { qp: inbox.qp, pd: inbox.pd };
-        let spans = self
-            .keys
-            .list(by, &request.scatter, needed, Access::LOCAL_WRITE)
-            .map_err(Refusal::Scatter)?;
-        let mut sink = Cursor::new(inbox.owner.memory(), spans);
-        match header {
-            Some(Header::Global(bytes)) => sink.write(bytes),
-            Some(Header::Local) => sink.skip(GRH_LENGTH),
-            None => Ok(()),
+        let by = Accessor { qp: target.qp, pd: target.pd };
+        let spans = self.keys.list(by, &request.scatter, needed, Access::LOCAL_WRITE);
+        let mut sink =
+            Buffer::new(&target.owner.process.memory, spans.map_err(ResponderFault::Scatter)?);
+        if let Some(Header::Global(bytes)) = header {
+            sink.write(0, bytes).map_err(ResponderFault::ScatterUnmapped)?;
         }
-        .map_err(Refusal::ScatterUnmapped)?;
+        sink.skip(needed - length);
         Ok(sink)
     }
 
-    pub(crate) fn complete_receive(&mut self, receive: Consumed, arrival: Arrival) {
-        self.retire_receive(&receive, Outcome::Received(arrival));
-    }
-
-    pub(crate) fn retire_receive(
+    /// Takes a slice of an RDMA write, which has an `arrival` if it carries immediate data.
+    pub fn write(
         &mut self,
-        Consumed { inbox, posted, .. }: &Consumed,
-        outcome: Outcome,
-    ) {
-        let Some(queue) = self.receive_queues.get_mut(&inbox.queue) else { return };
-        if let Some(wqe) = queue.ring.retire(posted.slot, matches!(outcome, Outcome::Failed(_))) {
-            let xrc_srq =
-                inbox.queue.srq().filter(|_| inbox.service == Service::Xrc).map(|srq| srq.number);
-            self.complete(inbox.cq, inbox.qp, wqe, outcome, xrc_srq);
+        remote: Remote,
+        source: &Source<'_>,
+        slice: Slice<'_>,
+        arrival: Option<Arrival>,
+    ) -> Result<(), Failure> {
+        let length = source.length();
+        let arrival = arrival.filter(|_| slice.is_last);
+        let sink = match self.open(remote, length, Access::REMOTE_WRITE) {
+            Ok(sink) => sink,
+            Err(fault) => {
+                // The rkey is in the first packet, and the immediate data, which takes a receive,
+                // in the last. Only when these are one packet does a bad rkey fail a receive.
+                let takes_receive = arrival.is_some()
+                    && self.qp.is_reliable()
+                    && length <= self.qp.attributes.path_mtu.into()
+                    && matches!(fault, ResponderFault::Target(_));
+                let receive = takes_receive.then(|| self.take_receive(None)).transpose()?;
+                return Err(self.nak(fault, receive));
+            }
+        };
+        let receive = arrival.map(|_| self.take_receive(None)).transpose()?;
+        match self.dma.copy(source, &sink, slice.transfer, slice.range.end) {
+            Ok(()) => {}
+            Err(CopyFault::Sink(fault)) => {
+                return Err(self.nak(ResponderFault::TargetUnmapped(fault), receive));
+            }
+            Err(CopyFault::Source(fault)) => {
+                receive.into_iter().for_each(|receive| self.queues.rqs.give_back(receive));
+                return Err(LocalFault::Unmapped(fault).into());
+            }
         }
+        if let Some((receive, arrival)) = receive.zip(arrival) {
+            self.queues.retire_receive(&receive, Outcome::Received(arrival), self.reports);
+        }
+        if slice.is_last {
+            self.count(length);
+        }
+        Ok(())
     }
 
-    pub(crate) fn count_received(&mut self, id: QpId, length: u64) {
-        self.counters.traffic.count_received(length);
-        if let Some(qp) = self.qps.get_mut(&id) {
+    /// Answers a slice of an RDMA read. A fault in the requester's own entries shows only when
+    /// the response arrives, so the responder's checks come first.
+    pub fn read(
+        &mut self,
+        remote: Remote,
+        length: u64,
+        sink: Result<Buffer, LocalFault>,
+        slice: Slice<'_>,
+    ) -> Result<(), Failure> {
+        let source = self
+            .open(remote, length, Access::REMOTE_READ)
+            .map_err(|fault| self.nak(fault, None))?;
+        match self.dma.copy(&Source::Memory(source), &sink?, slice.transfer, slice.range.end) {
+            Ok(()) => {}
+            Err(CopyFault::Source(fault)) => {
+                return Err(self.nak(ResponderFault::TargetUnmapped(fault), None));
+            }
+            Err(CopyFault::Sink(fault)) => return Err(LocalFault::Unmapped(fault).into()),
+        }
+        if slice.is_last {
+            self.count(length);
+        }
+        Ok(())
+    }
+
+    /// Returns the old value. The card is single-threaded, so this is atomic towards its other
+    /// requests, though not towards the CPU: `IBV_ATOMIC_HCA`.
+    pub fn atomic(
+        &mut self,
+        remote: Remote,
+        update: impl FnOnce(u64) -> Option<u64>,
+    ) -> Result<u64, Failure> {
+        let word = self
+            .open(remote, ATOMIC_LENGTH, Access::REMOTE_ATOMIC)
+            .map_err(|fault| self.nak(fault, None))?;
+        let unmapped = |fault| self.nak(ResponderFault::TargetUnmapped(fault), None);
+        let mut bytes = [0; _];
+        word.read(0, &mut bytes).map_err(unmapped)?;
+        let old = u64::from_ne_bytes(bytes);
+        if let Some(new) = update(old) {
+            word.write(0, &new.to_ne_bytes()).map_err(unmapped)?;
+        }
+        self.count(ATOMIC_LENGTH);
+        Ok(old)
+    }
+
+    fn count(&mut self, length: u64) {
+        self.reports.counters.traffic.count_received(length);
+        if let Some(qp) = self.queues.qps.get_mut(self.qp.id) {
             qp.traffic.count_received(length);
         }
     }

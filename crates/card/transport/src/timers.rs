@@ -1,53 +1,64 @@
-//! Deadlines, at most one for each purpose.
+//! The time, and the deadlines: at most one for each purpose.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 
-use crate::{CqId, QpId};
+use crate::{CqId, ProcessId, QpId};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Timer {
     /// Go on with a send queue.
     Send(QpId),
-    /// Look for receives posted to a QP in error.
-    Flush(QpId),
+    /// Look at a process's watched doorbell records.
+    Watch(ProcessId),
     /// Raise a completion event that was held back.
     Moderation(CqId),
 }
 
-#[derive(Default)]
+/// The serial number makes timers with one deadline take turns.
+type Deadline = (Instant, u64);
+
 pub(crate) struct Timers {
-    deadlines: FxHashMap<Timer, Instant>,
-    by_deadline: BTreeSet<(Instant, Timer)>,
+    pub now: Instant,
+    serial: u64,
+    deadlines: FxHashMap<Timer, Deadline>,
+    by_deadline: BTreeMap<Deadline, Timer>,
 }
 
 impl Timers {
+    pub fn new(now: Instant) -> Self {
+        Self { now, serial: 0, deadlines: FxHashMap::default(), by_deadline: BTreeMap::new() }
+    }
+
     pub fn set(&mut self, timer: Timer, deadline: Instant) {
         self.cancel(timer);
-        self.deadlines.insert(timer, deadline);
-        self.by_deadline.insert((deadline, timer));
+        self.serial += 1;
+        self.deadlines.insert(timer, (deadline, self.serial));
+        self.by_deadline.insert((deadline, self.serial), timer);
+    }
+
+    /// Sets a timer, unless it is already set to go off sooner.
+    pub fn set_no_later(&mut self, timer: Timer, deadline: Instant) {
+        if self.deadlines.get(&timer).is_none_or(|&(set, _)| deadline < set) {
+            self.set(timer, deadline);
+        }
     }
 
     pub fn cancel(&mut self, timer: Timer) {
         if let Some(deadline) = self.deadlines.remove(&timer) {
-            self.by_deadline.remove(&(deadline, timer));
+            self.by_deadline.remove(&deadline);
         }
     }
 
-    pub fn len(&self) -> usize {
-        self.deadlines.len()
-    }
-
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.by_deadline.first().map(|&(deadline, _)| deadline)
+        self.by_deadline.first_key_value().map(|(&(deadline, _), _)| deadline)
     }
 
-    pub fn take_due(&mut self, now: Instant) -> Vec<Timer> {
-        let due = self.by_deadline.iter().take_while(|(deadline, _)| *deadline <= now);
-        let due: Vec<Timer> = due.map(|&(_, timer)| timer).collect();
-        due.iter().for_each(|&timer| self.cancel(timer));
-        due
+    pub fn pop_due(&mut self) -> Option<Timer> {
+        let timer = self.by_deadline.first_entry().filter(|due| due.key().0 <= self.now)?.remove();
+        self.deadlines.remove(&timer);
+        Some(timer)
     }
 }

@@ -1,16 +1,28 @@
 //! Names a request by its `wr_id`, for findings.
 //!
-//! A real card never learns a `wr_id`: the provider keeps them in an array, by slot. But a create
-//! command carries the address of the program's `ibv_` object, and the array can be found from
-//! there. This module knows the private layouts of the stock providers and of ours, and trusts one
-//! only if it holds the ring's own address and size. Otherwise a request is named by its slot.
-//! Nothing but the wording of findings depends on it.
+//! A real card never learns a `wr_id`: the provider keeps them in an array, by slot. This module
+//! is the one place where the card reads a provider's private memory to find that array. Nothing
+//! but the wording of findings depends on it, and a request whose array is not found is named by
+//! its slot.
+//!
+//! # The contract with Ferrule's provider
+//!
+//! 1. A create command's `user_handle` is the address of the program's `ibv_qp`, `ibv_wq` or
+//!    `ibv_srq`. For each of that object's queues, some aligned word in the [`REACH`] bytes from
+//!    there points at a header.
+//! 2. The header is three `u64`s in the host's byte order: the address of the array; the number of
+//!    slots, rounded up to a power of two, less one; and the address of the queue's first slot.
+//! 3. The array has a `u64` for each slot, at the slot's index in the ring.
+//! 4. A `wr_id` is stored before the doorbell or record hands over its WQE, and stays until the
+//!    request's completion has been polled.
+//!
+//! The card knows the ring's size and address from the create command, and believes only a header
+//! that repeats them. The stock providers promise nothing, so [`StockLayout`] has their offsets,
+//! which are checked in the same way.
 
-use ferrule_rings::{Extent, Format, Memory, Posted, SendRequest, Slot};
+use ferrule_rings::{Extent, Format, Memory, Slot};
 
 use crate::process::Owner;
-use crate::receive::{Consumed, QueueId};
-use crate::{Fabric, QpId};
 
 /// How far behind its `ibv_` object a provider's fields are looked for, and in what steps: the
 /// object may lie at the end of a mapping.
@@ -19,7 +31,7 @@ const STEP: usize = 128;
 const WORD: usize = size_of::<u64>();
 
 #[derive(Clone, Copy)]
-enum Role {
+pub(crate) enum Role {
     Send,
     Receive,
     Shared,
@@ -56,8 +68,7 @@ impl StockLayout {
     }
 }
 
-/// Our provider's object points at a structure that starts with the array, the ring's index mask
-/// and the address of its first slot.
+/// Follows each word of the object, in search of the header that the contract describes.
 fn find_own_array(memory: &dyn Memory, object: &[u8], extent: &Extent) -> Option<u64> {
     let signature = [
         u64::from(extent.entries).next_power_of_two() - 1,
@@ -93,7 +104,7 @@ fn read_object(owner: &Owner) -> Vec<u8> {
     steps.flatten().collect()
 }
 
-fn find_wr_id(
+pub(crate) fn find_wr_id(
     owner: &Owner,
     format: Format,
     role: Role,
@@ -108,46 +119,11 @@ fn find_wr_id(
     Some(u64::from_ne_bytes(wr_id))
 }
 
-fn name(what: impl std::fmt::Display, wr_id: Option<u64>, slot: Slot) -> String {
+pub(crate) fn name(what: impl std::fmt::Display, wr_id: Option<u64>, slot: Slot) -> String {
     match wr_id {
         // Large ones are pointers or packed fields.
         Some(wr_id) if wr_id > u32::MAX.into() => format!("{what} wr_id {wr_id:#x}"),
         Some(wr_id) => format!("{what} wr_id {wr_id}"),
         None => format!("{what} in slot {} (wr_id unknown)", slot.index),
-    }
-}
-
-impl Fabric {
-    /// Such as "RDMA write wr_id 7", for a request that has not completed.
-    pub(crate) fn name_send(&self, id: QpId, posted: &Posted<SendRequest>) -> String {
-        let wr_id = self.qps.get(&id).and_then(|qp| {
-            let geometry = qp.send.as_ref()?.ring.geometry();
-            find_wr_id(&qp.end.owner, geometry.format, Role::Send, &geometry.extent, posted.slot)
-        });
-        match &posted.request {
-            Ok(request) => name(request.operation.opcode(), wr_id, posted.slot),
-            Err(_) => name("request", wr_id, posted.slot),
-        }
-    }
-
-    pub(crate) fn name_consumed(&self, receive: &Consumed) -> String {
-        let slot = receive.posted.slot;
-        name("receive", self.receive_wr_id(receive.inbox.queue, slot), slot)
-    }
-
-    /// Names a receive by its `wr_id` only if it still waits: otherwise its slot may have been reused.
-    pub(crate) fn name_waiting(&self, id: QueueId, slot: Slot) -> String {
-        let waits = self
-            .receive_queues
-            .get(&id)
-            .is_some_and(|queue| queue.waiting.iter().any(|posted| posted.slot == slot));
-        name("receive", self.receive_wr_id(id, slot).filter(|_| waits), slot)
-    }
-
-    fn receive_wr_id(&self, id: QueueId, slot: Slot) -> Option<u64> {
-        let queue = self.receive_queues.get(&id)?;
-        let geometry = queue.ring.geometry();
-        let role = if geometry.shared { Role::Shared } else { Role::Receive };
-        find_wr_id(&queue.owner, geometry.format, role, &geometry.extent, slot)
     }
 }

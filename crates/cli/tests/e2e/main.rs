@@ -6,6 +6,7 @@
 pub mod support;
 
 mod decode;
+mod dma;
 mod explanations;
 mod install;
 mod install_safety;

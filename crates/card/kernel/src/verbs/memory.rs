@@ -132,6 +132,9 @@ impl Call<'_> {
             };
         }
         self.device.fabric.reregister_region(self.device.id, key, spec)?;
+        if flags & TRANSLATION != 0 {
+            self.device.fabric.pin_region_again(self.device.id, key);
+        }
         self.context.objects.get(Kind::Mr, handle)?.detail = Detail::Region { writable };
         if flags & PD != 0 {
             self.context.objects.set_uses(handle, vec![request.pd]);

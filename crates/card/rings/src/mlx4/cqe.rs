@@ -2,7 +2,7 @@
 
 use crate::completion_ring::{CQE_LENGTH, Cqe, OWNER_BYTE};
 use crate::words::{low24, put16, put32, when};
-use crate::{Arrival, ArrivalKind, Completion, Outcome};
+use crate::{Arrival, ArrivalKind, Completion, Format, Outcome};
 
 const QPN: usize = 0;
 const IMMEDIATE: usize = 4;
@@ -12,6 +12,7 @@ const SOURCE_LID: usize = 14;
 const STATUS: usize = 16;
 const BYTE_COUNT: usize = 20;
 const WQE_COUNTER: usize = 24;
+const VENDOR_SYNDROME: usize = 26;
 pub(crate) const SYNDROME: usize = 27;
 /// Bits 47 to 16 of a timestamp take the place of the service level and the LID.
 const TIMESTAMP_HIGH: usize = 12;
@@ -43,6 +44,7 @@ pub(crate) fn encode(completion: &Completion, timestamps: bool) -> Cqe {
         Outcome::Received(arrival) => put_arrival(&mut cqe, completion.qpn, &arrival),
         Outcome::Failed(syndrome) => {
             cqe[SYNDROME] = syndrome as u8;
+            cqe[VENDOR_SYNDROME] = completion.vendor_err(Format::Mlx4);
             ERROR
         }
     };

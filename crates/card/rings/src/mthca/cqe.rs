@@ -2,7 +2,7 @@
 
 use crate::completion_ring::{CQE_LENGTH, Cqe};
 use crate::words::{low24, put16, put32, when};
-use crate::{Arrival, ArrivalKind, Completion, Outcome};
+use crate::{Arrival, ArrivalKind, Completion, Format, Outcome};
 
 const QPN: usize = 0;
 const SOURCE_QPN: usize = 8;
@@ -13,8 +13,9 @@ const BYTE_COUNT: usize = 20;
 const WQE_OFFSET: usize = 24;
 pub(crate) const OPCODE: usize = 28;
 pub(crate) const DIRECTION: usize = 29;
-/// An error CQE has these two in place of the immediate data.
+/// An error CQE has these three in place of the immediate data.
 pub(crate) const SYNDROME: usize = 16;
+const VENDOR_SYNDROME: usize = 17;
 const DOORBELL_COUNT: usize = 18;
 
 const HAS_GRH: u16 = 0x80;
@@ -26,7 +27,7 @@ const SEND_ONLY: u8 = 0x04;
 const SEND_ONLY_WITH_IMMEDIATE: u8 = 0x05;
 const WRITE_ONLY_WITH_IMMEDIATE: u8 = 0x0b;
 
-pub(crate) fn encode(completion: &Completion) -> Cqe {
+pub(crate) fn encode(completion: &Completion, format: Format) -> Cqe {
     let wqe = completion.wqe;
     let mut cqe = [0; CQE_LENGTH];
     put32(&mut cqe, QPN, low24(completion.qpn));
@@ -40,6 +41,7 @@ pub(crate) fn encode(completion: &Completion) -> Cqe {
         Outcome::Received(arrival) => put_arrival(&mut cqe, &arrival),
         Outcome::Failed(syndrome) => {
             cqe[SYNDROME] = syndrome as u8;
+            cqe[VENDOR_SYNDROME] = completion.vendor_err(format);
             put16(&mut cqe, DOORBELL_COUNT, wqe.doorbell_count);
             ERROR | u8::from(wqe.is_send)
         }

@@ -106,6 +106,7 @@ pub fn completion(outcome: Outcome) -> Completion {
         wqe: ring.retire(slot, false).unwrap(),
         outcome,
         xrc_srq: None,
+        vendor_syndrome: None,
         timestamp: 0x1122_3344_5566,
     }
 }

@@ -19,25 +19,35 @@ pub(crate) enum LocalFault {
     AtomicResult { length: u64 },
     ForeignAddressHandle { handle_pd: u32, qp_pd: u32 },
     Window(WindowFault),
+    NoReadDepth,
+    Injected(Syndrome),
 }
 
 impl LocalFault {
     pub fn syndrome(&self) -> Syndrome {
         match self {
-            Self::Malformed(_) | Self::ForeignAddressHandle { .. } => Syndrome::LocalQpOperation,
+            Self::Malformed(_) | Self::ForeignAddressHandle { .. } | Self::NoReadDepth => {
+                Syndrome::LocalQpOperation
+            }
             Self::Protection(_) | Self::Unmapped(_) => Syndrome::LocalProtection,
             Self::TooLong { .. }
             | Self::DatagramTooLong { .. }
             | Self::FrameLength { .. }
             | Self::AtomicResult { .. } => Syndrome::LocalLength,
             Self::Window(_) => Syndrome::WindowBind,
+            Self::Injected(syndrome) => *syndrome,
         }
+    }
+
+    /// The `vendor_err` that real cards give for this cause, where the status alone does not tell.
+    pub fn vendor_syndrome(&self) -> Option<u8> {
+        matches!(self, Self::NoReadDepth).then_some(0x68)
     }
 
     pub fn kind(&self) -> FindingKind {
         match self {
             Self::Malformed(_) => FindingKind::MalformedWqe,
-            Self::Protection(_) => FindingKind::BadLkey,
+            Self::Protection(violation) => violation.kind(),
             Self::Unmapped(_) => FindingKind::UnmappedMemory,
             Self::TooLong { .. }
             | Self::DatagramTooLong { .. }
@@ -45,6 +55,8 @@ impl LocalFault {
             | Self::AtomicResult { .. } => FindingKind::BadLength,
             Self::ForeignAddressHandle { .. } => FindingKind::ForeignAddressHandle,
             Self::Window(_) => FindingKind::BadWindow,
+            Self::NoReadDepth => FindingKind::AccessNotEnabled,
+            Self::Injected(_) => FindingKind::InjectedFault,
         }
     }
 
@@ -94,6 +106,11 @@ impl fmt::Display for LocalFault {
                  create the handle in the QP's protection domain, and keep it until the send completes"
             ),
             Self::Window(fault) => fault.fmt(f),
+            Self::NoReadDepth => write!(
+                f,
+                "the QP has max_rd_atomic 0, so an InfiniHost sends no read or atomic on it\nset it, or rdma_cm's initiator_depth, to 1 or more"
+            ),
+            Self::Injected(_) => write!(f, "`ferrule fault` chose this request to fail"),
         }
     }
 }

@@ -3,15 +3,16 @@
 use std::fmt;
 use std::hash::Hash;
 use std::mem::discriminant;
+use std::time::Duration;
 
-use ferrule_rings::Service;
+use ferrule_rings::{Service, Syndrome};
 
-use super::{Downfall, Party};
-use crate::qp::Departure;
-use crate::{FindingKind, Gid, QpId, QpState, SrqId};
+use super::{ErrorCause, QpName};
+use crate::queues::{DestroyedQp, RqId};
+use crate::{FindingKind, Gid, QpId, QpState};
 
 /// What a packet is switched by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Address {
     Lid(u16),
     Gid(Gid),
@@ -26,12 +27,14 @@ impl fmt::Display for Address {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Loss {
     /// The QP that turned the packet away, if it got that far.
-    pub at: Option<Party>,
+    pub at: Option<QpName>,
     pub reason: LossReason,
 }
 
+#[derive(Clone)]
 pub(crate) enum LossReason {
     OwnPortDown {
         port: u8,
@@ -54,7 +57,7 @@ pub(crate) enum LossReason {
     NoSuchQp {
         qp: QpId,
         address: Address,
-        departure: Option<Departure>,
+        destroyed: Option<DestroyedQp>,
     },
     OtherPort {
         arrived: u8,
@@ -65,7 +68,7 @@ pub(crate) enum LossReason {
         state: QpState,
     },
     InError {
-        downfall: Downfall,
+        cause: ErrorCause,
     },
     OtherService {
         sent: Service,
@@ -94,7 +97,7 @@ pub(crate) enum LossReason {
     },
     /// A reliable responder answers this one, with the time to wait.
     NoReceive {
-        srq: Option<SrqId>,
+        rq: Option<RqId>,
         min_rnr_timer: u8,
     },
     EmptyGroup {
@@ -102,6 +105,14 @@ pub(crate) enum LossReason {
     },
     NoFlow {
         mac: [u8; 6],
+    },
+    /// The responder has forgotten the earlier slices of a send.
+    Interrupted,
+    /// These three are the work of `ferrule fault`.
+    Dropped,
+    Cut,
+    Delayed {
+        one_way: Duration,
     },
 }
 
@@ -112,12 +123,20 @@ impl From<LossReason> for Loss {
 }
 
 impl Loss {
+    /// The status of a reliable request whose retries have run out.
+    pub fn syndrome(&self) -> Syndrome {
+        match self.reason {
+            LossReason::NoReceive { .. } => Syndrome::RnrRetryExceeded,
+            _ => Syndrome::RetryExceeded,
+        }
+    }
+
     pub fn kind(&self) -> FindingKind {
         match self.reason {
             LossReason::OwnPortDown { .. } | LossReason::PeerPortDown { .. } => {
                 FindingKind::PortDown
             }
-            LossReason::NoSuchQp { departure: Some(_), .. } | LossReason::Dying => {
+            LossReason::NoSuchQp { destroyed: Some(_), .. } | LossReason::Dying => {
                 FindingKind::PeerGone
             }
             LossReason::NoSuchPort { .. }
@@ -134,9 +153,12 @@ impl Loss {
             LossReason::InError { .. } => FindingKind::PeerInError,
             LossReason::Partition { .. } => FindingKind::WrongPkey,
             LossReason::QKey { .. } => FindingKind::WrongQkey,
-            LossReason::Psn { .. } => FindingKind::WrongPsn,
+            LossReason::Psn { .. } | LossReason::Interrupted => FindingKind::WrongPsn,
             LossReason::NoReceive { .. } => FindingKind::NoReceive,
             LossReason::EmptyGroup { .. } | LossReason::NoFlow { .. } => FindingKind::NoListener,
+            LossReason::Dropped | LossReason::Cut | LossReason::Delayed { .. } => {
+                FindingKind::InjectedFault
+            }
         }
     }
 
@@ -148,8 +170,8 @@ impl Loss {
 
 impl fmt::Display for Loss {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(party) = self.at {
-            write!(f, "{party} ")?;
+        if let Some(qp) = &self.at {
+            write!(f, "{qp} ")?;
         }
         self.reason.fmt(f)
     }
@@ -193,27 +215,27 @@ impl fmt::Display for LossReason {
                 colons(sent),
                 colons(expected)
             ),
-            Self::NoSuchQp { qp, address, departure: None } => {
+            Self::NoSuchQp { qp, address, destroyed: None } => {
                 write!(
                     f,
                     "there is no {qp} at {address}\nset the destination QP number to the peer's qp_num"
                 )
             }
             Self::NoSuchQp {
-                qp, departure: Some(Departure { pid: crate::NO_PID, .. }), ..
+                qp, destroyed: Some(DestroyedQp { pid: crate::NO_PID, .. }), ..
             } => {
                 write!(
                     f,
                     "{qp} was reset or destroyed by its guest\nkeep a QP until its peer has finished sending"
                 )
             }
-            Self::NoSuchQp { qp, departure: Some(Departure { pid, exited: false }), .. } => {
+            Self::NoSuchQp { qp, destroyed: Some(DestroyedQp { pid, exited: false }), .. } => {
                 write!(
                     f,
                     "{qp} was destroyed by pid {pid}\nkeep a QP until its peer has finished sending"
                 )
             }
-            Self::NoSuchQp { qp, departure: Some(Departure { pid, exited: true }), .. } => {
+            Self::NoSuchQp { qp, destroyed: Some(DestroyedQp { pid, exited: true }), .. } => {
                 write!(
                     f,
                     "{qp} went away when pid {pid} exited\nkeep the peer running until all is sent"
@@ -231,10 +253,10 @@ impl fmt::Display for LossReason {
                 f,
                 "is in state {state}, and receives nothing before RTR\nlet the peer say that it is ready before sending"
             ),
-            Self::InError { downfall } => {
+            Self::InError { cause } => {
                 write!(
                     f,
-                    "is in state ERR, since {downfall}\nit receives nothing until it is reset and connected again"
+                    "is in state ERR, since {cause}\nit receives nothing until it is reset and connected again"
                 )
             }
             Self::OtherService { sent, expected } => {
@@ -270,12 +292,28 @@ impl fmt::Display for LossReason {
                 "expects PSN {expected:#x}, but the message has PSN {sent:#x}\n\
                  set sq_psn on each side to the other's rq_psn"
             ),
-            Self::NoReceive { srq: None, .. } => {
-                write!(f, "has no receive posted\npost receives before the peer can send")
-            }
-            Self::NoReceive { srq: Some(srq), .. } => {
+            Self::NoReceive { rq: Some(RqId::Shared(srq)), .. } => {
                 write!(f, "has no receive left in {srq}\npost receives before the peer can send")
             }
+            Self::NoReceive { .. } => {
+                write!(f, "has no receive posted\npost receives before the peer can send")
+            }
+            Self::Interrupted => write!(
+                f,
+                "lost the start of this message to a reset or to another sender\nkeep a QP connected to one peer until its messages have arrived"
+            ),
+            Self::Dropped => write!(
+                f,
+                "it was lost, as `ferrule fault loss` asked\n`ferrule fault heal` ends the loss"
+            ),
+            Self::Cut => write!(
+                f,
+                "`ferrule fault partition` has cut the path\n`ferrule fault heal` joins it again"
+            ),
+            Self::Delayed { one_way } => write!(
+                f,
+                "`ferrule fault delay` holds each packet for {one_way:?}, so the answer came too late\nraise the QP's timeout"
+            ),
             Self::EmptyGroup { group } => write!(
                 f,
                 "no QP is attached to the multicast group {group}\nlet receivers call ibv_attach_mcast before sending"

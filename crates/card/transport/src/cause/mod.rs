@@ -6,64 +6,68 @@ mod loss;
 mod refusal;
 
 use std::fmt;
+use std::rc::Rc;
 
 use ferrule_rings::Syndrome;
 
 pub(crate) use local::LocalFault;
 pub(crate) use loss::{Address, Loss, LossReason};
-pub(crate) use refusal::Refusal;
+pub(crate) use refusal::ResponderFault;
 
-use crate::receive::Consumed;
+use crate::queues::TakenReceive;
 use crate::{CqId, QpId};
 
 /// Why one attempt at a request did not succeed.
-pub(crate) enum Setback {
+pub(crate) enum Failure {
     /// It never left the requester.
     Local(LocalFault),
     /// No responder took it in.
     Lost(Loss),
     /// The responder took it in, and would not carry it out.
-    Refused(Box<Rejection>),
+    Nak(Box<Nak>),
 }
 
-impl From<LocalFault> for Setback {
+impl From<LocalFault> for Failure {
     fn from(fault: LocalFault) -> Self {
         Self::Local(fault)
     }
 }
 
-impl From<Loss> for Setback {
+impl From<Loss> for Failure {
     fn from(loss: Loss) -> Self {
         Self::Lost(loss)
     }
 }
 
-pub(crate) struct Rejection {
-    pub responder: Party,
-    pub refusal: Refusal,
+/// A responder's refusal. Only a reliable service tells the requester.
+pub(crate) struct Nak {
+    pub responder: QpName,
+    pub fault: ResponderFault,
     /// The receive that the message used up, which fails too.
-    pub receive: Option<Consumed>,
+    pub receive: Option<TakenReceive>,
 }
 
 /// A QP as the other side hears of it.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Party {
+#[derive(Clone, Debug)]
+pub(crate) struct QpName {
     pub qp: QpId,
     pub pid: u32,
+    pub node: Option<Rc<str>>,
 }
 
-impl fmt::Display for Party {
+impl fmt::Display for QpName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.pid {
             crate::NO_PID => write!(f, "{} of a guest", self.qp),
             pid => write!(f, "{} of pid {pid}", self.qp),
-        }
+        }?;
+        self.node.iter().try_for_each(|node| write!(f, " on node {node}"))
     }
 }
 
 /// What first put a QP into an error state.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Downfall {
+pub(crate) enum ErrorCause {
     Send(Syndrome),
     Receive(Syndrome),
     Refused(Syndrome),
@@ -72,7 +76,7 @@ pub(crate) enum Downfall {
     Injected,
 }
 
-impl fmt::Display for Downfall {
+impl fmt::Display for ErrorCause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Send(syndrome) => write!(f, "one of its sends failed ({syndrome})"),

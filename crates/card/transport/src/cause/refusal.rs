@@ -7,11 +7,11 @@ use std::mem::discriminant;
 use ferrule_rings::{Fault, Malformed, Syndrome};
 
 use super::local::{write_malformed, write_unmapped};
-use crate::datagram::GRH_LENGTH;
 use crate::protection::{Violation, WindowFault};
+use crate::responder::GRH_LENGTH;
 use crate::{Access, FindingKind};
 
-pub(crate) enum Refusal {
+pub(crate) enum ResponderFault {
     MalformedReceive(Malformed),
     Scatter(Violation),
     ScatterUnmapped(Fault),
@@ -42,7 +42,7 @@ pub(crate) enum Refusal {
     },
 }
 
-impl Refusal {
+impl ResponderFault {
     /// The status at the requester, if its service reports one.
     pub fn syndrome(&self) -> Syndrome {
         match self {
@@ -82,8 +82,7 @@ impl Refusal {
     pub fn kind(&self) -> FindingKind {
         match self {
             Self::MalformedReceive(_) => FindingKind::MalformedWqe,
-            Self::Scatter(_) => FindingKind::BadLkey,
-            Self::Target(_) => FindingKind::BadRkey,
+            Self::Scatter(violation) | Self::Target(violation) => violation.kind(),
             Self::ScatterUnmapped(_) | Self::TargetUnmapped(_) => FindingKind::UnmappedMemory,
             Self::ReceiveTooSmall { .. } => FindingKind::ReceiveTooSmall,
             Self::NotEnabled { .. } | Self::NoReadResources => FindingKind::AccessNotEnabled,
@@ -108,7 +107,7 @@ impl Refusal {
     }
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for ResponderFault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::MalformedReceive(malformed) => write_malformed(f, malformed),

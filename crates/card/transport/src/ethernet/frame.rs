@@ -57,7 +57,7 @@ pub(super) fn octets(address: IpAddr) -> Vec<u8> {
 }
 
 /// Tags a frame that holds at least its two MACs.
-pub(super) fn insert_vlan(frame: &mut Vec<u8>, tag: u16) {
+pub(crate) fn insert_vlan(frame: &mut Vec<u8>, tag: u16) {
     let header = [EtherType::VLAN_TAGGED_FRAME.0, tag].map(u16::to_be_bytes).concat();
     frame.splice(2 * MAC_LENGTH..2 * MAC_LENGTH, header);
 }
@@ -175,7 +175,7 @@ impl Ip {
 
 /// The fields of an Ethernet frame that decide who receives it.
 #[derive(Default)]
-pub(super) struct Headers {
+pub(crate) struct Headers {
     pub destination_mac: [u8; MAC_LENGTH],
     vlan_tag: u16,
     ether_type: u16,

@@ -25,7 +25,7 @@ pub struct Rss {
 }
 
 impl Rss {
-    pub(super) fn choose(&self, headers: &Headers) -> Option<QpId> {
+    pub(crate) fn choose(&self, headers: &Headers) -> Option<QpId> {
         let index =
             (toeplitz(&self.key, &self.input(headers)) as usize).checked_rem(self.table.len())?;
         self.table.get(index).copied()

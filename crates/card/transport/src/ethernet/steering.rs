@@ -1,9 +1,11 @@
 //! Flow steering: the rules by which a port gives frames to QPs.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashMap;
 
 use super::frame::{Field, Headers};
-use crate::{Fabric, FlowId, PortId, QpId};
+use crate::{FlowId, PortId, QpId};
 
 /// Matches a frame that has the field, with these values in the bits of `mask`.
 #[derive(Clone, Copy, Debug)]
@@ -53,48 +55,80 @@ impl FlowSpec {
         }
     }
 
+    fn port_id(&self) -> PortId {
+        PortId { device: self.qp.device, number: self.port }
+    }
+
+    fn mac(&self) -> MacKey {
+        const WHOLE: u64 = (1 << 48) - 1;
+        let FlowKind::Normal { matches, .. } = &self.kind else { return None };
+        let is_whole_mac = |one: &&FieldMatch| {
+            matches!(one.field, Field::DestinationMac) && one.mask & WHOLE == WHOLE
+        };
+        matches.iter().find(is_whole_mac).map(|one| one.value & WHOLE)
+    }
+
     fn traps(&self) -> bool {
         !self.dont_trap && !matches!(self.kind, FlowKind::Sniffer)
     }
 }
 
+/// The destination MAC that a rule insists on, if it names a whole one.
+type MacKey = Option<u64>;
+
 #[derive(Default)]
 pub(crate) struct Flows {
-    rules: BTreeMap<FlowId, FlowSpec>,
+    rules: FxHashMap<FlowId, FlowSpec>,
+    /// So that a frame meets only the rules that can match it, and a QP's end only its own.
+    by_mac: BTreeSet<(MacKey, FlowId)>,
+    by_qp: BTreeSet<(QpId, FlowId)>,
     created: u64,
 }
 
-impl Flows {
-    /// The QPs of the first rules that take the frame, and of those that copy it on its way there.
-    pub(super) fn steer(&self, port: PortId, headers: &Headers) -> Vec<QpId> {
-        let on_port = self
-            .rules
-            .values()
-            .filter(|rule| rule.qp.device == port.device && rule.port == port.number);
-        let matching: Vec<_> =
-            on_port.filter_map(|rule| Some((rule.rank(headers)?, rule))).collect();
-        let taken_at =
-            matching.iter().filter(|(_, rule)| rule.traps()).map(|&(rank, _)| rank).min();
-        let reached =
-            matching.iter().filter(|&&(rank, _)| taken_at.is_none_or(|taken_at| rank <= taken_at));
-        reached.map(|(_, rule)| rule.qp).collect()
-    }
-
-    pub fn remove_for(&mut self, qp: QpId) {
-        self.rules.retain(|_, rule| rule.qp != qp);
-    }
+fn listed<K: Ord + Copy>(index: &BTreeSet<(K, FlowId)>, key: K) -> impl Iterator<Item = FlowId> {
+    index.range((key, FlowId(0))..=(key, FlowId(u64::MAX))).map(|&(_, id)| id)
 }
 
-impl Fabric {
-    pub fn create_flow(&mut self, spec: FlowSpec) -> FlowId {
-        self.flows.created += 1;
-        let id = FlowId(self.flows.created);
-        self.flows.rules.insert(id, spec);
+impl Flows {
+    pub fn insert(&mut self, spec: FlowSpec) -> FlowId {
+        self.created += 1;
+        let id = FlowId(self.created);
+        self.by_mac.insert((spec.mac(), id));
+        self.by_qp.insert((spec.qp, id));
+        self.rules.insert(id, spec);
         id
     }
 
-    pub fn destroy_flow(&mut self, id: FlowId) {
-        self.flows.rules.remove(&id);
+    pub fn remove(&mut self, id: FlowId) {
+        if let Some(spec) = self.rules.remove(&id) {
+            self.by_mac.remove(&(spec.mac(), id));
+            self.by_qp.remove(&(spec.qp, id));
+        }
+    }
+
+    pub fn remove_for(&mut self, qp: QpId) {
+        let own: Vec<FlowId> = listed(&self.by_qp, qp).collect();
+        own.into_iter().for_each(|id| self.remove(id));
+    }
+
+    /// On each port but `skipped`, the QPs of the first rules that take the frame, and of those
+    /// that copy it on its way there.
+    pub fn steer(&self, headers: &Headers, skipped: Option<PortId>) -> BTreeSet<QpId> {
+        let candidates = listed(&self.by_mac, None)
+            .chain(listed(&self.by_mac, headers.field(Field::DestinationMac)));
+        let matching: Vec<_> = (candidates.filter_map(|id| self.rules.get(&id)))
+            .filter(|rule| Some(rule.port_id()) != skipped)
+            .filter_map(|rule| Some((rule.rank(headers)?, rule)))
+            .collect();
+        let mut taken_at = FxHashMap::default();
+        for &(rank, rule) in matching.iter().filter(|(_, rule)| rule.traps()) {
+            let first = taken_at.entry(rule.port_id()).or_insert(rank);
+            *first = rank.min(*first);
+        }
+        let reached = matching
+            .iter()
+            .filter(|(rank, rule)| taken_at.get(&rule.port_id()).is_none_or(|first| rank <= first));
+        reached.map(|(_, rule)| rule.qp).collect()
     }
 }
 
@@ -110,13 +144,11 @@ mod tests {
         let mut flows = Flows::default();
         for (number, (kind, dont_trap)) in (0..).zip(rules.iter().cloned()) {
             let qp = QpId { device: PORT.device, number };
-            flows
-                .rules
-                .insert(FlowId(number.into()), FlowSpec { qp, port: PORT.number, kind, dont_trap });
+            flows.insert(FlowSpec { qp, port: PORT.number, kind, dont_trap });
         }
         let mut frame = [0; 14];
         frame[0] = first_byte;
-        flows.steer(PORT, &Headers::parse(&frame)).iter().map(|qp| qp.number).collect()
+        flows.steer(&Headers::parse(&frame), None).iter().map(|qp| qp.number).collect()
     }
 
     fn to_mac(first_byte: u64, priority: u16) -> FlowKind {

@@ -71,6 +71,22 @@ impl Keys {
         }
     }
 
+    /// Gives back `start`, unless the program has given up some of these pages of the region.
+    fn still_pinned(
+        &self,
+        by: Accessor,
+        key: u32,
+        start: u64,
+        length: u64,
+    ) -> Result<u64, KeyFault> {
+        let Entry { process, target: Target::Region { pin, .. }, .. } = self.lookup(by, key)?
+        else {
+            return Ok(start);
+        };
+        let lost = process.pins.borrow().first_lost(*pin, start..start.saturating_add(length));
+        lost.map_or(Ok(start), |address| Err(KeyFault::Unmapped { address }))
+    }
+
     /// Checks the first `used` bytes of one entry.
     pub fn local(
         &self,
@@ -84,6 +100,7 @@ impl Keys {
         match self
             .local_region(by, key)
             .and_then(|region| region.admit(by.pd, address, used, needed))
+            .and_then(|start| self.still_pinned(by, key, start, used))
         {
             Ok(address) => Ok(Span { address, length: used }),
             Err(fault) => Err(Violation { place, key, address, length: used, fault }),
@@ -132,10 +149,12 @@ impl Keys {
             return Ok(Span { address, length });
         }
         let granted = self.lookup(by, key).and_then(|entry| match &entry.target {
-            Target::Region { spec, .. } => Ok(spec),
+            Target::Region { spec, .. } => Ok((spec, key)),
             Target::Window(window) => window.view(by.qp),
         });
-        match granted.and_then(|region| region.admit(by.pd, address, length, needed)) {
+        match granted.and_then(|(view, region_key)| {
+            self.still_pinned(by, region_key, view.admit(by.pd, address, length, needed)?, length)
+        }) {
             Ok(address) => Ok(Span { address, length }),
             Err(fault) => Err(Violation { place: Place::Remote, key, address, length, fault }),
         }

@@ -17,7 +17,7 @@ pub use window::WindowType;
 use self::window::Window;
 use crate::process::Process;
 use crate::recent::Recent;
-use crate::{DeviceId, Error, Fabric, ProcessId};
+use crate::{DeviceId, Error};
 
 bitflags::bitflags! {
     /// Rights to memory, with the values of `enum ibv_access_flags`.
@@ -55,6 +55,12 @@ pub struct RegionSpec {
     pub access: Access,
 }
 
+impl RegionSpec {
+    fn pin(&self, process: &Process) -> u64 {
+        process.pins.borrow_mut().pin(self.address..self.address.saturating_add(self.length))
+    }
+}
+
 /// A key's low byte is a tag, which changes each time a window is bound. The rest is an index.
 const TAG_BITS: u32 = 8;
 /// Low indices are the firmware's, so no live key equals the one that ends a scatter list.
@@ -68,7 +74,12 @@ struct Entry {
 }
 
 enum Target {
-    Region { spec: RegionSpec, windows: u32 },
+    /// `pin` is its number in the process's [`Pins`](crate::Pins).
+    Region {
+        spec: RegionSpec,
+        windows: u32,
+        pin: u64,
+    },
     Window(Window),
 }
 
@@ -100,20 +111,50 @@ impl Keys {
         Ok(())
     }
 
-    fn issue(
-        &mut self,
-        device: DeviceId,
-        process: Rc<Process>,
-        target: Target,
-    ) -> Result<u32, Error> {
+    pub fn next_free(&mut self, device: DeviceId) -> Result<u32, Error> {
         for _ in 0..INDICES {
             let key = (FIRST_INDEX + self.issued) << TAG_BITS;
             self.issued = (self.issued + 1) % INDICES;
             if !self.entries.contains_key(&slot(device, key)) {
-                return self.insert(device, key, process, target).map(|()| key);
+                return Ok(key);
             }
         }
         Err(Error::OutOfKeys)
+    }
+
+    pub fn register(
+        &mut self,
+        device: DeviceId,
+        key: u32,
+        process: Rc<Process>,
+        spec: RegionSpec,
+    ) -> Result<(), Error> {
+        let pin = spec.pin(&process);
+        self.insert(device, key, process, Target::Region { spec, windows: 0, pin })
+    }
+
+    pub fn reregister(
+        &mut self,
+        device: DeviceId,
+        key: u32,
+        spec: RegionSpec,
+    ) -> Result<(), Error> {
+        *self.idle_region(device, key)? = spec;
+        Ok(())
+    }
+
+    pub fn pin_again(&mut self, device: DeviceId, key: u32) {
+        if let Some(Entry { process, target: Target::Region { spec, pin, .. }, .. }) =
+            self.entries.get_mut(&slot(device, key))
+        {
+            *pin = spec.pin(process);
+        }
+    }
+
+    pub fn deregister(&mut self, device: DeviceId, key: u32) -> Result<(), Error> {
+        self.idle_region(device, key)?;
+        self.release(device, key, Release::Deregistered);
+        Ok(())
     }
 
     fn release(&mut self, device: DeviceId, key: u32, how: Release) {
@@ -131,7 +172,7 @@ impl Keys {
     /// A region that is free to change, as no window depends on it.
     fn idle_region(&mut self, device: DeviceId, key: u32) -> Result<&mut RegionSpec, Error> {
         match self.target_mut(device, key) {
-            Some(Target::Region { spec, windows: 0 }) => Ok(spec),
+            Some(Target::Region { spec, windows: 0, .. }) => Ok(spec),
             Some(Target::Region { windows, .. }) => Err(Error::WindowsBound(*windows)),
             _ => Err(Error::Unknown("memory region")),
         }
@@ -147,55 +188,5 @@ impl Keys {
 
     pub fn len(&self) -> usize {
         self.entries.len()
-    }
-}
-
-impl Fabric {
-    /// Returns the region's key, which serves as both lkey and rkey.
-    pub fn register_region(
-        &mut self,
-        process: ProcessId,
-        device: DeviceId,
-        spec: RegionSpec,
-    ) -> Result<u32, Error> {
-        let process = self.process(process)?;
-        self.keys.issue(device, process, Target::Region { spec, windows: 0 })
-    }
-
-    /// Registers a region under a key that a guest's driver has chosen.
-    pub fn register_region_as(
-        &mut self,
-        process: ProcessId,
-        device: DeviceId,
-        key: u32,
-        spec: RegionSpec,
-    ) -> Result<(), Error> {
-        let process = self.process(process)?;
-        self.keys.insert(device, key, process, Target::Region { spec, windows: 0 })
-    }
-
-    /// The region of this process that has this key.
-    pub fn region(&self, process: ProcessId, device: DeviceId, key: u32) -> Option<RegionSpec> {
-        self.keys
-            .region(device, key)
-            .filter(|(owner, _)| owner.id == process)
-            .map(|(_, spec)| *spec)
-    }
-
-    /// Changes a region, which keeps its key.
-    pub fn reregister_region(
-        &mut self,
-        device: DeviceId,
-        key: u32,
-        spec: RegionSpec,
-    ) -> Result<(), Error> {
-        *self.keys.idle_region(device, key)? = spec;
-        Ok(())
-    }
-
-    pub fn deregister_region(&mut self, device: DeviceId, key: u32) -> Result<(), Error> {
-        self.keys.idle_region(device, key)?;
-        self.keys.release(device, key, Release::Deregistered);
-        Ok(())
     }
 }

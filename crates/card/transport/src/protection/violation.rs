@@ -4,8 +4,8 @@ use std::fmt;
 use std::mem::{Discriminant, discriminant};
 
 use super::Access;
-use crate::QpId;
 use crate::finding::Count;
+use crate::{FindingKind, QpId};
 
 /// How a key that once was valid ceased to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +39,9 @@ pub(crate) enum KeyFault {
         start: u64,
         length: u64,
     },
+    Unmapped {
+        address: u64,
+    },
 }
 
 /// The part of a request that names the memory.
@@ -67,6 +70,14 @@ pub(crate) struct Violation {
 }
 
 impl Violation {
+    pub fn kind(&self) -> FindingKind {
+        match (self.fault, self.place) {
+            (KeyFault::Unmapped { .. }, _) => FindingKind::UnmappedMemory,
+            (_, Place::Remote) => FindingKind::BadRkey,
+            _ => FindingKind::BadLkey,
+        }
+    }
+
     /// Equal for violations that break the same rule.
     pub fn rule(&self) -> Discriminant<KeyFault> {
         discriminant(&self.fault)
@@ -175,6 +186,11 @@ impl fmt::Display for Violation {
                     needed - granted
                 )
             }
+            KeyFault::Unmapped { address } => write!(
+                f,
+                "the memory at {address:#x} was unmapped or freed after {key} was registered, so whatever is there now is not the region's\n\
+                 a real card would go on using the old pages: deregister memory before freeing it"
+            ),
             KeyFault::Bounds { start, length } => self.write_bounds(f, &key, start, length),
         }
     }

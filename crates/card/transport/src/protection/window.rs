@@ -3,13 +3,15 @@
 use std::fmt;
 use std::hash::Hash;
 use std::mem::discriminant;
+use std::rc::Rc;
 
 use ferrule_rings::Bind;
 
 use super::{
     Access, Accessor, KeyFault, Keys, Place, RegionSpec, Release, Target, Violation, slot,
 };
-use crate::{DeviceId, Error, Fabric, ProcessId, QpId};
+use crate::process::Process;
+use crate::{DeviceId, Error, QpId};
 
 /// With the values of `enum ibv_mw_type`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,13 +35,13 @@ struct Binding {
 }
 
 impl Window {
-    /// What the window opens to requests that arrive on `qp`.
-    pub(super) fn view(&self, qp: QpId) -> Result<&RegionSpec, KeyFault> {
+    /// What the window opens to requests that arrive on `qp`, and the key of its region.
+    pub(super) fn view(&self, qp: QpId) -> Result<(&RegionSpec, u32), KeyFault> {
         let binding = self.binding.as_ref().ok_or(KeyFault::Unbound)?;
         if self.kind == WindowType::Two && binding.qp != qp {
             return Err(KeyFault::OtherQp(binding.qp));
         }
-        Ok(&binding.view)
+        Ok((&binding.view, binding.region_key))
     }
 }
 
@@ -209,37 +211,20 @@ impl Keys {
             }
         }
     }
-}
 
-impl Fabric {
-    /// Returns the window's first rkey.
     pub fn allocate_window(
         &mut self,
-        process: ProcessId,
-        device: DeviceId,
-        pd: u32,
-        kind: WindowType,
-    ) -> Result<u32, Error> {
-        let process = self.process(process)?;
-        self.keys.issue(device, process, Target::Window(Window { pd, kind, binding: None }))
-    }
-
-    /// Allocates a window whose first rkey a guest's driver has chosen.
-    pub fn allocate_window_as(
-        &mut self,
-        process: ProcessId,
         device: DeviceId,
         rkey: u32,
+        process: Rc<Process>,
         pd: u32,
         kind: WindowType,
     ) -> Result<(), Error> {
-        let process = self.process(process)?;
-        self.keys.insert(device, rkey, process, Target::Window(Window { pd, kind, binding: None }))
+        self.insert(device, rkey, process, Target::Window(Window { pd, kind, binding: None }))
     }
 
-    /// Frees the window that has or once had this rkey, bound or not.
     pub fn free_window(&mut self, device: DeviceId, rkey: u32) {
-        self.keys.rebind(device, rkey, None);
-        self.keys.release(device, rkey, Release::WindowFreed);
+        self.rebind(device, rkey, None);
+        self.release(device, rkey, Release::WindowFreed);
     }
 }

@@ -9,14 +9,15 @@ use std::collections::btree_map::Entry;
 use ferrule_rings::{Posted, ReceiveRequest, Segment, Service, Slot};
 use rustc_hash::FxHashMap;
 
-use crate::datagram::GRH_LENGTH;
-use crate::receive::{Inbox, QueueId};
-use crate::{Fabric, ProcessId};
+use super::{RqId, RqTarget};
+use crate::ProcessId;
+use crate::protection::Keys;
+use crate::responder::GRH_LENGTH;
 
 /// A receive posted on bytes that an earlier one was still waiting to fill.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Rival {
-    pub queue: QueueId,
+pub(crate) struct Overlap {
+    pub rq: RqId,
     pub slot: Slot,
     /// The bytes in common.
     pub address: u64,
@@ -36,11 +37,11 @@ struct Claim {
 type AddressSpace = (ProcessId, Option<u32>);
 
 #[derive(Default)]
-pub(crate) struct Claims {
+pub(super) struct Claims {
     /// By their end, which a receive's entries give whether or not it keeps room for a GRH.
     spaces: FxHashMap<AddressSpace, BTreeMap<u64, Claim>>,
     /// By the WQE of the earlier receive.
-    rivals: FxHashMap<(ProcessId, u64), Rival>,
+    overlaps: FxHashMap<(ProcessId, u64), Overlap>,
 }
 
 fn end_of(entry: &Segment) -> u64 {
@@ -48,7 +49,7 @@ fn end_of(entry: &Segment) -> u64 {
 }
 
 impl Claims {
-    fn claim(&mut self, space: AddressSpace, start: u64, end: u64, queue: QueueId, slot: Slot) {
+    fn claim(&mut self, space: AddressSpace, start: u64, end: u64, rq: RqId, slot: Slot) {
         let claims = self.spaces.entry(space).or_default();
         let Some((&earlier_end, earlier)) =
             claims.range(start + 1..).next().filter(|(_, earlier)| earlier.start < end)
@@ -59,9 +60,9 @@ impl Claims {
         if earlier.wqe != slot.address {
             let address = start.max(earlier.start);
             let first =
-                Rival { queue, slot, address, length: end.min(earlier_end) - address, count: 0 };
-            let rival = self.rivals.entry((space.0, earlier.wqe)).or_insert(first);
-            rival.count = rival.count.saturating_add(1);
+                Overlap { rq, slot, address, length: end.min(earlier_end) - address, count: 0 };
+            let overlap = self.overlaps.entry((space.0, earlier.wqe)).or_insert(first);
+            overlap.count = overlap.count.saturating_add(1);
         }
     }
 
@@ -69,14 +70,14 @@ impl Claims {
         &mut self,
         process: ProcessId,
         posted: &Posted<ReceiveRequest>,
-    ) -> Option<Rival> {
+    ) -> Option<Overlap> {
         let wqe = posted.slot.address;
         for entry in &posted.request.as_ref().ok()?.scatter {
             if !self.remove((process, None), end_of(entry), wqe) {
                 self.remove((process, Some(entry.lkey)), end_of(entry), wqe);
             }
         }
-        self.rivals.remove(&(process, wqe))
+        self.overlaps.remove(&(process, wqe))
     }
 
     /// Says whether the receive had a claim with this end.
@@ -91,31 +92,28 @@ impl Claims {
         }
         true
     }
-}
 
-impl Fabric {
-    /// Makes the claims of the receives that have been fetched since the last search.
-    pub(crate) fn search_for_overlaps(&mut self, inbox: &Inbox) {
-        let process = &inbox.owner.process;
-        let Some(queue) =
-            self.receive_queues.get_mut(&inbox.queue).filter(|_| process.checked.get())
-        else {
-            return;
-        };
-        for posted in queue.waiting.iter().skip(queue.searched) {
-            // Programs that ignore the GRH rightly let all their receives put it in one place.
-            let mut header = if inbox.service == Service::Ud { GRH_LENGTH as u64 } else { 0 };
-            for entry in posted.request.iter().flat_map(|request| &request.scatter) {
-                let (start, end) = (entry.address.saturating_add(header), end_of(entry));
-                header = header.saturating_sub(entry.length.into());
-                if let Some((_, region)) =
-                    self.keys.region(inbox.qp.device, entry.lkey).filter(|_| start < end)
-                {
-                    let space = (process.id, (region.iova != region.address).then_some(entry.lkey));
-                    self.claims.claim(space, start, end, inbox.queue, posted.slot);
-                }
+    /// Claims the entries of a receive that the card has not looked at before.
+    pub fn claim_entries(
+        &mut self,
+        target: &RqTarget,
+        posted: &Posted<ReceiveRequest>,
+        keys: &Keys,
+    ) {
+        // Programs that ignore the GRH rightly let all their receives put it in one place.
+        let mut header = if target.service == Service::Ud { GRH_LENGTH as u64 } else { 0 };
+        for entry in posted.request.iter().flat_map(|request| &request.scatter) {
+            let (start, end) = (entry.address.saturating_add(header), end_of(entry));
+            header = header.saturating_sub(entry.length.into());
+            if let Some((_, region)) =
+                keys.region(target.qp.device, entry.lkey).filter(|_| start < end)
+            {
+                let space = (
+                    target.owner.process.id,
+                    (region.iova != region.address).then_some(entry.lkey),
+                );
+                self.claim(space, start, end, target.rq, posted.slot);
             }
         }
-        queue.searched = queue.waiting.len();
     }
 }

@@ -1,12 +1,11 @@
 //! The switch, and the checks that a packet passes before a QP takes it in.
 
-use ferrule_rings::Service;
+use ferrule_rings::{AddressVector, Service};
 
-use crate::cause::{Address, Downfall, Loss, LossReason};
-use crate::device::Port;
-use crate::guest::PERMISSIVE_LID;
-use crate::qp::{Endpoint, Intake};
-use crate::{Fabric, Gid, LinkLayer, Path, PortId, PortSpec, QpState};
+use super::{Network, PERMISSIVE_LID, Port};
+use crate::cause::{Address, ErrorCause, Loss, LossReason};
+use crate::queues::{QpContext, Qps, RecvSide};
+use crate::{Gid, LinkLayer, Path, PortId, PortSpec, QpId, QpState};
 
 /// The bit of a P_Key that makes its holder a full member of the partition.
 const FULL_MEMBER: u16 = 0x8000;
@@ -20,9 +19,13 @@ pub(crate) struct Destination {
 }
 
 impl Destination {
-    pub fn of_peer(from: &Endpoint) -> Self {
+    pub fn of_peer(from: &QpContext) -> Self {
         let Path { dlid, global, .. } = from.attributes.path;
         Self { lid: dlid, gid: global.map(|route| route.dgid), qpn: from.attributes.dest_qpn }
+    }
+
+    pub fn of_datagram(vector: &AddressVector, qpn: u32) -> Self {
+        Self { lid: vector.dlid, gid: vector.global.map(|route| Gid(route.dgid)), qpn }
     }
 
     fn address_from(self, source: &PortSpec) -> Result<Address, LossReason> {
@@ -34,6 +37,12 @@ impl Destination {
 }
 
 impl PortSpec {
+    /// What the switch finds this port by.
+    pub(super) fn addresses(&self) -> impl Iterator<Item = Address> {
+        let gids = self.gids.iter().map(|&gid| Address::Gid(gid));
+        gids.chain([Address::Lid(self.lid)]).filter(|&address| self.answers_to(address))
+    }
+
     fn answers_to(&self, address: Address) -> bool {
         match (self.link_layer, address) {
             (LinkLayer::InfiniBand, Address::Lid(lid)) => self.lid == lid,
@@ -43,37 +52,39 @@ impl PortSpec {
     }
 }
 
-impl Endpoint {
-    pub fn turns_away(&self, reason: LossReason) -> Loss {
-        Loss { at: Some(self.party()), reason }
-    }
-}
-
-impl Fabric {
+impl Network {
     /// The port that a QP sends from, if it can.
-    pub(crate) fn exit_port(&self, from: &Endpoint) -> Result<&PortSpec, Loss> {
+    pub fn exit_port(&self, from: &QpContext) -> Result<&PortSpec, Loss> {
         let port = self.port(from.port()).filter(|port| port.up);
         Ok(&port.ok_or(LossReason::OwnPortDown { port: from.attributes.port })?.spec)
     }
 
-    /// Guests choose their own addresses, so two may choose alike. The sender's card comes first.
+    /// Two cards may have the same address, such as a loopback one. The sender's comes first.
     fn find_port(&self, source: PortId, address: Address) -> Option<(PortId, &Port)> {
         let with_port = |id| Some((id, self.port(id)?));
         if matches!(address, Address::Lid(PERMISSIVE_LID)) {
             return with_port(source.cabled_to());
         }
-        let own = [source, source.cabled_to()].into_iter().filter_map(with_port);
-        own.chain(self.ports()).find(|(_, port)| port.spec.answers_to(address))
+        let mut own = [source, source.cabled_to()].into_iter().filter_map(with_port);
+        own.find(|(_, port)| port.spec.answers_to(address))
+            .or_else(|| with_port(*self.owners.get(&address)?.first()?))
     }
 
-    /// The QP that takes in a packet with one destination.
-    pub(crate) fn route(
+    /// The port and the QP number that a packet is for, whether or not it can get there.
+    pub fn resolve(&self, from: &QpContext, destination: Destination) -> Option<(PortId, QpId)> {
+        let address = destination.address_from(self.port_spec(from.port())?).ok()?;
+        let (port, _) = self.find_port(from.port(), address)?;
+        Some((port, self.addressed_qp(port, destination.qpn)))
+    }
+
+    /// The port that a packet with one destination arrives at, and the address that it went by.
+    pub fn switch(
         &self,
-        from: &Endpoint,
+        from: &QpContext,
         destination: Destination,
-    ) -> Result<&Endpoint, Loss> {
+    ) -> Result<(PortId, Address), Loss> {
         let address = destination.address_from(self.exit_port(from)?)?;
-        let (port_id, port) =
+        let (id, port) =
             self.find_port(from.port(), address).ok_or(LossReason::NoSuchPort { address })?;
         if !port.up {
             return Err(LossReason::PeerPortDown { address }.into());
@@ -81,61 +92,74 @@ impl Fabric {
         if let Some(gid) = destination.gid.filter(|&gid| !port.spec.has_gid(gid)) {
             return Err(LossReason::WrongGid { lid: destination.lid, gid }.into());
         }
-        let qp = self.addressed_qp(port_id, destination.qpn);
-        let Some(qp) = self.qps.get(&qp) else {
-            return Err(LossReason::NoSuchQp {
-                qp,
-                address,
-                departure: self.departed.get(&qp).copied(),
-            }
-            .into());
-        };
-        let to = &qp.end;
-        self.admit(from, to)?;
-        if to.port() != port_id {
+        Ok((id, address))
+    }
+
+    /// The QP that takes in a packet with one destination.
+    pub fn route<'a>(
+        &self,
+        qps: &'a Qps,
+        from: &QpContext,
+        destination: Destination,
+    ) -> Result<&'a QpContext, Loss> {
+        let (port, address) = self.switch(from, destination)?;
+        let qp = self.addressed_qp(port, destination.qpn);
+        let to = qps.context(qp).ok_or_else(|| LossReason::NoSuchQp {
+            qp,
+            address,
+            destroyed: qps.destroyed(qp),
+        })?;
+        self.admit(qps, from, to)?;
+        if to.port() != port {
             return Err(to.turns_away(LossReason::OtherPort {
-                arrived: port_id.number,
+                arrived: port.number,
                 listening: to.attributes.port,
             }));
         }
         Ok(to)
     }
 
+    /// Whether a packet that goes to every port of a link layer gets as far as this QP.
+    pub fn hears(&self, from: &QpContext, to: &QpContext, link_layer: LinkLayer) -> bool {
+        let connected =
+            self.port(to.port()).is_some_and(|port| port.up && port.spec.link_layer == link_layer);
+        connected && !(from.block_loopback && from.id == to.id)
+    }
+
     /// The checks that every service makes.
-    pub(crate) fn admit(&self, from: &Endpoint, to: &Endpoint) -> Result<(), Loss> {
-        let pkey = |end: &Endpoint| {
-            self.port_spec(end.port()).map_or(0, |port| port.pkey(end.attributes.pkey_index))
+    pub fn admit(&self, qps: &Qps, from: &QpContext, to: &QpContext) -> Result<(), Loss> {
+        let pkey = |qp: &QpContext| {
+            self.port_spec(qp.port()).map_or(0, |port| port.pkey(qp.attributes.pkey_index))
         };
         let (sent, expected) = (pkey(from), pkey(to));
         let state = to.attributes.state;
-        Err(to.turns_away(if to.service != from.service {
+        let reason = if to.service != from.service {
             LossReason::OtherService { sent: from.service, expected: to.service }
-        } else if to.service == Service::Xrc && !matches!(to.intake, Intake::XrcTarget { .. }) {
+        } else if to.service == Service::Xrc && !matches!(to.recv, RecvSide::XrcTarget { .. }) {
             LossReason::NotXrcTarget
         } else if state == QpState::Error {
-            let downfall = self.qps.get(&to.id).and_then(|qp| qp.downfall);
-            LossReason::InError {
-                downfall: downfall.map_or(Downfall::Modified, |(downfall, _)| downfall),
-            }
+            let cause = qps.get(to.id).and_then(|qp| qp.error);
+            LossReason::InError { cause: cause.unwrap_or(ErrorCause::Modified) }
         } else if !state.receives() {
             LossReason::NotReady { state }
         } else if to.service != Service::RawPacket && !same_partition(sent, expected) {
             LossReason::Partition { sent, expected }
         } else {
             return Ok(());
-        }))
+        };
+        Err(to.turns_away(reason))
     }
 
     /// The peer that takes in a connected QP's next request and, if it is reliable, answers it.
-    pub(crate) fn route_to_peer(&self, from: &Endpoint) -> Result<&Endpoint, Loss> {
-        let to = self.route(from, Destination::of_peer(from))?;
+    pub fn route_to_peer<'a>(&self, qps: &'a Qps, from: &QpContext) -> Result<&'a QpContext, Loss> {
+        let to = self.route(qps, from, Destination::of_peer(from))?;
         if !from.is_reliable() {
             // UC takes up whatever PSN a message starts with.
             return Ok(to);
         }
         let home = self.exit_port(from)?;
         let answers_to = Destination::of_peer(to).address_from(home)?;
-        Err(to.turns_away(if to.attributes.dest_qpn != from.id.number {
+        let reason = if to.attributes.dest_qpn != from.id.number {
             LossReason::ConnectedElsewhere {
                 dest_qpn: to.attributes.dest_qpn,
                 requester: from.id.number,
@@ -150,7 +174,8 @@ impl Fabric {
             LossReason::Psn { sent: from.attributes.sq_psn, expected: to.attributes.rq_psn }
         } else {
             return Ok(to);
-        }))
+        };
+        Err(to.turns_away(reason))
     }
 }
 

@@ -1,7 +1,9 @@
 //! Finds an object that is destroyed before its events are acknowledged, which hangs the program.
 
 use crate::finding::{Count, Text};
-use crate::{CqId, Fabric, FindingKind, ProcessId, QpId, SrqId};
+use crate::process::Owner;
+use crate::reports::Reports;
+use crate::{CqId, FindingKind, QpId, SrqId};
 
 /// An object whose events a program must acknowledge before its destruction can return.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,27 +49,19 @@ impl EventSource {
             details,
         )
     }
-}
 
-impl Fabric {
-    /// Warns if destroying an object will block: libibverbs waits until the program has
+    /// Warns if destroying the object will block: libibverbs waits until the program has
     /// acknowledged the `reported` events that it has read.
-    pub fn check_acknowledged(
-        &mut self,
-        process: ProcessId,
-        user_handle: u64,
-        source: EventSource,
-        reported: u32,
-    ) {
-        let Ok(owner) = self.owner(process, user_handle) else { return };
+    pub(crate) fn check(self, owner: &Owner, reported: u32, reports: &mut Reports) {
         let mut counter = [0; _];
-        let read =
-            owner.memory().read(user_handle.wrapping_add(source.counter_offset()), &mut counter);
+        let read = owner
+            .memory()
+            .read(owner.user_handle.wrapping_add(self.counter_offset()), &mut counter);
         let acknowledged = u32::from_ne_bytes(counter);
         if read.is_ok() && acknowledged != reported {
-            let rule = std::mem::discriminant(&source);
-            self.tell(process, FindingKind::UnacknowledgedEvents, rule, |_| {
-                source.explain(reported, acknowledged)
+            let rule = std::mem::discriminant(&self);
+            reports.tell(&owner.process, FindingKind::UnacknowledgedEvents, rule, || {
+                self.explain(reported, acknowledged)
             });
         }
     }

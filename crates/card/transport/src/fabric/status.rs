@@ -1,11 +1,12 @@
 //! A snapshot of the fabric, and its counters.
 
-use ferrule_rings::Service;
+use ferrule_rings::{Armed, Service};
 use serde::Serialize;
 
-use crate::qp::Qp;
-use crate::route::Destination;
-use crate::{Fabric, LinkLayer, QpState};
+use super::Fabric;
+use crate::network::Destination;
+use crate::queues::{Cq, Qp};
+use crate::{CqId, LinkLayer, QpState};
 
 /// Requests that left and that arrived. The bytes of a read count with its request.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -49,6 +50,7 @@ pub struct Status {
     pub processes: Vec<ProcessStatus>,
     pub qps: Vec<QpStatus>,
     pub cqs: usize,
+    pub completion_queues: Vec<CqStatus>,
     pub srqs: usize,
     /// Regions and windows.
     pub keys: usize,
@@ -57,6 +59,8 @@ pub struct Status {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct PortStatus {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
     pub device: String,
     pub port: u8,
     pub link_layer: LinkLayer,
@@ -66,12 +70,16 @@ pub struct PortStatus {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct ProcessStatus {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
     pub pid: u32,
     pub findings: u64,
 }
 
 #[derive(Clone, Debug, Serialize)]
 pub struct QpStatus {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
     pub qpn: u32,
     pub pid: u32,
     pub service: Service,
@@ -88,49 +96,77 @@ pub struct QpStatus {
     pub traffic: Traffic,
 }
 
+#[derive(Clone, Debug, Serialize)]
+pub struct CqStatus {
+    #[serde(skip)]
+    pub id: CqId,
+    pub cqn: u32,
+    pub pid: u32,
+    pub armed: Armed,
+    /// Absent if the consumer index cannot be read.
+    pub unpolled: Option<u32>,
+}
+
 impl Fabric {
     pub fn status(&self) -> Status {
-        let ports = self.ports().map(|(id, port)| PortStatus {
-            device: self.devices[id.device.0].name.clone(),
-            port: id.number,
-            link_layer: port.spec.link_layer,
-            lid: port.spec.lid,
-            up: port.up,
+        let ports = self.network.ports().filter_map(|(id, port)| {
+            let device = self.network.device(id.device)?;
+            Some(PortStatus {
+                node: device.node.as_deref().map(str::to_owned),
+                device: device.name.clone(),
+                port: id.number,
+                link_layer: port.spec.link_layer,
+                lid: port.spec.lid,
+                up: port.up,
+            })
         });
         let processes = self.processes.values().map(|process| ProcessStatus {
+            node: process.node(),
             pid: process.pid,
-            findings: self.findings.count(process.id),
+            findings: self.reports.findings.count(process.id),
         });
-        let mut qps: Vec<QpStatus> = self.qps.values().map(|qp| self.qp_status(qp)).collect();
+        let mut qps: Vec<QpStatus> = self.queues.qps.iter().map(|qp| self.qp_status(qp)).collect();
         qps.sort_by_key(|qp| (qp.pid, qp.qpn));
+        let mut completion_queues: Vec<CqStatus> =
+            self.queues.cqs.ids().filter_map(|id| self.cq_status(id)).collect();
+        completion_queues.sort_by_key(|cq| (cq.pid, cq.cqn));
         Status {
             ports: ports.collect(),
             processes: processes.collect(),
             qps,
-            cqs: self.cqs.len(),
-            srqs: self.receive_queues.keys().filter_map(|queue| queue.srq()).count(),
+            cqs: completion_queues.len(),
+            completion_queues,
+            srqs: self.queues.rqs.iter().filter_map(|(id, _)| id.srq()).count(),
             keys: self.keys.len(),
-            counters: self.counters,
+            counters: self.reports.counters,
         }
     }
 
+    pub fn cq_status(&self, id: CqId) -> Option<CqStatus> {
+        let Cq { ring, owner, .. } = self.queues.cqs.get(id)?;
+        let unpolled = ring.peek_unpolled(owner.memory()).ok();
+        Some(CqStatus { id, cqn: id.number, pid: owner.process.pid, armed: ring.armed(), unpolled })
+    }
+
     fn qp_status(&self, qp: &Qp) -> QpStatus {
-        let (end, attributes) = (&qp.end, &qp.end.attributes);
-        let connected = matches!(end.service, Service::Rc | Service::Uc | Service::Xrc)
+        let (context, attributes) = (&qp.context, &qp.context.attributes);
+        let connected = matches!(context.service, Service::Rc | Service::Uc | Service::Xrc)
             && attributes.path_mtu != 0;
-        let peer = connected.then(|| self.route(end, Destination::of_peer(end)));
+        let peer = connected
+            .then(|| self.network.route(&self.queues.qps, context, Destination::of_peer(context)));
         QpStatus {
-            qpn: end.id.number,
-            pid: end.owner.process.pid,
-            service: end.service,
+            node: context.owner.process.node(),
+            qpn: context.id.number,
+            pid: context.owner.process.pid,
+            service: context.service,
             state: attributes.state,
             port: attributes.port,
             peer_qpn: connected.then_some(attributes.dest_qpn),
             peer_pid: peer
-                .and_then(|peer| peer.map_or_else(|loss| loss.at, |to| Some(to.party())))
+                .and_then(|peer| peer.map_or_else(|loss| loss.at, |to| Some(to.name())))
                 .map(|at| at.pid),
-            sends_waiting: qp.sends.len(),
-            failure: qp.downfall.map(|(downfall, _)| downfall.to_string()),
+            sends_waiting: qp.sends_waiting(),
+            failure: qp.error.map(|cause| cause.to_string()),
             traffic: qp.traffic,
         }
     }

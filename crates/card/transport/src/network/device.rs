@@ -1,11 +1,13 @@
-//! Cards and their ports. All InfiniBand ports share one subnet, and all Ethernet ports one LAN.
+//! Cards and their ports.
 
 use std::fmt;
 use std::net::Ipv6Addr;
+use std::rc::Rc;
+use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::guest::Guest;
+use super::Guest;
 
 /// A global identifier, in network byte order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -69,23 +71,47 @@ pub struct DeviceSpec {
     pub clock_khz: u32,
 }
 
+/// What has passed a port. The bytes are payload, without headers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PortCounters {
+    pub packets_sent: u64,
+    pub bytes_sent: u64,
+    pub packets_received: u64,
+    pub bytes_received: u64,
+    /// These three count what befell the requests that left by it.
+    pub dropped: u64,
+    pub rnr_retries: u64,
+    pub timeouts: u64,
+}
+
+/// The value of a card's clock, which stamps its completions.
+pub(crate) fn clock_ticks(uptime: Duration, khz: u32) -> u64 {
+    const NANOS_PER_MILLI: u128 = 1_000_000;
+    u64::try_from(uptime.as_nanos() * u128::from(khz) / NANOS_PER_MILLI).unwrap_or(u64::MAX)
+}
+
 pub(crate) struct Port {
     pub spec: PortSpec,
     pub up: bool,
+    pub counters: PortCounters,
 }
 
 pub(crate) struct Device {
     pub name: String,
+    pub node: Option<Rc<str>>,
+    /// Present if a virtual machine's own driver runs the card.
+    pub guest: Option<Guest>,
     pub ports: Vec<Port>,
     pub max_message: u64,
     pub clock_khz: u32,
-    /// Present if a virtual machine's own driver runs the card.
-    pub guest: Option<Guest>,
 }
 
 impl From<DeviceSpec> for Device {
     fn from(DeviceSpec { name, ports, max_message, clock_khz }: DeviceSpec) -> Self {
-        let ports = ports.into_iter().map(|spec| Port { spec, up: true }).collect();
-        Self { name, ports, max_message, clock_khz, guest: None }
+        let ports = ports
+            .into_iter()
+            .map(|spec| Port { spec, up: true, counters: PortCounters::default() })
+            .collect();
+        Self { name, node: None, guest: None, ports, max_message, clock_khz }
     }
 }

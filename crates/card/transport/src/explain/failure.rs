@@ -1,0 +1,202 @@
+//! Explains to each side a request that failed or was dropped.
+//!
+//! This must come before the error completions, after which the program may reuse the `wr_id`'s slot.
+
+use std::fmt::Display;
+use std::hash::Hash;
+use std::time::Duration;
+
+use ferrule_rings::Syndrome;
+
+use super::{Attempt, Explainer};
+use crate::cause::{ErrorCause, Failure, LocalFault, Loss, LossReason, Nak};
+use crate::queues::TakenReceive;
+use crate::{FindingKind, QpId, QpState, Text};
+
+impl Attempt<'_> {
+    /// Tells apart findings about different opcodes.
+    fn rule(&self, side: &'static str, rule: impl Hash) -> impl Hash {
+        let request = self.posted.request.as_ref().ok();
+        (side, request.map(|request| request.operation.opcode() as u8), rule)
+    }
+}
+
+impl Explainer<'_> {
+    pub fn local_fault(&mut self, attempt: Attempt<'_>, fault: &LocalFault) {
+        self.send_failed(attempt, fault.syndrome(), fault.kind(), fault.rule(), || {
+            fault.to_string()
+        });
+    }
+
+    pub fn retries_exceeded(&mut self, attempt: Attempt<'_>, loss: &Loss, waited: Duration) {
+        let (attributes, syndrome) = (&attempt.from.attributes, loss.syndrome());
+        self.turned_away(attempt, loss, syndrome);
+        self.send_failed(attempt, syndrome, loss.kind(), loss.rule(), || {
+            let limits = if syndrome == Syndrome::RnrRetryExceeded {
+                format!("rnr_retry {}; 7 retries without end", attributes.rnr_retry)
+            } else {
+                format!("retry_cnt {}, timeout {}", attributes.retry_count, attributes.timeout)
+            };
+            format!("{loss}\nthe send gave up after {waited:.1?} ({limits})")
+        });
+    }
+
+    /// A reliable request that fails at both ends.
+    pub fn nak(&mut self, attempt: Attempt<'_>, nak: &Nak) {
+        let (Nak { responder, fault, receive }, queues) = (nak, self.queues);
+        self.send_failed(attempt, fault.syndrome(), fault.kind(), fault.rule(), || {
+            let failed = receive
+                .as_ref()
+                .map(|receive| format!(", as its {} failed", queues.name_taken(receive)));
+            format!(
+                "{responder} refused it{}, and is in state ERR\n{fault}",
+                failed.unwrap_or_default()
+            )
+        });
+        self.refused(attempt, nak);
+    }
+
+    /// An unreliable message that was not delivered. Its sender gets no error.
+    pub fn dropped(&mut self, attempt: Attempt<'_>, failure: &Failure) {
+        match failure {
+            Failure::Local(fault) => self.send_dropped(attempt, fault.kind(), fault.rule(), fault),
+            Failure::Lost(loss) => {
+                self.send_dropped(attempt, loss.kind(), loss.rule(), loss);
+                self.turned_away(attempt, loss, "dropped");
+            }
+            Failure::Nak(nak) => {
+                let Nak { responder, fault, .. } = &**nak;
+                let why = format_args!("{responder} refused it\n{fault}");
+                self.send_dropped(attempt, fault.kind(), fault.rule(), why);
+                self.refused(attempt, nak);
+            }
+        }
+    }
+
+    pub fn injected_qp_error(&mut self, id: QpId) {
+        let queues = self.queues;
+        let Some(qp) = queues.qps.context(id).filter(|qp| qp.attributes.state != QpState::Error)
+        else {
+            return;
+        };
+        self.reports.tell(&qp.owner.process, FindingKind::InjectedFault, (), || {
+            let flush = queues.describe_flush(id, QpState::Error, None);
+            Text::about(id, "failed by `ferrule fault`: IBV_EVENT_QP_FATAL", flush)
+        });
+    }
+
+    fn send_failed(
+        &mut self,
+        attempt: Attempt<'_>,
+        syndrome: Syndrome,
+        kind: FindingKind,
+        rule: impl Hash,
+        why: impl FnOnce() -> String,
+    ) {
+        let from = attempt.from;
+        if from.owner.is_gone() {
+            return;
+        }
+        self.reports.tell(
+            &from.owner.process,
+            kind,
+            attempt.rule("send", (syndrome, rule)),
+            || {
+                let headline = format!("{} failed: {syndrome}", attempt.name(self.queues));
+                let state = from.state_after(ErrorCause::Send(syndrome));
+                let flush = self.queues.describe_flush(from.id, state, Some(from.id));
+                Text::about(from.id, headline, format!("{}\n{flush}", why()))
+            },
+        );
+    }
+
+    fn send_dropped(
+        &mut self,
+        attempt: Attempt<'_>,
+        kind: FindingKind,
+        rule: impl Hash,
+        why: impl Display,
+    ) {
+        let from = attempt.from;
+        self.reports.tell(&from.owner.process, kind, attempt.rule("dropped", rule), || {
+            let name = attempt.name(self.queues);
+            Text::about(
+                from.id,
+                format!("{name} was dropped, which {} does not report", from.service),
+                why,
+            )
+        });
+    }
+
+    fn turned_away(&mut self, attempt: Attempt<'_>, loss: &Loss, result: impl Display) {
+        let Some(at) = loss.at.as_ref().filter(|_| !matches!(loss.reason, LossReason::Dying))
+        else {
+            return;
+        };
+        for process in self.other_sides(attempt, at.qp) {
+            self.reports.tell(
+                &process,
+                loss.kind(),
+                attempt.rule("turned away", loss.rule()),
+                || {
+                    let incoming = attempt.name_for_responder(self.queues);
+                    Text::about(at.qp, format!("turned away {incoming}: {result}"), loss)
+                },
+            );
+        }
+    }
+
+    /// The responder's side of a NAK.
+    fn refused(&mut self, attempt: Attempt<'_>, nak: &Nak) {
+        let Nak { responder, fault, receive } = nak;
+        if let Some(receive) = receive {
+            return self.receive_failed(attempt, nak, receive);
+        }
+        for process in self.other_sides(attempt, responder.qp) {
+            self.reports.tell(
+                &process,
+                fault.kind(),
+                attempt.rule("refused", fault.rule()),
+                || {
+                    let incoming = attempt.name_for_responder(self.queues);
+                    if !attempt.from.is_reliable() {
+                        return Text::about(
+                            responder.qp,
+                            format!("refused {incoming}: dropped"),
+                            fault,
+                        );
+                    }
+                    let headline = format!("refused {incoming}: {}", fault.syndrome());
+                    let flush = self.queues.describe_flush(responder.qp, QpState::Error, None);
+                    Text::about(responder.qp, headline, format!("{fault}\n{flush}"))
+                },
+            );
+        }
+    }
+
+    fn receive_failed(
+        &mut self,
+        attempt: Attempt<'_>,
+        Nak { fault, .. }: &Nak,
+        receive: &TakenReceive,
+    ) {
+        let (from, qp, owner) = (attempt.from, receive.target.qp, &receive.target.owner.process);
+        // On XRC, the QP and the receive that fail can belong to different processes.
+        let others = self.other_sides(attempt, qp);
+        for process in others.iter().filter(|other| other.id != owner.id).chain([owner]) {
+            self.reports.tell(process, fault.kind(), ("receive", fault.rule()), || {
+                let headline = format!(
+                    "{} failed: {}",
+                    self.queues.name_taken(receive),
+                    fault.receive_syndrome()
+                );
+                let flush = self.queues.describe_flush(qp, QpState::Error, Some(from.id));
+                Text::about(
+                    qp,
+                    headline,
+                    format!("{fault}\nthe message came from {}\n{flush}", from.name()),
+                )
+            });
+        }
+    }
+}

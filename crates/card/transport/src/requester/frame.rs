@@ -1,0 +1,91 @@
+//! Raw-packet sends. A frame reaches every other Ethernet port, and the sender's own if its WQE
+//! repeats the destination MAC. The steering rules of each port say which QPs receive it.
+
+use ferrule_rings::{Arrival, SendRequest};
+
+use super::datagram::ONE_PACKET;
+use super::{Requester, Undelivered};
+use crate::cause::{Failure, LocalFault, Loss, LossReason};
+use crate::ethernet::{Framing, Headers, insert_vlan};
+use crate::queues::{QpContext, RecvSide};
+use crate::{Answer, LinkLayer};
+
+/// From a bare header to a tagged jumbo frame with an MTU of 9900.
+const SHORTEST_FRAME: u64 = 14;
+const LONGEST_FRAME: u64 = 9918;
+
+impl Requester<'_> {
+    pub(super) fn send_frame(&mut self, from: &QpContext, request: &SendRequest) -> Undelivered {
+        let length = request.payload.length();
+        if !(SHORTEST_FRAME..=LONGEST_FRAME).contains(&length) {
+            return Err(LocalFault::FrameLength {
+                length,
+                shortest: SHORTEST_FRAME,
+                longest: LONGEST_FRAME,
+            });
+        }
+        let mut frame = self.packet_payload(from, request)?;
+        Framing::Ethernet.fill_checksums(&mut frame, request);
+        if let Some(tag) = request.insert_vlan {
+            insert_vlan(&mut frame, tag);
+        }
+        self.spend(length);
+        self.count_sent(from.port(), frame.len() as u64, ONE_PACKET);
+        self.tap(from, request, None, 0..length, Answer::None, |_| frame.clone());
+
+        let headers = Headers::parse(&frame);
+        Ok(match self.receivers(from, request, &headers) {
+            Ok(receivers) => self.deliver_copies(from, receivers, |requester, to| {
+                requester.deliver_frame(from, to, &frame, &headers)
+            }),
+            Err(loss) => vec![loss.into()],
+        })
+    }
+
+    /// The QPs that steering rules give a frame to, each once.
+    fn receivers(
+        &self,
+        from: &QpContext,
+        request: &SendRequest,
+        headers: &Headers,
+    ) -> Result<Vec<QpContext>, Loss> {
+        self.network.exit_port(from)?;
+        let loops_back = request.loopback_mac == Some(headers.destination_mac);
+        let receivers = self.network.flows.steer(headers, (!loops_back).then(|| from.port()));
+        if receivers.is_empty() {
+            return Err(LossReason::NoFlow { mac: headers.destination_mac }.into());
+        }
+        let receivers = receivers.into_iter().filter_map(|id| self.queues.qps.context(id));
+        Ok(receivers
+            .filter(|to| self.network.hears(from, to, LinkLayer::Ethernet))
+            .cloned()
+            .collect())
+    }
+
+    fn deliver_frame(
+        &mut self,
+        from: &QpContext,
+        mut to: QpContext,
+        frame: &[u8],
+        headers: &Headers,
+    ) -> Result<(), Failure> {
+        self.cross(from, to.id)?;
+        self.count_received(to.port(), frame.len() as u64, ONE_PACKET);
+        if let RecvSide::Rss(rss) = &to.recv
+            && let Some(work_queue) = rss.choose(headers).and_then(|id| self.queues.qps.context(id))
+        {
+            to = work_queue.clone();
+            self.network.admit(&self.queues.qps, from, &to)?;
+        }
+        let mut bytes = frame.to_vec();
+        if to.scatter_fcs {
+            bytes.extend(crc32fast::hash(frame).to_le_bytes());
+        }
+        let arrival = Arrival {
+            length: u32::try_from(bytes.len()).unwrap_or(u32::MAX),
+            checksums: Framing::Ethernet.verify_checksums(frame),
+            ..Arrival::default()
+        };
+        self.responder(to, None).deliver(from.id, None, &bytes, arrival)
+    }
+}

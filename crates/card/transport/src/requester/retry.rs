@@ -1,0 +1,123 @@
+//! When a reliable request that did not get through is tried again, and when it is given up.
+
+use std::time::{Duration, Instant};
+
+use super::{Requester, Step};
+use crate::attributes::{ENDLESS_RNR_RETRY, ack_timeout, rnr_delay};
+use crate::cause::{Loss, LossReason};
+use crate::explain::Attempt;
+use crate::queues::{Progress, Retries, RqId};
+use crate::timers::Timer;
+
+/// A send that has met no receive for this long is reported.
+const STUCK_AFTER: Duration = Duration::from_secs(2);
+/// With endless retries, a send sleeps after this many until a receive is posted. It still looks
+/// now and then, in case its path has failed.
+const RNR_RETRIES_AWAKE: u8 = 2;
+const RNR_SLEEP: Duration = Duration::from_millis(500);
+
+impl Requester<'_> {
+    /// `leaves_gap` says that a later packet would make the responder ask for this one again.
+    pub(super) fn retry(
+        &mut self,
+        attempt: Attempt<'_>,
+        loss: Loss,
+        leaves_gap: bool,
+        progress: &mut Progress,
+    ) -> Step {
+        let (id, now) = (attempt.from.id, self.queues.timers.now);
+        let retries = progress.retries.get_or_insert_with(|| Retries::new(now));
+        retries.leaves_gap = false;
+        let wait = match loss.reason {
+            LossReason::NoReceive { rq, min_rnr_timer } => {
+                let rnr_retry = attempt.from.attributes.rnr_retry;
+                if rnr_retry != ENDLESS_RNR_RETRY && retries.rnr_naks >= rnr_retry {
+                    return self.give_up(attempt, &loss, retries.since);
+                }
+                Some(self.wait_after_rnr_nak(attempt, &loss, rq, min_rnr_timer, retries))
+            }
+            _ => self.wait_for_timeout(attempt, loss, leaves_gap, retries),
+        };
+        if let Some(wait) = wait {
+            self.queues.timers.set(Timer::Send(id), now + wait);
+        }
+        progress.resend = true;
+        Step::Waiting
+    }
+
+    fn wait_after_rnr_nak(
+        &mut self,
+        attempt: Attempt<'_>,
+        loss: &Loss,
+        rq: Option<RqId>,
+        min_rnr_timer: u8,
+        retries: &mut Retries,
+    ) -> Duration {
+        let (from, now, delay) = (attempt.from, self.queues.timers.now, rnr_delay(min_rnr_timer));
+        if retries.rnr_naks == 0 && min_rnr_timer == 0 {
+            self.explain().longest_rnr_wait(attempt, loss);
+        }
+        if now >= retries.since + STUCK_AFTER
+            && !std::mem::replace(&mut retries.reported_stuck, true)
+        {
+            self.explain().stuck_send(attempt, loss, STUCK_AFTER);
+        }
+        (retries.rnr_naks, retries.timeouts) = (retries.rnr_naks.saturating_add(1), 0);
+        self.reports.counters.rnr_retries += 1;
+        self.network.count(from.port(), |counters| counters.rnr_retries += 1);
+        if from.attributes.rnr_retry != ENDLESS_RNR_RETRY || retries.rnr_naks <= RNR_RETRIES_AWAKE {
+            return delay;
+        }
+        if let Some(responder) = loss.at.as_ref().map(|at| at.qp).zip(rq) {
+            self.queues.await_receive(from.id, responder, retries.since, now + delay);
+        }
+        delay.max(RNR_SLEEP)
+    }
+
+    /// `None` is for ever.
+    fn wait_for_timeout(
+        &mut self,
+        attempt: Attempt<'_>,
+        loss: Loss,
+        leaves_gap: bool,
+        retries: &mut Retries,
+    ) -> Option<Duration> {
+        let from = attempt.from;
+        let is_noticed = leaves_gap && self.has_later_request(from.id);
+        let wait =
+            if is_noticed { Some(Duration::ZERO) } else { ack_timeout(from.attributes.timeout) };
+        if wait.is_none() {
+            self.explain().endless_send(attempt, &loss);
+        } else {
+            self.reports.counters.timeouts += 1;
+            self.network.count(from.port(), |counters| counters.timeouts += 1);
+        }
+        if retries.timeouts >= from.attributes.retry_count {
+            retries.exhausted = Some(loss);
+        }
+        retries.timeouts = retries.timeouts.saturating_add(1);
+        retries.leaves_gap = leaves_gap && !is_noticed;
+        wait
+    }
+
+    /// Waits for a delayed packet, unless all the timeouts run out before it `arrives`.
+    pub(super) fn await_packet(
+        &mut self,
+        attempt: Attempt<'_>,
+        one_way: Duration,
+        arrives: Instant,
+        progress: &mut Progress,
+    ) -> Step {
+        let (from, attributes) = (attempt.from, &attempt.from.attributes);
+        let timeout = ack_timeout(attributes.timeout).filter(|_| from.is_reliable());
+        let last_timeout = timeout
+            .map(|timeout| progress.sent + timeout * (u32::from(attributes.retry_count) + 1));
+        let gives_up = last_timeout.filter(|&last| last < arrives);
+        if gives_up.is_some() {
+            let retries = progress.retries.get_or_insert_with(|| Retries::new(progress.sent));
+            retries.exhausted = Some(LossReason::Delayed { one_way }.into());
+        }
+        self.queues.timers.set(Timer::Send(from.id), gives_up.unwrap_or(arrives));
+        Step::Waiting
+    }
+}
