@@ -3,7 +3,6 @@
 use std::fmt::{self, Display, Formatter};
 
 use crate::measure::{Measurement, mean_ratio};
-use crate::rows::Group;
 
 const WIDTH: f64 = 720.0;
 const MARGIN: f64 = 16.0;
@@ -14,11 +13,12 @@ const ROW_HEIGHT: f64 = 30.0;
 const HEADING_HEIGHT: f64 = 68.0;
 const GAP: f64 = 6.0;
 const COLOURS: [&str; 2] = ["#a8b0b9", "#c4501b"];
+const NAMES: [&str; 2] = ["stock", "ferrule"];
 const CAPTION: &str =
     "Time in the provider per request. A real card's PCIe write adds the same cost to both.";
 
 pub struct Chart<'a> {
-    pub group: &'a Group,
+    pub title: &'a str,
     pub rows: &'a [Measurement<'a>],
 }
 
@@ -35,14 +35,12 @@ fn bar(out: &mut Formatter, x: f64, y: f64, length: f64, side: usize, label: &st
     text(out, x + length + GAP, y + BAR_HEIGHT - 1.0, r#"font-size="11""#, label)
 }
 
-fn heading(out: &mut Formatter, group: &Group, rows: &[Measurement]) -> fmt::Result {
-    let title = match mean_ratio(rows) {
-        Some(mean) => format!("{}: {mean:.2}× stock's speed (geometric mean)", group.title),
-        None => group.title.to_owned(),
-    };
+fn heading(out: &mut Formatter, title: &str, rows: &[Measurement]) -> fmt::Result {
+    let mean = mean_ratio(&rows.iter().collect::<Vec<_>>(), 0);
+    let title = format!("{title}: {mean:.2}× stock's speed (geometric mean)");
     text(out, MARGIN, 2.0 * MARGIN, r#"font-size="15" font-weight="bold""#, &title)?;
     for (side, x) in [BARS_LEFT, BARS_LEFT + 70.0].into_iter().enumerate() {
-        bar(out, x, HEADING_HEIGHT - 2.0 * BAR_HEIGHT, BAR_HEIGHT, side, group.columns[side])?;
+        bar(out, x, HEADING_HEIGHT - 2.0 * BAR_HEIGHT, BAR_HEIGHT, side, NAMES[side])?;
     }
     Ok(())
 }
@@ -51,8 +49,8 @@ fn row(out: &mut Formatter, top: f64, longest: f64, measurement: &Measurement) -
     let baseline = top + BAR_HEIGHT * 1.4;
     text(out, BARS_LEFT - GAP, baseline, r#"text-anchor="end""#, measurement.row.title)?;
     for (side, y) in [top, top + BAR_HEIGHT + 1.0].into_iter().enumerate() {
-        let value = measurement.medians[side];
-        let label = format!("{value:.1} {}", measurement.row.unit.symbol());
+        let value = measurement.cost(side);
+        let label = measurement.row.unit.show(value);
         bar(out, BARS_LEFT, y, value / longest * LONGEST_BAR, side, &label)?;
     }
     let ratio = format!("{:.1}×", measurement.ratio());
@@ -68,8 +66,9 @@ impl Display for Chart<'_> {
  font-family="sans-serif" font-size="13" fill="#1f2328">
 <rect width="100%" height="100%" fill="white"/>"##
         )?;
-        heading(out, self.group, self.rows)?;
-        let longest = self.rows.iter().flat_map(|one| one.medians).fold(0.0, f64::max);
+        heading(out, self.title, self.rows)?;
+        let longest =
+            self.rows.iter().flat_map(|one| [one.cost(0), one.cost(1)]).fold(0.0, f64::max);
         for (index, measurement) in self.rows.iter().enumerate() {
             row(out, HEADING_HEIGHT + ROW_HEIGHT * index as f64, longest, measurement)?;
         }

@@ -1,5 +1,6 @@
 /* Workloads that measure the software card itself, doorbells included. */
 #include <stdlib.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -12,8 +13,6 @@ enum {
 	DEPTH = 16,
 	TIMES_PER_SAMPLE = 51,
 	MESSAGE_AREA = BUFFER_BYTES / 2,
-	/* A prime, so that stepping by it visits every QP, and far from creation order. */
-	QP_STEP = 7919,
 	DROPS_PER_LIST = 99,
 };
 
@@ -83,7 +82,7 @@ static void round_trip(void)
 static double time_one_way(void)
 {
 	REQUIRE(write(peer_socket, "", 1) == 1);
-	return median_ns(round_trip) / 2 / 1e3;
+	return median_ns(round_trip) / 2;
 }
 
 /* Forks; each of the two processes gets its own context and one end of an RC connection. */
@@ -101,7 +100,7 @@ static bool connect_to_new_process(void)
 	close(sockets[!is_peer]);
 	pin_to_allowed_cpu(is_peer);
 
-	open_rig(false);
+	open_rig();
 	shape = shape_of(IBV_QPT_RC, DEPTH, DEPTH);
 	qp = create_qp(&shape);
 	connect_qp(qp, exchange(qp->qp_num));
@@ -110,7 +109,7 @@ static bool connect_to_new_process(void)
 	return is_peer;
 }
 
-struct meter latency_us(void)
+struct meter latency(void)
 {
 	if (connect_to_new_process())
 		echo_messages();
@@ -124,25 +123,71 @@ static void write_block(void)
 
 static double time_writes(void)
 {
-	return WRITE_BYTES / median_ns(write_block);
+	return median_ns(write_block) / WRITE_BYTES;
 }
 
-struct meter bandwidth_gb_s(void)
+static struct ibv_qp *create_looped_qp(void)
 {
-	struct qp_shape shape;
+	struct qp_shape shape = shape_of(IBV_QPT_RC, DEPTH, DEPTH);
+	struct ibv_qp *looped = create_qp(&shape);
 
-	open_rig(false);
-	shape = shape_of(IBV_QPT_RC, DEPTH, DEPTH);
-	qp = create_qp(&shape);
-	connect_pair(qp, create_qp(&shape));
+	connect_qp(looped, looped->qp_num);
+	return looped;
+}
+
+struct meter time_per_byte(void)
+{
+	open_rig();
+	qp = create_looped_qp();
 	return (struct meter){ .sample = time_writes };
+}
+
+static struct ibv_qp *bulk_qp;
+static struct ibv_mr *bulk_region;
+
+/* The longest that a small write takes while another QP moves `count` MiB, from its post on. */
+static double time_longest_delay(void)
+{
+	struct ibv_sge source = { (uintptr_t)bulk_region->addr, bulk_region->length, bulk_region->lkey };
+	struct ibv_send_wr wr = request(IBV_WR_RDMA_WRITE, &source);
+	double longest = 0, start = now_ns();
+	struct ibv_wc wc;
+
+	wr.wr.rdma.remote_addr = source.addr;
+	wr.wr.rdma.rkey = bulk_region->rkey;
+	post_send(bulk_qp, &wr);
+	do {
+		double end;
+
+		transfer(qp, IBV_WR_RDMA_WRITE, local_bytes(0, MESSAGE_BYTES));
+		end = now_ns();
+		if (end - start > longest)
+			longest = end - start;
+		start = end;
+	} while (!ibv_poll_cq(bulk_qp->send_cq, 1, &wc));
+	REQUIRE(wc.status == IBV_WC_SUCCESS);
+	return longest;
+}
+
+struct meter delay_behind_transfer(void)
+{
+	size_t bytes = (size_t)options.count << 20;
+	void *memory = malloc(bytes);
+
+	REQUIRE(memory);
+	memset(memory, 1, bytes);
+	open_rig();
+	qp = create_looped_qp();
+	bulk_qp = create_looped_qp();
+	REQUIRE(bulk_region = ibv_reg_mr(rig.pd, memory, bytes, ALL_RIGHTS));
+	return (struct meter){ .sample = time_longest_delay };
 }
 
 /* Each QP has a region, which holds a slot for each of its receives. */
 static struct ibv_sge slot(unsigned qp_index, unsigned number)
 {
 	const struct ibv_mr *region = regions[qp_index];
-	uintptr_t offset = number % options.receives * MESSAGE_BYTES;
+	uintptr_t offset = number % options.depth * MESSAGE_BYTES;
 
 	return (struct ibv_sge){ (uintptr_t)region->addr + offset, MESSAGE_BYTES, region->lkey };
 }
@@ -157,10 +202,10 @@ static void post_to_slot(unsigned qp_index, unsigned number)
 
 static void pass_message(void)
 {
-	static unsigned sender;
+	static unsigned passed;
+	unsigned sender = scattered(passed++, options.count);
 	struct ibv_wc wc;
 
-	sender = (sender + QP_STEP) % options.qps;
 	transfer(qps[sender], IBV_WR_SEND, slot(sender, 0));
 	wc = next_completion(qps[sender ^ 1]->recv_cq);
 	REQUIRE(wc.status == IBV_WC_SUCCESS);
@@ -169,31 +214,32 @@ static void pass_message(void)
 
 static double time_messages(void)
 {
-	return median_ns(pass_message) / 1e3;
+	return median_ns(pass_message);
 }
 
-struct meter message_us(void)
+struct meter message(void)
 {
-	size_t region_bytes = options.receives * MESSAGE_BYTES;
-	char *memory = calloc(options.qps, region_bytes);
+	size_t region_bytes = options.depth * MESSAGE_BYTES;
+	char *memory = calloc(options.count, region_bytes);
 	struct qp_shape shape;
 
-	qps = calloc(options.qps, sizeof(*qps));
-	regions = calloc(options.qps, sizeof(*regions));
-	REQUIRE(memory && qps && regions && options.qps % 2 == 0);
-	open_rig(false);
-	shape = shape_of(IBV_QPT_RC, 1, options.receives);
-	for (unsigned i = 0; i < options.qps; i++) {
+	qps = calloc(options.count, sizeof(*qps));
+	regions = calloc(options.count, sizeof(*regions));
+	REQUIRE(memory && qps && regions && options.count % 2 == 0);
+	open_rig();
+	share_a_cpu_with_the_card();
+	shape = shape_of(IBV_QPT_RC, 1, options.depth);
+	for (unsigned i = 0; i < options.count; i++) {
 		qps[i] = create_qp(&shape);
 		regions[i] = ibv_reg_mr(rig.pd, memory + i * region_bytes, region_bytes, ALL_RIGHTS);
 		REQUIRE(regions[i]);
 	}
-	for (unsigned i = 0; i < options.qps; i++) {
+	for (unsigned i = 0; i < options.count; i++) {
 		connect_qp(qps[i], qps[i ^ 1]->qp_num);
-		for (unsigned number = 0; number < options.receives; number++)
+		for (unsigned number = 0; number < options.depth; number++)
 			post_to_slot(i, number);
 	}
-	for (unsigned i = 0; i < options.qps; i++)
+	for (unsigned i = 0; i < options.count; i++)
 		pass_message();
 	return (struct meter){ .sample = time_messages };
 }
@@ -245,13 +291,14 @@ struct meter card_memory_kib(void)
 	struct qp_shape datagrams, connection;
 	struct ibv_ah *ah;
 
-	open_rig(false);
+	open_rig();
+	share_a_cpu_with_the_card();
 	datagrams = shape_of(IBV_QPT_UD, DROPS_PER_LIST, DEPTH);
 	connection = shape_of(IBV_QPT_RC, DEPTH, DEPTH);
 	qp = create_qp(&datagrams);
 	connect_qp(qp, 0);
 	ah = create_ah();
-	for (unsigned failed = 0; failed < options.failures; failed += DROPS_PER_LIST + 1) {
+	for (unsigned failed = 0; failed < options.count; failed += DROPS_PER_LIST + 1) {
 		drop_datagrams(ah);
 		fail_write_on_new_qp(&connection);
 	}

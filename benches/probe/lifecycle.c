@@ -1,9 +1,8 @@
-/* What a QP costs to create and to keep. */
-#include <sched.h>
+/* What a QP or an address handle costs to create and to keep. */
 #include <unistd.h>
 
+#include "replay.h"
 #include "rig.h"
-#include "workload.h"
 
 enum { DEPTH = 128, LIFETIMES_PER_SAMPLE = 15, QPS_PER_SAMPLE = 1000 };
 
@@ -11,7 +10,7 @@ static struct qp_shape shape = { .type = IBV_QPT_RC, .cap = { DEPTH, DEPTH, 1, 1
 
 static void set_up(void)
 {
-	open_rig(false);
+	open_rig();
 	shape.send_cq = shape.recv_cq = create_cq(2 * DEPTH);
 }
 
@@ -26,20 +25,10 @@ static double time_lifetimes(void)
 		REQUIRE(!ibv_destroy_qp(create_qp(&shape)));
 		times[i] = now_ns() - start;
 	}
-	return median(times, LIFETIMES_PER_SAMPLE) / 1e3;
+	return median(times, LIFETIMES_PER_SAMPLE);
 }
 
-/* Waking the card on another CPU can double the time, whichever the provider. */
-static void share_a_cpu_with_the_card(void)
-{
-	cpu_set_t cpu;
-
-	pin_to_allowed_cpu(0);
-	REQUIRE(!sched_getaffinity(0, sizeof(cpu), &cpu));
-	REQUIRE(!sched_setaffinity(card_pid(), sizeof(cpu), &cpu));
-}
-
-struct meter qp_lifetime_us(void)
+struct meter qp_lifetime(void)
 {
 	set_up();
 	share_a_cpu_with_the_card();
@@ -60,4 +49,19 @@ struct meter qp_memory_kib(void)
 {
 	set_up();
 	return (struct meter){ .sample = growth_per_qp };
+}
+
+static void create_and_destroy_ahs(void)
+{
+	for (unsigned i = 0; i < options.batch; i++)
+		REQUIRE(!ibv_destroy_ah(create_ah()));
+}
+
+struct meter ah_lifetime(void)
+{
+	open_rig();
+	/* Tavor registers a page of address vectors with its first handle, and drops it with its last. */
+	create_ah();
+	warm_up(create_and_destroy_ahs);
+	return start_replay((struct replay){ .batch = create_and_destroy_ahs, .requests = options.batch });
 }

@@ -1,8 +1,9 @@
 /*
- * probe WORKLOAD [NAME=NUMBER]...
+ * probe LIBRARY [WORD | NAME=NUMBER]...
  *
- * Sets a workload up and prints which provider serves it. Then answers each "sample" or
- * "instructions" line with a number, so that the driver can alternate between two probes.
+ * Loads LIBRARY as a provider, unless it is empty. Sets up the workload that the words describe,
+ * and prints the file of the provider that serves it. Then answers each "sample" or "instructions"
+ * line with a number, so that the driver can alternate between probes.
  */
 #include <dlfcn.h>
 #include <stdio.h>
@@ -12,74 +13,102 @@
 #include "rig.h"
 #include "workload.h"
 
-#define COUNT(array) (sizeof(array) / sizeof(*(array)))
-#define WORKLOAD(name) { #name, name }
-#define OPTION(name) { #name "=%u", &options.name }
+#define FLAG(name) { #name, &options.name, 1 }
+#define OPCODE(word, value) { word, &options.opcode, value }
+#define QP_TYPE(word, value) { word, &options.qp_type, value }
+#define NUMBER(name) { #name "=%u", &options.name }
 
-struct options options = { .list = 1, .sges = 1, .qps = 1 };
+struct options options = {
+	.opcode = IBV_WR_SEND, .qp_type = IBV_QPT_RC, .batch = MAX_BATCH, .list = 1, .sges = 1, .signal = 1
+};
+static struct meter (*set_up)(void) = post_sends;
 
 static const struct {
-	const char *name;
+	const char *word;
 	struct meter (*set_up)(void);
 } workloads[] = {
-	WORKLOAD(rc_write),
-	WORKLOAD(rc_send),
-	WORKLOAD(ud_send),
-	WORKLOAD(mixed_sends),
-	WORKLOAD(post_receives),
-	WORKLOAD(poll_receives),
-	WORKLOAD(poll_empty),
-	WORKLOAD(threads_on_one_qp),
-	WORKLOAD(threads_on_two_qps),
-	WORKLOAD(writes_on_many_qps),
-	WORKLOAD(qp_lifetime_us),
-	WORKLOAD(qp_memory_kib),
-	WORKLOAD(latency_us),
-	WORKLOAD(bandwidth_gb_s),
-	WORKLOAD(message_us),
-	WORKLOAD(card_memory_kib),
+	{ "recv", post_receives },
+	{ "refused", refused_sends },
+	{ "poll", poll_receives },
+	{ "poll_sends", poll_sends },
+	{ "poll_empty", poll_empty },
+	{ "threads_on_one_qp", threads_on_one_qp },
+	{ "threads_on_two_qps", threads_on_two_qps },
+	{ "post_on_many_qps", post_on_many_qps },
+	{ "poll_many_qps", poll_many_qps },
+	{ "ah_lifetime", ah_lifetime },
+	{ "qp_lifetime", qp_lifetime },
+	{ "qp_memory", qp_memory_kib },
+	{ "latency", latency },
+	{ "bandwidth", time_per_byte },
+	{ "message", message },
+	{ "delay", delay_behind_transfer },
+	{ "drain", drain },
+	{ "waiting_sends", waiting_sends },
+	{ "registrations", registrations },
+	{ "unread_events", unread_events },
+	{ "card_memory", card_memory_kib },
+};
+
+static const struct {
+	const char *word;
+	unsigned *option, value;
+} words[] = {
+	OPCODE("send", IBV_WR_SEND),
+	OPCODE("send_imm", IBV_WR_SEND_WITH_IMM),
+	OPCODE("write", IBV_WR_RDMA_WRITE),
+	OPCODE("write_imm", IBV_WR_RDMA_WRITE_WITH_IMM),
+	OPCODE("read", IBV_WR_RDMA_READ),
+	OPCODE("cmp_swap", IBV_WR_ATOMIC_CMP_AND_SWP),
+	OPCODE("fetch_add", IBV_WR_ATOMIC_FETCH_AND_ADD),
+	OPCODE("mixed", MIXED),
+	OPCODE("windows", WINDOWS),
+	QP_TYPE("uc", IBV_QPT_UC),
+	QP_TYPE("ud", IBV_QPT_UD),
+	QP_TYPE("xrc", IBV_QPT_XRC_SEND),
+	QP_TYPE("raw", IBV_QPT_RAW_PACKET),
+	FLAG(fence), FLAG(sig_all), FLAG(rewrite), FLAG(srq), FLAG(extended_cq), FLAG(wr_api),
+	FLAG(thread_domain), FLAG(turns), FLAG(poller), FLAG(cold), FLAG(failed),
 };
 
 static const struct {
 	const char *format;
-	unsigned *value;
-} settings[] = {
-	OPTION(list), OPTION(sges), OPTION(inline_bytes), OPTION(qps), OPTION(receives),
-	OPTION(failures), OPTION(srq), OPTION(extended_cq), OPTION(wr_api), OPTION(thread_domain),
-	OPTION(take_turns), OPTION(cold), OPTION(shuffled),
+	unsigned *option;
+} numbers[] = {
+	NUMBER(batch), NUMBER(list), NUMBER(sges), NUMBER(signal), NUMBER(max_sge), NUMBER(max_inline),
+	NUMBER(depth), NUMBER(count), { "inline=%u", &options.inline_bytes },
 };
 
-static _Noreturn void reject(const char *kind, const char *text)
+static _Noreturn void reject(const char *why, const char *text)
 {
-	fprintf(stderr, "probe: unknown %s: %s\n", kind, text);
+	fprintf(stderr, "probe: %s: %s\n", why, text);
 	exit(EXIT_FAILURE);
 }
 
-static void set_option(const char *argument)
-{
-	for (size_t i = 0; i < COUNT(settings); i++)
-		if (sscanf(argument, settings[i].format, settings[i].value) == 1)
-			return;
-	reject("option", argument);
-}
-
-static struct meter set_up(const char *name)
+static void take_argument(const char *argument)
 {
 	for (size_t i = 0; i < COUNT(workloads); i++)
-		if (!strcmp(name, workloads[i].name))
-			return workloads[i].set_up();
-	reject("workload", name);
+		if (!strcmp(argument, workloads[i].word)) {
+			set_up = workloads[i].set_up;
+			return;
+		}
+	for (size_t i = 0; i < COUNT(words); i++)
+		if (!strcmp(argument, words[i].word)) {
+			*words[i].option = words[i].value;
+			return;
+		}
+	for (size_t i = 0; i < COUNT(numbers); i++)
+		if (sscanf(argument, numbers[i].format, numbers[i].option) == 1)
+			return;
+	reject("unknown word", argument);
 }
 
-/* Goes by the library that the context's post function lives in. */
-static const char *provider_name(void)
+static const char *provider_file(void)
 {
 	Dl_info info;
-	void *library;
 
 	REQUIRE(dladdr(rig.context->ops.post_send, &info));
-	REQUIRE(library = dlopen(info.dli_fname, RTLD_NOW | RTLD_NOLOAD));
-	return dlsym(library, "ferrule_version") ? "ferrule" : "stock";
+	return info.dli_fname;
 }
 
 int main(int argc, char **argv)
@@ -88,19 +117,23 @@ int main(int argc, char **argv)
 	char command[32];
 
 	REQUIRE(argc >= 2);
+	/* A provider registers itself as it loads, and libibverbs tries it before the installed ones. */
+	if (*argv[1] && !dlopen(argv[1], RTLD_NOW))
+		reject("cannot load the provider", dlerror());
 	for (int i = 2; i < argc; i++)
-		set_option(argv[i]);
-	meter = set_up(argv[1]);
+		take_argument(argv[i]);
+	REQUIRE(options.batch <= MAX_BATCH);
+	meter = set_up();
 
 	setlinebuf(stdout);
-	puts(provider_name());
+	puts(provider_file());
 	while (scanf("%31s", command) == 1) {
 		if (!strcmp(command, "sample"))
 			printf("%f\n", meter.sample());
 		else if (!strcmp(command, "instructions") && meter.instructions)
 			printf("%f\n", meter.instructions());
 		else
-			reject("command", command);
+			reject("unknown command", command);
 	}
 	return EXIT_SUCCESS;
 }

@@ -1,6 +1,7 @@
 #include "replay.h"
 
 #include <pthread.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -11,7 +12,9 @@
 #include "unplug.h"
 
 enum {
-	BATCHES_PER_SAMPLE = 64,
+	BATCHES_PER_SAMPLE = 32,
+	TURNS = 4,
+	STACK_BYTES = 256 << 10,
 	EVICTION_BYTES = 4 << 20, /* well beyond a core's own caches */
 	CACHE_LINE = 64,
 	TRAP_FLAG = 0x100,
@@ -19,17 +22,59 @@ enum {
 
 static struct replay replay;
 static struct undo_log first_log, second_log;
-static pthread_barrier_t sample_begins;
 static volatile sig_atomic_t steps;
 
 static void nothing(void)
 {
 }
 
+/* Undoing must leave a live thread alone, so all of its memory is in one place. */
+static struct {
+	sem_t begun, done;
+	void (*job)(void);
+	_Alignas(CACHE_LINE) char stack[STACK_BYTES];
+} second;
+
+static void *run_jobs(void *unused)
+{
+	for (;;) {
+		REQUIRE(!sem_wait(&second.begun));
+		second.job();
+		sem_post(&second.done);
+	}
+	return unused;
+}
+
+static void begin_on_second_thread(void (*job)(void))
+{
+	if (!second.job) {
+		pthread_attr_t attr;
+		pthread_t thread;
+
+		never_undo(&second, sizeof(second));
+		REQUIRE(!sem_init(&second.begun, 0, 0) && !sem_init(&second.done, 0, 0));
+		REQUIRE(!pthread_attr_init(&attr) && !pthread_attr_setstack(&attr, second.stack, STACK_BYTES));
+		REQUIRE(!pthread_create(&thread, &attr, run_jobs, NULL));
+	}
+	second.job = job;
+	sem_post(&second.begun);
+}
+
+void on_second_thread(void (*job)(void))
+{
+	begin_on_second_thread(job);
+	REQUIRE(!sem_wait(&second.done));
+}
+
+static void second_batch(void)
+{
+	on_second_thread(replay.second_batch);
+}
+
 static void both_batches(void)
 {
 	replay.batch();
-	replay.second_batch();
+	second_batch();
 }
 
 /* What the batch writes goes out to memory, and all else at least out of the core. */
@@ -92,27 +137,28 @@ static double typical_time(const struct undo_log *log, void (*batch)(void))
 
 static double time_per_request(const struct undo_log *log, void (*batch)(void))
 {
-	double overhead;
+	double overhead = typical_time(log, nothing);
 
-	if (replay.second_batch)
-		pthread_barrier_wait(&sample_begins);
-	overhead = typical_time(log, nothing);
 	return (typical_time(log, batch) - overhead) / replay.requests;
 }
 
-/* Only timing pins the thread: probes that count instructions run side by side. */
-static double sample(void)
-{
-	pin_to_allowed_cpu(0);
-	return time_per_request(&first_log, replay.batch);
-}
-
-static void *second_thread(void *unused)
+static void sample_second_thread(void)
 {
 	pin_to_allowed_cpu(1);
-	for (;;)
-		time_per_request(&second_log, replay.second_batch);
-	return unused;
+	time_per_request(&second_log, replay.second_batch);
+}
+
+static double sample(void)
+{
+	double time;
+
+	pin_to_allowed_cpu(0);
+	if (!replay.second_batch)
+		return time_per_request(&first_log, replay.batch);
+	begin_on_second_thread(sample_second_thread);
+	time = time_per_request(&first_log, replay.batch);
+	REQUIRE(!sem_wait(&second.done));
+	return time;
 }
 
 static void count_step(int signal)
@@ -138,43 +184,22 @@ static double instructions(void)
 	return (double)(steps_in(replay.batch) - steps_in(nothing)) / replay.requests;
 }
 
-static void *run_round(void *round)
-{
-	((void (*)(void))round)();
-	return NULL;
-}
-
 void warm_up(void (*round)(void))
 {
-	for (unsigned i = 0; i < WARM_UP_BATCHES; i++) {
-		pthread_t thread;
-
+	for (unsigned i = 0; i < (options.turns ? TURNS : WARM_UP_BATCHES); i++) {
 		round();
-		if (options.take_turns)
-			REQUIRE(!pthread_create(&thread, NULL, run_round, round) &&
-				!pthread_join(thread, NULL));
+		if (options.turns)
+			on_second_thread(round);
 	}
-}
-
-static void start_second_thread(void)
-{
-	pthread_t thread;
-
-	/* Threads on separate QPs each undo their own work, so no cache line changes hands. */
-	if (replay.second_batch == replay.batch)
-		first_log = record_undo_log(both_batches);
-	else
-		second_log = record_undo_log(replay.second_batch);
-	REQUIRE(!pthread_barrier_init(&sample_begins, NULL, 2));
-	REQUIRE(!pthread_create(&thread, NULL, second_thread, NULL));
 }
 
 struct meter start_replay(struct replay wanted)
 {
 	replay = wanted;
 	unplug_device_pages();
-	first_log = record_undo_log(replay.batch);
-	if (replay.second_batch)
-		start_second_thread();
+	first_log = record_undo_log(replay.shares_queues ? both_batches : replay.batch);
+	/* Threads on separate queues each undo their own work, so no cache line changes hands. */
+	if (replay.second_batch && !replay.shares_queues)
+		second_log = record_undo_log(second_batch);
 	return (struct meter){ sample, instructions };
 }

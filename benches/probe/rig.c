@@ -9,10 +9,14 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { PAGE_BYTES = 4096, READ_DEPTH = 4, ACK_TIMEOUT = 18, RETRIES = 7, RNR_TIMER = 1 };
+#include "workload.h"
+
+enum { PAGE_BYTES = 4096, READ_DEPTH = 4, ACK_TIMEOUT = 18, RETRIES = 7, RNR_TIMER = 12 };
+enum { LARGE_PRIME = 7919, IDLE_CHECK_US = 500 };
 static const double PATIENCE_NS = 20e9;
 
 struct rig rig;
+static bool card_shares_the_cpu;
 
 void fail(const char *file, int line, const char *condition)
 {
@@ -47,14 +51,33 @@ double median(double *values, unsigned count)
 
 void pin_to_allowed_cpu(int rank)
 {
-	cpu_set_t allowed, chosen;
+	static cpu_set_t allowed;
+	cpu_set_t chosen;
 
-	REQUIRE(!sched_getaffinity(0, sizeof(allowed), &allowed) && CPU_COUNT(&allowed) > rank);
+	if (!CPU_COUNT(&allowed))
+		REQUIRE(!sched_getaffinity(0, sizeof(allowed), &allowed));
+	rank %= CPU_COUNT(&allowed);
 	CPU_ZERO(&chosen);
 	for (int cpu = 0; !CPU_COUNT(&chosen); cpu++)
 		if (CPU_ISSET(cpu, &allowed) && !rank--)
 			CPU_SET(cpu, &chosen);
 	REQUIRE(!sched_setaffinity(0, sizeof(chosen), &chosen));
+}
+
+/* Whichever CPU this is, so that probes can set themselves up side by side. */
+void share_a_cpu_with_the_card(void)
+{
+	cpu_set_t cpu;
+
+	pin_to_allowed_cpu(sched_getcpu());
+	REQUIRE(!sched_getaffinity(0, sizeof(cpu), &cpu));
+	REQUIRE(!sched_setaffinity(card_pid(), sizeof(cpu), &cpu));
+	card_shares_the_cpu = true;
+}
+
+unsigned scattered(unsigned index, unsigned count)
+{
+	return (uint64_t)index * LARGE_PRIME % count;
 }
 
 static struct ibv_pd *create_parent_domain(void)
@@ -68,7 +91,7 @@ static struct ibv_pd *create_parent_domain(void)
 	return ibv_alloc_parent_domain(rig.context, &attr);
 }
 
-void open_rig(bool thread_domain)
+void open_rig(void)
 {
 	struct ibv_device **devices = ibv_get_device_list(NULL);
 	void *buffer = aligned_alloc(PAGE_BYTES, BUFFER_BYTES);
@@ -78,10 +101,13 @@ void open_rig(bool thread_domain)
 	memset(buffer, 1, BUFFER_BYTES);
 	REQUIRE(rig.context = ibv_open_device(devices[0]));
 	REQUIRE(rig.pd = ibv_alloc_pd(rig.context));
-	REQUIRE(rig.queue_pd = thread_domain ? create_parent_domain() : rig.pd);
-	REQUIRE(rig.mr = ibv_reg_mr(rig.pd, buffer, BUFFER_BYTES, ALL_RIGHTS));
+	REQUIRE(rig.queue_pd = options.thread_domain ? create_parent_domain() : rig.pd);
+	REQUIRE(rig.mr = ibv_reg_mr(rig.pd, buffer, BUFFER_BYTES,
+				    ALL_RIGHTS | (options.opcode == WINDOWS ? IBV_ACCESS_MW_BIND : 0)));
 	REQUIRE(!ibv_query_port(rig.context, PORT, &port));
-	rig.lid = port.lid;
+	rig.address = (struct ibv_ah_attr){ .dlid = port.lid, .port_num = PORT, .grh.hop_limit = 1 };
+	rig.address.is_global = port.link_layer == IBV_LINK_LAYER_ETHERNET;
+	REQUIRE(!ibv_query_gid(rig.context, PORT, 0, &rig.address.grh.dgid));
 	ibv_free_device_list(devices);
 }
 
@@ -90,12 +116,12 @@ struct ibv_sge local_bytes(uint32_t offset, uint32_t length)
 	return (struct ibv_sge){ (uintptr_t)rig.mr->addr + offset, length, rig.mr->lkey };
 }
 
-struct ibv_cq_ex *create_extended_cq(unsigned entries)
+static struct ibv_cq_ex *create_extended_cq(unsigned entries)
 {
 	struct ibv_cq_init_attr_ex attr = { .cqe = entries, .wc_flags = IBV_WC_EX_WITH_BYTE_LEN };
 	struct ibv_cq_ex *cq;
 
-	if (rig.queue_pd != rig.pd) {
+	if (options.thread_domain) {
 		attr.comp_mask = IBV_CQ_INIT_ATTR_MASK_PD;
 		attr.parent_domain = rig.queue_pd;
 	}
@@ -108,7 +134,7 @@ struct ibv_cq *create_cq(unsigned entries)
 	struct ibv_cq *cq;
 
 	/* Only the extended call can place a CQ in a thread domain. */
-	if (rig.queue_pd != rig.pd)
+	if (options.extended_cq || options.thread_domain)
 		return ibv_cq_ex_to_cq(create_extended_cq(entries));
 	REQUIRE(cq = ibv_create_cq(rig.context, entries, NULL, NULL, 0));
 	return cq;
@@ -130,6 +156,7 @@ struct ibv_qp *create_qp(const struct qp_shape *shape)
 		.send_cq = shape->send_cq,
 		.recv_cq = shape->recv_cq,
 		.srq = shape->srq,
+		.sq_sig_all = shape->sig_all,
 		.comp_mask = IBV_QP_INIT_ATTR_PD,
 		.pd = rig.queue_pd,
 		.send_ops_flags = shape->wr_api_ops,
@@ -144,35 +171,53 @@ struct ibv_qp *create_qp(const struct qp_shape *shape)
 
 struct ibv_ah *create_ah(void)
 {
-	struct ibv_ah_attr attr = { .dlid = rig.lid, .port_num = PORT };
 	struct ibv_ah *ah;
 
-	REQUIRE(ah = ibv_create_ah(rig.pd, &attr));
+	REQUIRE(ah = ibv_create_ah(rig.pd, &rig.address));
 	return ah;
+}
+
+/* The attributes that a type of QP takes on its way to RTS. */
+static int attributes_of(enum ibv_qp_type type)
+{
+	int connected = IBV_QP_PORT | IBV_QP_PKEY_INDEX | IBV_QP_SQ_PSN | IBV_QP_ACCESS_FLAGS |
+			IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
+	int requester = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
+	int responder = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+
+	switch (type) {
+	case IBV_QPT_RAW_PACKET:
+		return IBV_QP_PORT;
+	case IBV_QPT_UD:
+		return IBV_QP_PORT | IBV_QP_PKEY_INDEX | IBV_QP_SQ_PSN | IBV_QP_QKEY;
+	case IBV_QPT_UC:
+		return connected;
+	case IBV_QPT_XRC_SEND:
+		return connected | requester;
+	case IBV_QPT_XRC_RECV:
+		return connected | responder | IBV_QP_TIMEOUT;
+	default:
+		return connected | requester | responder;
+	}
 }
 
 void connect_qp(struct ibv_qp *qp, uint32_t peer)
 {
 	static const struct {
 		enum ibv_qp_state state;
-		int rc_mask, ud_mask;
+		int mask;
 	} steps[] = {
-		{ IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
-		  IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY },
-		{ IBV_QPS_RTR,
-		  IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-			  IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
-		  0 },
-		{ IBV_QPS_RTS,
-		  IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-			  IBV_QP_MAX_QP_RD_ATOMIC,
-		  IBV_QP_SQ_PSN },
+		{ IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS | IBV_QP_QKEY },
+		{ IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+				       IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER },
+		{ IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+				       IBV_QP_MAX_QP_RD_ATOMIC },
 	};
 	struct ibv_qp_attr attr = {
 		.port_num = PORT,
 		.qkey = QKEY,
 		.qp_access_flags = ALL_RIGHTS,
-		.ah_attr = { .dlid = rig.lid, .port_num = PORT },
+		.ah_attr = rig.address,
 		.path_mtu = IBV_MTU_2048,
 		.dest_qp_num = peer,
 		.max_rd_atomic = READ_DEPTH,
@@ -183,18 +228,10 @@ void connect_qp(struct ibv_qp *qp, uint32_t peer)
 		.rnr_retry = RETRIES,
 	};
 
-	for (size_t i = 0; i < sizeof(steps) / sizeof(*steps); i++) {
-		int mask = qp->qp_type == IBV_QPT_UD ? steps[i].ud_mask : steps[i].rc_mask;
-
+	for (size_t i = 0; i < COUNT(steps); i++) {
 		attr.qp_state = steps[i].state;
-		REQUIRE(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | mask));
+		REQUIRE(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | (steps[i].mask & attributes_of(qp->qp_type))));
 	}
-}
-
-void connect_pair(struct ibv_qp *a, struct ibv_qp *b)
-{
-	connect_qp(a, b->qp_num);
-	connect_qp(b, a->qp_num);
 }
 
 struct ibv_send_wr request(enum ibv_wr_opcode opcode, struct ibv_sge *sge)
@@ -228,8 +265,11 @@ struct ibv_wc next_completion(struct ibv_cq *cq)
 	struct ibv_wc wc;
 	int polled;
 
-	while (!(polled = ibv_poll_cq(cq, 1, &wc)))
+	while (!(polled = ibv_poll_cq(cq, 1, &wc))) {
 		REQUIRE(now_ns() < deadline);
+		if (card_shares_the_cpu)
+			sched_yield();
+	}
 	REQUIRE(polled == 1);
 	return wc;
 }
@@ -251,18 +291,29 @@ int card_pid(void)
 	return card.pid;
 }
 
-double process_kib(int pid, const char *field)
+/* What follows a field's name in /proc/PID/status. */
+static const char *process_status(int pid, const char *field)
 {
-	char text[256];
-	double kib = 0;
+	static char text[256];
 	FILE *status;
 
 	snprintf(text, sizeof(text), "/proc/%d/status", pid);
 	REQUIRE(status = fopen(text, "r"));
-	while (fgets(text, sizeof(text), status))
-		if (!strncmp(text, field, strlen(field)))
-			sscanf(text, "%*s %lf", &kib);
+	do
+		REQUIRE(fgets(text, sizeof(text), status));
+	while (strncmp(text, field, strlen(field)));
 	fclose(status);
-	REQUIRE(kib > 0);
-	return kib;
+	return text + strlen(field) + strlen(":\t");
+}
+
+double process_kib(int pid, const char *field)
+{
+	return atof(process_status(pid, field));
+}
+
+void await_idle_card(void)
+{
+	do
+		usleep(IDLE_CHECK_US);
+	while (*process_status(card_pid(), "State") != 'S');
 }

@@ -13,6 +13,14 @@ struct region {
 	size_t count;
 };
 
+static uintptr_t spared_start, spared_bytes;
+
+void never_undo(void *start, size_t bytes)
+{
+	spared_start = (uintptr_t)start;
+	spared_bytes = bytes;
+}
+
 /* Not malloc: the heap is among the things being compared. */
 static void *scratch(size_t bytes)
 {
@@ -42,7 +50,8 @@ static struct region *list_writable_regions(FILE *maps, struct region regions[MA
 static void log_changes(struct undo_log *log, const struct region *region)
 {
 	for (size_t i = 0; i < region->count; i++) {
-		if (region->words[i] == region->copy[i])
+		if (region->words[i] == region->copy[i] ||
+		    (uintptr_t)&region->words[i] - spared_start < spared_bytes)
 			continue;
 		REQUIRE(log->count < MAX_CHANGED_WORDS);
 		log->words[log->count++] = (struct undo_word){ &region->words[i], region->copy[i] };

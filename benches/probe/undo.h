@@ -15,6 +15,8 @@ struct undo_log {
 	size_t count;
 };
 
-/* Runs the batch and undoes it. The process must have one thread. */
+/* Runs the batch and undoes it. Any other thread must be asleep before and after. */
 struct undo_log record_undo_log(void (*batch)(void));
 void undo(const struct undo_log *log);
+/* Leaves one range of memory out of every log. */
+void never_undo(void *start, size_t bytes);
