@@ -21,7 +21,10 @@ impl FabricArg {
     pub fn connect(&self) -> anyhow::Result<Control> {
         match Control::connect(&Folder::of(&self.name)?, BUILD) {
             Err(ControlError::Gone) => {
-                bail!("fabric {} is not running; `ferrule run` starts it", self.name)
+                bail!(
+                    "fabric {} is not running; `ferrule run` or `ferrule up` starts it",
+                    self.name
+                )
             }
             outcome => Ok(outcome?.0),
         }

@@ -15,6 +15,7 @@ mod say;
 mod selftest;
 mod status;
 mod try_provider;
+mod up;
 mod verbs;
 
 use std::process::ExitCode;
@@ -32,6 +33,8 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Args),
+    Up(up::Args),
+    Env(run::environment::Args),
     Status(status::Args),
     Fault(fault::Args),
     Decode(decode::Args),
@@ -50,6 +53,8 @@ fn main() -> ExitCode {
         Command::Run(args) => {
             run::main(&args).unwrap_or_else(|error| fail(&error, run::OWN_FAILURE))
         }
+        Command::Up(args) => up::main(&args).unwrap_or_else(|error| fail(&error, run::OWN_FAILURE)),
+        Command::Env(args) => finish(run::environment::main(&args)),
         Command::Status(args) => finish(status::main(&args)),
         Command::Fault(args) => finish(fault::main(&args)),
         Command::Decode(args) => {

@@ -102,6 +102,24 @@ impl Ward {
     }
 }
 
+/// Calls `on_stop` from a new thread at the first signal that asks this process to end. A second
+/// one ends it. Call this before starting any other thread.
+pub fn on_stop_signal(on_stop: impl FnOnce() + Send + 'static) {
+    let awaited = set_of([libc::SIGHUP, libc::SIGINT, libc::SIGTERM]);
+    change_mask(libc::SIG_BLOCK, &awaited);
+    std::thread::spawn(move || {
+        let next_signal = || {
+            let mut signal = 0;
+            // SAFETY: the set is initialised.
+            unsafe { libc::sigwait(&awaited, &mut signal) };
+            signal
+        };
+        next_signal();
+        on_stop();
+        die_by(next_signal());
+    });
+}
+
 /// Ends this process as `signal` ended the child, but leaves the child's core dump the only one.
 pub fn die_by(signal: c_int) {
     let _ = process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable);

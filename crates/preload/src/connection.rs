@@ -110,6 +110,7 @@ fn own_folder() -> Result<OwnedFd, Errno> {
 impl Connection {
     fn open(resumed: u64) -> Result<Self, Errno> {
         let settings = settings::get().ok_or(Errno::NODEV)?;
+        settings.note_use();
         let mut space = [0; PATH_SPACE];
         let path = settings.path(DEVICE_SOCKET, b"", &mut space).ok_or(Errno::NAMETOOLONG)?;
         let socket = rustix::net::socket_with(

@@ -3,8 +3,9 @@
 use std::ffi::CStr;
 use std::os::unix::ffi::OsStringExt;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use ferrule_protocol::{FOLDER_VARIABLE, RUN_VARIABLE};
+use ferrule_protocol::{FOLDER_VARIABLE, RUN_VARIABLE, UNUSED_MARK};
 
 /// Room for the fabric's folder and the deepest path of sysfs.
 pub const PATH_SPACE: usize = 512;
@@ -12,6 +13,7 @@ pub const PATH_SPACE: usize = 512;
 pub struct Settings {
     folder: Vec<u8>,
     pub run: u64,
+    run_text: String,
 }
 
 /// The run's settings, or `None` outside a run. The first call keeps them for good.
@@ -19,13 +21,23 @@ pub fn get() -> Option<&'static Settings> {
     static SETTINGS: OnceLock<Option<Settings>> = OnceLock::new();
     let read = || {
         let folder = std::env::var_os(FOLDER_VARIABLE)?.into_vec();
-        let run = std::env::var(RUN_VARIABLE).ok()?.parse().ok()?;
-        Some(Settings { folder, run })
+        let run_text = std::env::var(RUN_VARIABLE).ok()?;
+        Some(Settings { folder, run: run_text.parse().ok()?, run_text })
     };
     SETTINGS.get_or_init(read).as_ref()
 }
 
 impl Settings {
+    /// Lets the run know that one of its programs has looked for the device.
+    pub fn note_use(&self) {
+        static NOTED: AtomicBool = AtomicBool::new(false);
+        if !NOTED.swap(true, Ordering::Relaxed)
+            && let Some(mark) = self.path(UNUSED_MARK, self.run_text.as_bytes(), &mut [0; _])
+        {
+            let _ = rustix::fs::unlink(mark);
+        }
+    }
+
     /// Builds the path of `entry` in the fabric's folder, followed by `rest`, if it fits.
     pub fn path<'a>(
         &self,

@@ -25,6 +25,16 @@ pub const DEVICE_SOCKET: &str = "device";
 /// The folder, inside the fabric's, whose `sys` and `dev` stand in for parts of the real ones.
 pub const TREE: &str = "root";
 
+/// With a run's number added, a file in the fabric's folder. The first of the run's programs to look
+/// for the device removes it.
+pub const UNUSED_MARK: &str = "unused-";
+/// The run's number for programs that `ferrule env` has set up. They report to `ferrule up`.
+pub const NO_RUN: u64 = 0;
+
+/// A debugger tells a doorbell from a crash by this word, at this offset in each device page.
+pub const DEVICE_PAGE_MARK: u64 = u64::from_le_bytes(*b"ferrule\0");
+pub const DEVICE_PAGE_MARK_AT: usize = 4088;
+
 /// Renumbers a connection that a program holds unawares, away from the numbers that it may assign.
 pub fn move_aside(socket: OwnedFd) -> OwnedFd {
     const OUT_OF_THE_WAY: i32 = 900;

@@ -16,7 +16,8 @@ pub struct Observer<'a> {
 
 impl<'a> Observer<'a> {
     pub fn new(fabric: &'a Fabric) -> Self {
-        let run = shell(fabric, "echo \"$FERRULE_FOLDER\"; exec cat").spawn();
+        let run =
+            shell(fabric, "test -e /dev/infiniband; echo \"$FERRULE_FOLDER\"; exec cat").spawn();
         run.wait_for("\n");
         Self { fabric, run }
     }

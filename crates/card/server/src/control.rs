@@ -34,6 +34,8 @@ pub struct Wishes {
     pub trace: bool,
     /// The checks that only lead to warnings.
     pub checks: bool,
+    /// It also stands for the programs that no run has started.
+    pub hosts: bool,
 }
 
 /// A fault on demand.

@@ -13,7 +13,7 @@ use std::{env, fmt};
 
 use rustix::process::geteuid;
 
-const PARENT_VARIABLE: &str = "FERRULE_TMPDIR";
+pub const PARENT_VARIABLE: &str = "FERRULE_TMPDIR";
 /// Not `TMPDIR` or `XDG_RUNTIME_DIR`: those differ between one user's terminals, jobs and logins.
 const DEFAULT_PARENT: &str = "/tmp";
 
@@ -96,6 +96,11 @@ impl Folder {
     /// The file in which a card that panics says why.
     pub fn crash_report(&self) -> PathBuf {
         self.0.join(CRASH_REPORT)
+    }
+
+    /// A file that stays for as long as no program of the run has looked for the device.
+    pub fn unused_mark(&self, run: u64) -> PathBuf {
+        self.0.join(format!("{}{run}", ferrule_protocol::UNUSED_MARK))
     }
 
     pub(crate) fn error(&self, error: io::Error) -> FolderError {

@@ -18,4 +18,4 @@ mod tools;
 mod tree;
 
 pub use event_loop::serve;
-pub use folder::{FabricName, Folder, FolderError};
+pub use folder::{FabricName, Folder, FolderError, PARENT_VARIABLE};

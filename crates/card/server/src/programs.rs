@@ -186,8 +186,7 @@ impl Server {
         [run, resumed, anchor]: [u64; 3],
         descriptors: [Option<OwnedFd>; 2],
     ) -> io::Result<Answer> {
-        // A program left over from an earlier card may come from another build.
-        let run = crate::tools::tool_of_run(run).ok_or(Errno::NODEV)?;
+        let run = self.tool_of_run(run).ok_or(Errno::NODEV)?;
         let pid = self.programs.connections.get(&number).ok_or(Errno::NOTCONN)?.pid;
         let known = self.programs.attached.get_mut(&ProcessId(resumed));
         let process = match known.filter(|program| program.pid == pid) {

@@ -32,11 +32,6 @@ pub(crate) struct Tool {
     finished: bool,
 }
 
-/// The connection that started a run, if that was on this card.
-pub(crate) fn tool_of_run(run: u64) -> Option<u64> {
-    (run >> RUN_BITS == u64::from(process::id())).then_some(run % (1 << RUN_BITS))
-}
-
 impl Tool {
     pub fn send(&mut self, notice: &Notice) {
         if !self.finished {
@@ -113,6 +108,16 @@ impl Tool {
 }
 
 impl Server {
+    /// The connection that a program of this run reports to, which may have closed. A program
+    /// left over from an earlier card has none, since it may come from another build.
+    pub fn tool_of_run(&self, run: u64) -> Option<u64> {
+        if run == ferrule_protocol::NO_RUN {
+            let hosts = self.tools.iter().filter(|(_, tool)| tool.wishes.hosts);
+            return Some(hosts.map(|(&number, _)| number).max().unwrap_or_default());
+        }
+        (run >> RUN_BITS == u64::from(process::id())).then_some(run % (1 << RUN_BITS))
+    }
+
     pub fn admit_tool(&mut self, socket: OwnedFd) {
         let interest = EventFlags::IN;
         if self.poller.watch(&socket, Source::Tool(self.connections), interest).is_err() {

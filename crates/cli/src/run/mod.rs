@@ -1,33 +1,42 @@
 //! `ferrule run`: a command, with the software card as its RDMA device.
 
-mod outlet;
+pub mod environment;
+pub mod outlet;
 mod relay;
+pub mod session;
 
 use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
+use std::path::Path;
 use std::process::{Command, ExitCode, ExitStatus};
 use std::{env, thread};
 
-use anyhow::{anyhow, ensure};
-use ferrule_protocol::{FOLDER_VARIABLE, RUN_VARIABLE};
-use ferrule_server::control::{Control, ControlError, Notice, Order, Wishes};
-use ferrule_server::{Folder, limits};
-use ferrule_transport::FindingKind;
+use anyhow::anyhow;
+use ferrule_protocol::{
+    DEVICE_PAGE_MARK, DEVICE_PAGE_MARK_AT, FOLDER_VARIABLE, RUN_VARIABLE, UNUSED_MARK,
+};
+use ferrule_server::Folder;
+use ferrule_server::control::{Control, Order};
 use rustix::io::FdFlags;
 
-use self::relay::Relay;
-use crate::fabric::{BUILD, FABRIC_VARIABLE, FabricArg};
-use crate::libraries::Provider;
-use crate::{card, libraries, os};
+use self::environment::Environment;
+use self::session::{Reporting, Session};
+use crate::fabric::{BUILD, FabricArg};
+use crate::{card, os};
 
 /// These three are as in `env` and `timeout`.
 pub const OWN_FAILURE: u8 = 125;
 const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
-const STRICT_FAILURE: u8 = 3;
+
+const UNUSED: &str = "\
+ferrule: the run ended and nothing opened the device
+  a program finds it only as the run's own user, and with the run's LD_PRELOAD and FERRULE_ variables
+  a script that sets LD_PRELOAD must add to it; sudo, ssh, `env -i` and static programs go without it
+";
 
 /// Run a command with the software card as its RDMA device
 #[derive(clap::Args)]
@@ -35,28 +44,18 @@ pub struct Args {
     #[command(flatten)]
     card: card::Options,
 
-    /// The provider that drives the card
-    #[arg(long, value_enum, ignore_case = true, default_value_t = Provider::Ferrule)]
-    provider: Provider,
+    #[command(flatten)]
+    environment: Environment,
 
     #[command(flatten)]
     fabric: FabricArg,
 
-    /// Write each command, doorbell, WQE and completion to FILE, as JSON Lines
-    #[arg(long, value_name = "FILE")]
-    trace: Option<PathBuf>,
+    #[command(flatten)]
+    reporting: Reporting,
 
-    /// Exit with status 3 if the command succeeds but the card had a finding
+    /// Start the command in gdb, which stops at breakpoints and crashes but not at doorbells
     #[arg(long)]
-    strict: bool,
-
-    /// Neither print nor count findings of this name; may be repeated, or a list with commas
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    allow: Vec<FindingKind>,
-
-    /// Print no findings
-    #[arg(long, short)]
-    quiet: bool,
+    gdb: bool,
 
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true)]
@@ -64,53 +63,41 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> anyhow::Result<ExitCode> {
-    ensure!(
-        cfg!(target_arch = "x86_64"),
-        "the software card runs only on x86_64, and this machine is {}",
-        env::consts::ARCH
-    );
-    let folder = Folder::of(&args.fabric.name)?;
-    let (mut control, setup) = card::join(&args.fabric.name, &folder, &args.card)?;
-    if !args.quiet {
-        warn_of_limits(&setup.limits);
-    }
-    let relay = Relay::new(folder.clone(), args.trace.as_deref(), args.quiet)?;
-    let relay = relay.allowing(&args.allow).with_card_limits(setup.limits);
-    let wishes = Wishes { trace: args.trace.is_some(), checks: args.strict || !args.quiet };
-    let Notice::RunStarted(run) = control.ask(&Order::StartRun(wishes))? else {
-        return Err(ControlError::Garbled.into());
-    };
+    let Session { folder, run, control, relay } =
+        Session::start(&args.fabric, &args.card, &args.reporting, false)?;
     let sender = control.sender()?;
+    // An enclosing run's device has not been missed, if a program has asked for another.
+    if let (Some(outer), Ok(run)) = (env::var_os(FOLDER_VARIABLE), env::var(RUN_VARIABLE)) {
+        let _ = fs::remove_file(Path::new(&outer).join(format!("{UNUSED_MARK}{run}")));
+    }
+    File::create(folder.unused_mark(run))?;
+    let mut command = command(args);
+    args.environment.apply(&mut command, &args.fabric, &folder, run);
+    let program = command.get_program().to_owned();
 
     let lease = lease(&folder)?;
-    let ward = os::Ward::spawn(command(args, &folder, run));
+    let ward = os::Ward::spawn(command);
     drop(lease);
     let relay = thread::spawn(move || relay.follow(control));
     let status = match ward {
-        Ok(ward) => ward.wait(outlet::stop_waiting)?,
-        Err(error) => ExitStatus::from_raw(i32::from(refusal(&args.command[0], &error)) << 8),
+        Ok(ward) => {
+            let status = ward.wait(outlet::stop_waiting)?;
+            if status.signal().is_some() {
+                outlet::stop_waiting();
+            }
+            if folder.unused_mark(run).exists() && !args.reporting.quiet {
+                outlet::say(UNUSED);
+            }
+            status
+        }
+        Err(error) => ExitStatus::from_raw(i32::from(refusal(&program, &error)) << 8),
     };
+    let _ = fs::remove_file(folder.unused_mark(run));
 
-    if status.signal().is_some() {
-        outlet::stop_waiting();
-    }
     // If the card has died, the relay says so.
     let _ = sender.send(&Order::FinishRun);
     let findings = relay.join().map_err(|_| anyhow!("the relay of findings failed"))?;
     conclude(args, status, findings)
-}
-
-/// Only a privileged card can lift a hard limit or leave idle scheduling.
-fn warn_of_limits(of_card: &[String]) {
-    let own = limits::binding();
-    let foreign: Vec<_> = of_card.iter().filter(|limit| !own.contains(limit)).cloned().collect();
-    if !foreign.is_empty() {
-        eprintln!(
-            "ferrule: the card runs{}, which it inherited from the fabric's first run and may not \
-             lift; start the fabric from a run without that, or choose another --fabric",
-            card::under(&foreign)
-        );
-    }
 }
 
 /// A connection for the command's processes to inherit. It keeps the card running for those that
@@ -121,21 +108,29 @@ fn lease(folder: &Folder) -> anyhow::Result<OwnedFd> {
     Ok(lease)
 }
 
-fn command(args: &Args, folder: &Folder, run: u64) -> Command {
-    let mut command = Command::new(&args.command[0]);
-    command.args(&args.command[1..]);
-    libraries::leave_enclosing_run(&mut command);
-    command.env(FABRIC_VARIABLE, args.fabric.name.to_string());
-    command.env(FOLDER_VARIABLE, folder.path()).env(RUN_VARIABLE, run.to_string());
-
-    let libraries = card::library_folder(folder);
-    libraries::select_preload(&mut command, &libraries);
-    libraries::select_provider(&mut command, args.provider, &libraries);
-    // The fault handler reads a doorbell's value from registers, which valgrind otherwise lets lag.
-    libraries::prepend(&mut command, "VALGRIND_OPTS", " ", "--px-default=allregs-at-mem-access");
-    // AddressSanitizer refuses to start behind a preloaded library, though ours leaves malloc alone.
-    libraries::prepend(&mut command, "ASAN_OPTIONS", ":", "verify_asan_link_order=0");
+fn command(args: &Args) -> Command {
+    let (mut command, arguments) = match args.gdb {
+        true => (gdb(), &args.command[..]),
+        false => (Command::new(&args.command[0]), &args.command[1..]),
+    };
+    command.args(arguments);
     command
+}
+
+/// gdb, told to stop at each SIGSEGV but those on a page that has the preload library's mark.
+fn gdb() -> Command {
+    const SEGV_ACCERR: u8 = 2;
+    let page = "((unsigned long) $_siginfo._sifields._sigfault.si_addr & ~0xfffUL)";
+    let condition = format!(
+        "with language c -- condition $bpnum $_siginfo.si_code != {SEGV_ACCERR} \
+         || *(unsigned long *) ({page} + {DEVICE_PAGE_MARK_AT}) != {DEVICE_PAGE_MARK:#x}"
+    );
+    let mut gdb = Command::new("gdb");
+    for setting in ["handle SIGSEGV nostop noprint pass", "catch signal SIGSEGV", &condition] {
+        gdb.args(["-ex", setting]);
+    }
+    gdb.args(["-quiet", "--args"]);
+    gdb
 }
 
 /// Says why the command did not start, and gives the status that a shell would.
@@ -151,15 +146,7 @@ fn conclude(
     findings: anyhow::Result<u64>,
 ) -> anyhow::Result<ExitCode> {
     if status.success() {
-        let findings = findings?;
-        if !args.strict || findings == 0 {
-            return Ok(ExitCode::SUCCESS);
-        }
-        if !args.quiet {
-            let plural = if findings == 1 { "" } else { "s" };
-            eprintln!("ferrule: --strict: the card had {findings} finding{plural}");
-        }
-        return Ok(ExitCode::from(STRICT_FAILURE));
+        return Ok(args.reporting.verdict(findings?));
     }
     if let Err(error) = findings {
         outlet::say(&format!("ferrule: {error:#}\n"));

@@ -5,6 +5,7 @@
 #[path = "../../../../tests/conformance/support/mod.rs"]
 pub mod support;
 
+mod debuggers;
 mod decode;
 mod dma;
 mod explanations;
@@ -18,3 +19,4 @@ mod reporting;
 mod run;
 mod selftest;
 mod survival;
+mod up;

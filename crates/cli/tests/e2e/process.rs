@@ -56,20 +56,3 @@ mod lifetimes {
         ];
     }
 }
-
-#[test]
-fn runs_under_valgrind() {
-    for fabric in fabrics(CONNECTX3, BOTH) {
-        let job = fabric.case("process", "inline_and_gathered_sends");
-        job.under(["valgrind", "--quiet", "--error-exitcode=9"]).passes().stdout_has("all sent");
-    }
-}
-
-#[test]
-fn runs_under_gdb() {
-    let fabric = Fabric::new(Card::ConnectX3, Provider::Ferrule);
-    let gdb =
-        ["gdb", "-batch", "-ex", "handle SIGSEGV nostop noprint pass", "-ex", "run", "--args"];
-    let output = fabric.case("process", "inline_and_gathered_sends").under(gdb).passes();
-    output.stdout_has("all sent").stdout_has("exited normally");
-}

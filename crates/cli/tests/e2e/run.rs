@@ -24,7 +24,8 @@ fn run<'a>(fabric: &'a Fabric, words: &[&str]) -> Job<'a> {
 fn the_commands_status_input_and_arguments_pass_through() {
     let fabric = fabric();
     let script = "read line; echo \"$line $0 $1\"; exit 42";
-    let mut process = shell(&fabric, script).args(["--strict", "$(two words)"]).spawn();
+    let job = shell(&fabric, script).flags(["--quiet"]);
+    let mut process = job.args(["--strict", "$(two words)"]).spawn();
     process.say("typed");
     process.wait().exited_with(42).stdout_has("typed --strict $(two words)\n").stderr_is_empty();
     assert_eq!(leftovers(&fabric), [] as [&Path; 0]);
@@ -175,4 +176,18 @@ fn sysfs_and_dev_show_the_card_at_their_real_paths() {
         /dev/infiniband; test -c /dev/infiniband/uverbs0";
     let output = shell(&fabric(), script).passes().stderr_is_empty();
     output.stdout_has("4: ACTIVE").stdout_has("abi_version").stdout_has("rdma_cm\nuverbs0");
+}
+
+#[test]
+fn a_run_says_so_if_nothing_looked_for_the_device() {
+    const NOTE: &str = "the run ended and nothing opened the device";
+    let fabric = fabric();
+    let lost = shell(&fabric, "LD_PRELOAD=libm.so.6 ibv_devinfo -d mlx4_0; true");
+    lost.clone().flags(["--strict"]).passes().stderr_has(NOTE).stderr_has("LD_PRELOAD must add");
+    lost.flags(["--quiet"]).passes().stderr.lines().for_each(|line| assert!(!line.contains(NOTE)));
+    // The fabric's folder is as closed to another user.
+    let another_user =
+        shell(&fabric, "chmod 0 $FERRULE_FOLDER; ibv_devinfo; chmod 700 $FERRULE_FOLDER");
+    another_user.passes().stderr_has(NOTE).stderr_has("only as the run's own user");
+    shell(&fabric, "ibv_devices").passes().stderr_is_empty();
 }

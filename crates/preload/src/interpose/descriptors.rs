@@ -17,9 +17,14 @@ const MOST_TOKENS: isize = 2;
 /// No event is shorter.
 const SHORTEST_EVENT: usize = 8;
 
-unsafe fn real_read(descriptor: c_int, buffer: *mut c_void, length: usize) -> isize {
-    // SAFETY: the caller's arguments.
-    unsafe { real!(read: fn(c_int, *mut c_void, usize) -> isize)(descriptor, buffer, length) }
+pub fn real_read() -> unsafe extern "C" fn(c_int, *mut c_void, usize) -> isize {
+    // SAFETY: this is the type of `read`.
+    unsafe { real!(read: fn(c_int, *mut c_void, usize) -> isize) }
+}
+
+pub fn real_write() -> unsafe extern "C" fn(c_int, *const c_void, usize) -> isize {
+    // SAFETY: this is the type of `write`.
+    unsafe { real!(write: fn(c_int, *const c_void, usize) -> isize) }
 }
 
 /// Takes the byte that says an event is waiting, or 0 bytes if the card has gone. Blocking,
@@ -27,15 +32,13 @@ unsafe fn real_read(descriptor: c_int, buffer: *mut c_void, length: usize) -> is
 fn await_event(descriptor: c_int) -> isize {
     let mut token = 0_u8;
     // SAFETY: one byte, into a local.
-    unsafe { real_read(descriptor, (&raw mut token).cast(), 1) }
+    unsafe { real_read()(descriptor, (&raw mut token).cast(), 1) }
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn write(descriptor: c_int, buffer: *const c_void, length: usize) -> isize {
+unsafe extern "C" fn write(descriptor: c_int, buffer: *const c_void, length: usize) -> isize {
     // SAFETY: the caller's arguments.
-    let result = unsafe {
-        real!(write: fn(c_int, *const c_void, usize) -> isize)(descriptor, buffer, length)
-    };
+    let result = unsafe { real_write()(descriptor, buffer, length) };
     let refused = result < 0 && errno() == libc::EBADF;
     let Some(file) = refused.then(|| File::recognise(descriptor)).flatten() else { return result };
     loop {
@@ -53,9 +56,9 @@ pub unsafe extern "C" fn write(descriptor: c_int, buffer: *const c_void, length:
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn read(descriptor: c_int, buffer: *mut c_void, length: usize) -> isize {
+unsafe extern "C" fn read(descriptor: c_int, buffer: *mut c_void, length: usize) -> isize {
     // SAFETY: the caller's arguments.
-    let mut result = unsafe { real_read(descriptor, buffer, length) };
+    let mut result = unsafe { real_read()(descriptor, buffer, length) };
     let token_or_end =
         (0..=MOST_TOKENS).contains(&result) && length >= SHORTEST_EVENT && connection::ever_made();
     let Some(file) = token_or_end.then(|| File::recognise(descriptor)).flatten() else {

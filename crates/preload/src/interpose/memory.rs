@@ -4,15 +4,17 @@
 
 use std::ffi::{c_int, c_long, c_void};
 
-use ferrule_protocol::PageKind;
+use ferrule_protocol::{DEVICE_PAGE_MARK, DEVICE_PAGE_MARK_AT, PageKind};
 use libc::sigset_t;
 use rustix::io::Errno;
+use rustix::mm::{MprotectFlags, mprotect};
 
 use super::{masks, set_errno};
 use crate::device::File;
+use crate::pages::{self, PAGE_SIZE};
 use crate::pins::{self, FAILED, int};
 use crate::raw::{self, Arguments};
-use crate::{pages, trap};
+use crate::trap;
 
 pub type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> usize;
 
@@ -109,9 +111,9 @@ unsafe fn map(arguments: Arguments) -> usize {
     let flags =
         flags & libc::MAP_FIXED as usize | (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS) as usize;
     let stand_in = |kind| {
-        let protection = if kind == PageKind::Clock { libc::PROT_NONE } else { libc::PROT_READ };
-        let page = real([hint, length, protection.cast_unsigned() as usize, flags, usize::MAX, 0]);
-        if page == FAILED { Ok(page) } else { adopt(page, length, kind) }
+        let writable = (libc::PROT_READ | libc::PROT_WRITE) as usize;
+        let page = real([hint, length, writable, flags, usize::MAX, 0]);
+        if page == FAILED { Ok(page) } else { adopt(page, kind) }
     };
     let protection = int(protection).cast_unsigned().into();
     file.map(offset as u64, length as u64, protection).and_then(stand_in).unwrap_or_else(|errno| {
@@ -120,10 +122,16 @@ unsafe fn map(arguments: Arguments) -> usize {
     })
 }
 
-fn adopt(page: usize, length: usize, kind: PageKind) -> Result<usize, Errno> {
+/// Makes a device page of a writable one that has just been mapped.
+fn adopt(page: usize, kind: PageKind) -> Result<usize, Errno> {
     trap::install();
-    pages::register(page, kind).map(|()| page).inspect_err(|_| {
-        // SAFETY: the page has just been mapped, and nobody has seen it.
-        let _ = unsafe { rustix::mm::munmap(page as *mut c_void, length) };
-    })
+    let access = if kind == PageKind::Clock { MprotectFlags::empty() } else { MprotectFlags::READ };
+    // SAFETY: nobody else has seen the page.
+    unsafe {
+        ((page + DEVICE_PAGE_MARK_AT) as *mut u64).write(DEVICE_PAGE_MARK);
+        let adopted = mprotect(page as *mut c_void, PAGE_SIZE, access);
+        adopted.and_then(|()| pages::register(page, kind)).map(|()| page).inspect_err(|_| {
+            let _ = rustix::mm::munmap(page as *mut c_void, PAGE_SIZE);
+        })
+    }
 }

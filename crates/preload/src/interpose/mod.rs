@@ -107,16 +107,14 @@ extern "C" fn on_load() {
     // Makes this process the action's owner.
     crate::program_action::with(|_| {});
     crate::mask::unblock_faults();
-    let errno_at_start = errno();
-    // SAFETY: the calls are on no descriptor, and change nothing. They look up the functions that
-    // signal handlers commonly call, where `dlsym` would not be safe.
+    // Looks up the functions that signal handlers commonly call, where `dlsym` would not be safe.
+    descriptors::real_write();
+    descriptors::real_read();
+    // SAFETY: the calls change nothing.
     unsafe {
-        descriptors::write(-1, null(), 0);
-        descriptors::read(-1, null_mut(), 0);
         actions::real_sigaction(libc::SIGSEGV, null(), null_mut());
         masks::pthread_sigmask(libc::SIG_BLOCK, null(), null_mut());
     }
-    set_errno(errno_at_start);
 }
 
 /// The set-up that programs which never open the device are spared.

@@ -30,7 +30,9 @@ unsafe fn redirect(path: Path, space: &mut [u8; PATH_SPACE]) -> Path {
     if !REDIRECTED.iter().any(|prefix| name.starts_with(prefix)) {
         return path;
     }
-    settings::get().and_then(|settings| settings.path(TREE, name, space)).map_or(path, CStr::as_ptr)
+    let Some(settings) = settings::get() else { return path };
+    settings.note_use();
+    settings.path(TREE, name, space).map_or(path, CStr::as_ptr)
 }
 
 /// Defines functions that call the real one with the argument in brackets redirected.
