@@ -61,7 +61,8 @@ fn link_alias(out: &Path) -> io::Result<()> {
     fs::write(out.join("alias.map"), "MLX4_1.0 { };\n")?;
     link("libmlx4.so", &[])?;
     // The old kind of rpath comes before LD_LIBRARY_PATH, which may lead to the stock library.
-    let own_folder = "-Wl,--disable-new-dtags,-rpath,$ORIGIN";
+    // The loader reads 16 bytes after the `$`, and without the slashes valgrind can report that.
+    let own_folder = "-Wl,--disable-new-dtags,-rpath,$ORIGIN////////////";
     let needs = ["-L.", "-Wl,--no-as-needed", "-lferrule", "-lmlx4"];
     link("libmlx4.so.1", &[&["-Wl,--version-script=alias.map", own_folder], &needs[..]].concat())
 }
