@@ -6,7 +6,7 @@
 //! - `device`: system calls on the card's files, as requests over the `connection`.
 //! - `pages`, `trap`, `instruction`, `stack`: device pages, whose accesses fault and are forwarded.
 //! - `program_action`, `mask`: where all other faults go.
-//! - `pins`, `page_set`: registered memory that the program unmaps.
+//! - `pins`, `page_set`, `maps`: registered memory that the program unmaps.
 //! - `fork`, `lock`: what a child must not share with its parent.
 //! - `settings`: what `ferrule run` left in the environment.
 //!
@@ -21,6 +21,7 @@ mod fork;
 mod instruction;
 mod interpose;
 mod lock;
+mod maps;
 mod mask;
 mod page_set;
 mod pages;

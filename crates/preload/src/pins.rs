@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use ferrule_protocol::{Operation, Pin, Request};
 
 use crate::connection;
+use crate::maps::{self, Mapping};
 use crate::page_set::PageSet;
 use crate::pages::{self, PAGE_SIZE};
 use crate::raw::{self, Arguments};
@@ -58,20 +59,27 @@ struct Change {
 }
 
 impl Change {
-    fn tell(self, operation: Operation, range: &Range<usize>) {
-        let arguments = [range.start as u64, range.end as u64, self.last_pin];
-        connection::call_if_connected(&Request { operation, file: 0, arguments });
-    }
-
-    fn tell_if_pinned(self, operation: Operation, range: &Range<usize>) {
+    /// For pages that have gone, at addresses that another thread may be using again.
+    fn lost(self, range: &Range<usize>) {
         if PINNED.overlaps(range) {
-            self.tell(operation, range);
+            let arguments = [range.start as u64, range.end as u64, self.last_pin];
+            connection::call_if_connected(&Request {
+                operation: Operation::Unmap,
+                file: 0,
+                arguments,
+            });
         }
     }
 
-    /// For pages that have gone, at addresses that another thread may be using again.
-    fn lost(self, range: &Range<usize>) {
-        self.tell_if_pinned(Operation::Unmap, range);
+    /// After `MADV_DONTNEED`, a shared mapping finds its old pages again.
+    fn discarded(self, range: &Range<usize>) {
+        if PINNED.overlaps(range) {
+            maps::for_each(|Mapping { range: mapped, is_shared, .. }| {
+                if !is_shared {
+                    self.lost(&(range.start.max(mapped.start)..range.end.min(mapped.end)));
+                }
+            });
+        }
     }
 
     /// For addresses that are the caller's alone, whose old pages have gone or are about to.
@@ -94,10 +102,14 @@ pub fn watch(number: c_long, arguments: Arguments, run: impl FnOnce() -> usize) 
         libc::SYS_mmap if PINNED.overlaps(&range) && will_replace(arguments) => {
             change.vacate(&range);
         }
-        libc::SYS_mremap if int(flags) & libc::MREMAP_FIXED != 0 => {
+        libc::SYS_mremap if int(flags) & libc::MREMAP_FIXED != 0 && !range.is_empty() => {
             change.lost(&pages_at(fifth, third));
         }
-        libc::SYS_shmdt if change.last_pin != 0 => change.tell(Operation::Detach, &(start..start)),
+        libc::SYS_shmdt if change.last_pin != 0 => maps::for_each(|mapping| {
+            if mapping.segment == Some(start) {
+                change.vacate(&mapping.range);
+            }
+        }),
         _ => {}
     }
 
@@ -118,9 +130,7 @@ pub fn watch(number: c_long, arguments: Arguments, run: impl FnOnce() -> usize) 
         libc::SYS_brk => change.lost(&(program_break()..old_break)),
         libc::SYS_remap_file_pages => change.lost(&range),
         libc::SYS_madvise => match int(third) {
-            libc::MADV_DONTNEED | libc::MADV_DONTNEED_LOCKED => {
-                change.tell_if_pinned(Operation::Discard, &range);
-            }
+            libc::MADV_DONTNEED | libc::MADV_DONTNEED_LOCKED => change.discarded(&range),
             libc::MADV_REMOVE | MADV_GUARD_INSTALL => change.lost(&range),
             libc::MADV_DONTFORK => WITHHELD.insert(&range),
             libc::MADV_DOFORK => WITHHELD.remove(&range),

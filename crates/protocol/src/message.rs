@@ -35,10 +35,6 @@ pub enum Operation {
     WithheldFault,
     /// The start and end of pages that leave the process, and the last [`Pin`] that came before.
     Unmap,
-    /// As `Unmap`, but shared mappings keep their pages: `MADV_DONTNEED`.
-    Discard,
-    /// As `Unmap`, for all of the System V segment that is attached at the start.
-    Detach,
 }
 
 impl Operation {

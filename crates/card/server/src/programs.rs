@@ -1,11 +1,12 @@
 //! The connections of programs, and their requests.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 
 use ferrule_kernel::{FileId, NewFile, Node, Page};
-use ferrule_protocol::{FileKind, MAX_STORE, Operation, PageKind, Reply, Request, packet};
+use ferrule_protocol::{FileKind, MAX_STORE, Operation, PageKind, Pin, Reply, Request, packet};
 use ferrule_rings::Memory;
 use ferrule_transport::{Finding, FindingKind, ProcessId};
 use rustix::event::epoll::EventFlags;
@@ -175,7 +176,11 @@ impl Server {
             self.pause_while_congested(number, run);
         }
 
-        let (reply, descriptor) = outcome.unwrap_or_else(|errno| (Reply::failure(errno), None));
+        let (mut reply, descriptor) = outcome.unwrap_or_else(|errno| (Reply::failure(errno), None));
+        let newest = process.and_then(|process| self.kernel.fabric().pins(process)?.take_newest());
+        if let Some((number, Range { start, end })) = newest {
+            reply.pin = Pin { number, start, end };
+        }
         let socket = &self.programs.connections.get(&number).ok_or(Errno::NOTCONN)?.socket;
         packet::send(socket, reply.as_bytes(), &[], descriptor.as_ref().map(AsFd::as_fd).as_slice())
     }
@@ -298,7 +303,11 @@ impl Server {
                 self.report_withheld_fault(process, first);
                 Ok(plain(0))
             }
-            Operation::Unmap | Operation::Discard | Operation::Detach => Ok(plain(0)),
+            Operation::Unmap => {
+                let mut pins = self.kernel.fabric().pins(process).ok_or(Errno::NOTCONN)?;
+                pins.unmap(first..second, third);
+                Ok(plain(0))
+            }
         }
     }
 

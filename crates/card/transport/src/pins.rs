@@ -32,7 +32,8 @@ impl Pins {
     /// Notes that registrations up to number `last_pin` have lost their pages in `range`.
     pub fn unmap(&mut self, range: Range<u64>, last_pin: u64) {
         if !range.is_empty() {
-            self.unmapped.insert(range, last_pin);
+            // A forked child knows its parent's numbers until it has registered something itself.
+            self.unmapped.insert(range, last_pin.min(self.count));
         }
     }
 

@@ -156,6 +156,31 @@ explained! { forks:
     ];
 }
 
+explained! { unmapping:
+    by_card, FORMATS, BOTH => [munmap_of_part_of_a_region, free_of_a_large_block];
+    by_card, CONNECTX3, OURS => [
+        munmap_by_syscall,
+        file_mapped_over_a_region,
+        mapping_after_an_unseen_munmap,
+        mremap_that_shrinks,
+        mremap_that_moves_away,
+        mremap_onto_a_region,
+        madvise_that_discards_private_pages,
+        shmdt_of_a_segment_in_several_mappings,
+        realloc_that_moves,
+        trimming_of_the_main_heap,
+        trimming_of_a_threads_heap,
+        malloc_trim_inside_the_heap,
+        brk_that_shrinks,
+        stale_lkey_sends_nothing,
+        receive_that_was_posted_before,
+        window_that_was_bound_before,
+        a_new_registration_does_not_revive_the_old_key,
+        calls_that_keep_the_pages_are_no_finding,
+        threads_that_reuse_addresses_rightly_are_no_finding,
+    ];
+}
+
 /// Starts a case and an idle peer in runs of their own. The case acts once its input is closed.
 fn connect<'a>(fabric: &'a Fabric, case: &str) -> [Process<'a>; 2] {
     introduce([case, "idle"].map(|case| strict(fabric, "sides", case).spawn()))

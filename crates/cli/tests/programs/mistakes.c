@@ -155,7 +155,7 @@ CASE(memory_unmapped_under_its_region)
 	EXPECT(p.a->send_cq, 4, IBV_WC_LOC_PROT_ERR);
 	EXPECT_EMPTY(p.b->recv_cq);
 	FINDS_ON(p.a, "send wr_id 4 failed: local protection error");
-	SAYS("the 8 bytes at %p are not mapped", p.a->buf);
+	SAYS("the memory at %p was unmapped or freed", p.a->buf);
 }
 
 CASE(receive_too_small)
