@@ -9,6 +9,7 @@ mod generate;
 mod install;
 mod libraries;
 mod os;
+mod pci;
 mod releases;
 mod run;
 mod say;
@@ -35,6 +36,7 @@ enum Command {
     Run(run::Args),
     Up(up::Args),
     Env(run::environment::Args),
+    Pci(pci::Args),
     Status(status::Args),
     Fault(fault::Args),
     Decode(decode::Args),
@@ -55,6 +57,9 @@ fn main() -> ExitCode {
         }
         Command::Up(args) => up::main(&args).unwrap_or_else(|error| fail(&error, run::OWN_FAILURE)),
         Command::Env(args) => finish(run::environment::main(&args)),
+        Command::Pci(args) => {
+            pci::main(&args).unwrap_or_else(|error| fail(&error, run::OWN_FAILURE))
+        }
         Command::Status(args) => finish(status::main(&args)),
         Command::Fault(args) => finish(fault::main(&args)),
         Command::Decode(args) => {

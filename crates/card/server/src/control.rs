@@ -3,11 +3,12 @@
 //! The card speaks first, with a line that names its build. The rest is JSON Lines, whose shape
 //! only equal builds need agree on.
 
-use std::io::{self, BufRead, BufReader, ErrorKind, Write};
-use std::os::fd::OwnedFd;
+use std::io::{self, BufRead, BufReader, ErrorKind};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
+use ferrule_protocol::packet;
 use ferrule_transport::FindingKind;
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +27,16 @@ pub enum Order {
         json: bool,
     },
     Inject(Injection),
+    /// Gives the run a card for a virtual machine, until it finishes.
+    Plug(Plug),
+    /// Comes with the listening socket for that card's VMM. The card answers only if it fails.
+    Listen,
+}
+
+/// What `ferrule pci` wants for its guest.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Plug {
+    pub subnet_manager: bool,
 }
 
 /// What a run wants for its programs.
@@ -143,9 +154,13 @@ impl Control {
     }
 
     pub fn send(&self, order: &Order) -> Result<(), ControlError> {
+        self.send_with(order, &[])
+    }
+
+    pub fn send_with(&self, order: &Order, descriptors: &[BorrowedFd]) -> Result<(), ControlError> {
         let mut line = Vec::new();
         append_line(&mut line, order);
-        Ok(self.stream.get_ref().write_all(&line)?)
+        Ok(packet::send(self.stream.get_ref(), &line, &[], descriptors).map_err(io::Error::from)?)
     }
 
     pub fn receive(&mut self) -> Result<Notice, ControlError> {

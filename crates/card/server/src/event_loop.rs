@@ -8,6 +8,7 @@ use std::path::Path;
 
 use ferrule_kernel::{Commands, Config, FileId, Kernel};
 use ferrule_protocol::{DEVICE_SOCKET, TREE};
+use ferrule_transport::ProcessId;
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
@@ -15,6 +16,7 @@ use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use crate::control::{Notice, Setup, append_line};
 use crate::files::Files;
 use crate::folder::{Claim, Folder};
+use crate::guests::Guest;
 use crate::poller::{Poller, Ready, Source};
 use crate::programs::Programs;
 use crate::tools::Tool;
@@ -33,6 +35,8 @@ pub(crate) struct Server {
     pub files: Files,
     pub programs: Programs,
     pub tools: HashMap<u64, Tool>,
+    /// By the number of their tool.
+    pub guests: HashMap<u64, Guest>,
     /// Tools that are done with, whose connections close at the end of the turn.
     pub leaving: Vec<Tool>,
     program_listener: OwnedFd,
@@ -116,6 +120,7 @@ impl Server {
             files: Files::default(),
             programs: Programs::default(),
             tools: HashMap::new(),
+            guests: HashMap::new(),
             leaving: Vec::new(),
             spare_descriptor: Some(tool_listener.try_clone()?),
             program_listener,
@@ -132,6 +137,7 @@ impl Server {
                 return Ok(());
             }
             self.leaving.clear();
+            self.pace_guests();
             self.poller.wait(&mut ready, self.kernel.deadline())?;
             self.kernel.tick();
             // A program that closes a file and then sends a request expects that order.
@@ -151,6 +157,8 @@ impl Server {
                     self.detach_if_done(owner);
                 }
             }
+            Source::Vmm(number) => self.dismiss_vmm(number),
+            Source::VmmListener(number) => self.dismiss_tool(number),
             Source::ProgramListener | Source::ToolListener => {}
         }
     }
@@ -159,45 +167,67 @@ impl Server {
         match source {
             Source::Program(number) => self.serve_program(number),
             Source::Tool(number) => self.serve_tool(number),
-            Source::ProgramListener | Source::ToolListener => self.accept(source),
+            Source::Vmm(number) => self.serve_vmm(number),
+            Source::ProgramListener | Source::ToolListener | Source::VmmListener(_) => {
+                self.accept(source)
+            }
             Source::File(_) => {}
         }
     }
 
     fn accept(&mut self, source: Source) {
-        let for_tools = source == Source::ToolListener;
-        let listener = if for_tools { &self.tool_listener } else { &self.program_listener };
+        let listener = match source {
+            Source::VmmListener(number) => {
+                self.guests.get(&number).and_then(|guest| guest.listener.as_ref())
+            }
+            Source::ToolListener => Some(&self.tool_listener),
+            _ => Some(&self.program_listener),
+        };
+        let Some(listener) = listener else { return };
         let socket = match net::accept_with(listener, SocketFlags::NONBLOCK) {
             Ok(socket) => socket,
             Err(Errno::MFILE | Errno::NFILE) => {
                 self.spare_descriptor = None;
                 drop(net::accept(listener));
-                self.spare_descriptor = listener.try_clone().ok();
+                self.spare_descriptor = self.tool_listener.try_clone().ok();
                 return;
             }
             Err(_) => return,
         };
+        // A VMM often runs as another user, and the mode of its socket's file says who may connect.
+        if let Source::VmmListener(number) = source {
+            return self.admit_vmm(number, socket);
+        }
         let Some(pid) = ferrule_protocol::peer_of_same_user(&socket) else { return };
         self.connections += 1;
-        if for_tools { self.admit_tool(socket) } else { self.admit_program(socket, pid) }
+        match source {
+            Source::ToolListener => self.admit_tool(socket),
+            _ => self.admit_program(socket, pid),
+        }
+    }
+
+    /// The tool connection that hears of a process.
+    fn run_of(&self, process: ProcessId) -> Option<u64> {
+        ferrule_pci::guest_of(process).map(u64::from).or_else(|| self.programs.run_of(process))
     }
 
     /// Passes on what the kernel has to say: events to files, findings and the trace to runs.
     /// Returns the runs that were given some trace.
     pub fn publish(&mut self) -> BTreeSet<u64> {
+        self.interrupt_guests();
         for file in self.kernel.take_stirred() {
             self.files.set_readable(file, self.kernel.readable(file));
         }
         for finding in self.kernel.fabric_mut().take_findings() {
-            if let Some(run) =
-                self.programs.run_of(finding.process).and_then(|run| self.tools.get_mut(&run))
+            if let Some(run) = self.run_of(finding.process).and_then(|run| self.tools.get_mut(&run))
+                && !ferrule_pci::is_routine(&finding)
             {
                 run.tell(&finding);
             }
         }
         let mut traced = BTreeSet::new();
         for line in self.kernel.fabric_mut().take_trace() {
-            if let Some(number) = self.programs.run_of(line.process)
+            if let Some(number) = self.run_of(line.process)
                 && let Some(run) = self.tools.get_mut(&number)
             {
                 run.trace(&line.json);

@@ -1,13 +1,15 @@
 //! The software card's process: its sockets, clients and event loop.
 //!
-//! One thread sleeps in `epoll` and never waits for a client. Its clients are of two kinds:
-//! `programs`, whose preload library forwards system calls and doorbells, and `tools`, the
+//! One thread sleeps in `epoll` and never waits for a client. Its clients are of three kinds:
+//! `programs`, whose preload library forwards system calls and doorbells; `guests`, whose VMMs
+//! forward accesses to a PCI function; and `tools`, the
 //! `ferrule` commands, among them the runs that get the findings and the trace.
 
 pub mod control;
 mod event_loop;
 mod files;
 mod folder;
+mod guests;
 pub mod limits;
 mod memory;
 mod mishaps;

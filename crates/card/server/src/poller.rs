@@ -19,6 +19,9 @@ pub(crate) enum Source {
     Program(u64),
     Tool(u64),
     File(u64),
+    /// These two have the number of their `ferrule pci`.
+    VmmListener(u64),
+    Vmm(u64),
 }
 
 impl From<Source> for EventData {
@@ -29,6 +32,8 @@ impl From<Source> for EventData {
             Source::Program(number) => (2, number),
             Source::Tool(number) => (3, number),
             Source::File(number) => (4, number),
+            Source::VmmListener(number) => (5, number),
+            Source::Vmm(number) => (6, number),
         };
         Self::new_u64(number << KIND_BITS | kind)
     }
@@ -42,7 +47,9 @@ impl From<EventData> for Source {
             1 => Self::ToolListener,
             2 => Self::Program(number),
             3 => Self::Tool(number),
-            _ => Self::File(number),
+            4 => Self::File(number),
+            5 => Self::VmmListener(number),
+            _ => Self::Vmm(number),
         }
     }
 }

@@ -1,13 +1,15 @@
 //! The connections of `ferrule` commands, and their orders.
 
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::{mem, process};
 
+use ferrule_protocol::packet::{self, Received};
 use ferrule_transport::{Finding, Severity};
 use rustix::event::epoll::EventFlags;
+use rustix::io::Errno;
 
 use crate::control::{Injection, Notice, Order, Wishes, append_line};
 use crate::event_loop::Server;
@@ -23,6 +25,8 @@ pub(crate) struct Tool {
     socket: UnixStream,
     interest: EventFlags,
     inbox: Vec<u8>,
+    /// The one that came with the latest orders.
+    descriptor: Option<OwnedFd>,
     outbox: VecDeque<u8>,
     pub wishes: Wishes,
     /// Lines that will go out as one notice.
@@ -57,7 +61,7 @@ impl Tool {
         }
     }
 
-    fn is_congested(&self) -> bool {
+    pub fn is_congested(&self) -> bool {
         self.outbox.len() > CONGESTED
     }
 
@@ -71,10 +75,13 @@ impl Tool {
 
     fn read_orders(&mut self) -> io::Result<Vec<Order>> {
         let mut chunk = [0; LONGEST_ORDER];
-        match self.socket.read(&mut chunk) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-            Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
-            length => self.inbox.extend(&chunk[..length?]),
+        match packet::receive(&self.socket, &mut chunk) {
+            Ok(Received { length, descriptors: [descriptor, _] }) => {
+                self.inbox.extend(&chunk[..length]);
+                self.descriptor = descriptor;
+            }
+            Err(Errno::AGAIN) => {}
+            Err(errno) => return Err(errno.into()),
         }
         let mut orders = Vec::new();
         while let Some(end) = self.inbox.iter().position(|&byte| byte == b'\n') {
@@ -127,6 +134,7 @@ impl Server {
             socket: socket.into(),
             interest,
             inbox: Vec::new(),
+            descriptor: None,
             outbox: format!("{}\n", self.build).into_bytes().into(),
             wishes: Wishes::default(),
             trace: String::new(),
@@ -138,6 +146,7 @@ impl Server {
     }
 
     pub fn dismiss_tool(&mut self, number: u64) {
+        self.remove_guest(number);
         if let Some(tool) = self.tools.remove(&number) {
             tool.held_back.iter().for_each(|&program| self.set_program_paused(program, false));
             self.leaving.push(tool);
@@ -180,11 +189,20 @@ impl Server {
                 Notice::RunStarted(u64::from(process::id()) << RUN_BITS | number)
             }
             Order::FinishRun => {
+                self.remove_guest(number);
                 let Some(tool) = self.tools.get_mut(&number) else { return };
                 tool.send_trace();
                 Notice::Finished
             }
             Order::Status { json } => Notice::Status(self.status(json)),
+            Order::Plug(plug) => {
+                self.plug(number, &plug).map_or_else(Notice::Failed, |()| Notice::Done)
+            }
+            Order::Listen => {
+                let listener = self.tools.get_mut(&number).and_then(|tool| tool.descriptor.take());
+                let Err(errno) = self.listen_for_vmm(number, listener) else { return };
+                Notice::Failed(format!("the card cannot listen for a VMM: {errno}"))
+            }
             Order::Inject(injection) => {
                 self.inject(injection).map_or_else(Notice::Failed, |()| Notice::Done)
             }

@@ -13,6 +13,7 @@ mod install;
 mod install_safety;
 mod limits;
 mod owner_tools;
+mod pci;
 mod process;
 mod rdma_cm;
 mod reporting;

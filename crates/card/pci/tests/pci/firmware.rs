@@ -1,0 +1,180 @@
+//! What a well-behaved driver may count on, and the status that each kind of bad command gets.
+
+use std::os::fd::AsFd;
+use std::time::Instant;
+
+use ferrule_transport::LinkLayer::{Ethernet, InfiniBand};
+use ferrule_transport::{PortId, QpId};
+use rustix::event::{EventfdFlags, eventfd};
+
+use crate::driver::*;
+use crate::vmm::*;
+
+#[test]
+fn a_reboot_an_unload_and_a_new_vmm_each_leave_nothing_behind() {
+    let mut vmm = Vmm::new(&fabric(), 0, InfiniBand);
+    let endings: [fn(&mut Vmm); 4] = [
+        |vmm| assert_eq!(vmm.ask(DEVICE_RESET, &[], &[]), Ok(Vec::new())),
+        |vmm| vmm.store(0, 0xf_0010, &[0, 0, 0, 1]),
+        |vmm| vmm.run(&[command(CLOSE_HCA, 0, &[])]),
+        Vmm::restart,
+    ];
+    for end in endings {
+        vmm.prove_working();
+        end(&mut vmm);
+        let status = vmm.fabric.borrow().status();
+        assert_eq!((status.qps.len(), status.srqs, status.keys), (0, 0, 0));
+        assert_eq!(status.processes.len(), 1, "only the driver's");
+    }
+    assert_eq!(vmm.findings(), [""; 0]);
+}
+
+#[test]
+fn two_guests_with_the_same_numbers_and_keys_reach_each_other() {
+    let fabric = fabric();
+    let [mut one, mut other] = [0, 1].map(|guest| Vmm::new(&fabric, guest, InfiniBand));
+    for (vmm, dlid) in [(&mut one, 3), (&mut other, 1)] {
+        vmm.load_driver();
+        vmm.run(&connect(0x208, RC, 1, dlid, 0x208));
+    }
+    one.poke(REGION, b"hello");
+    other.post_recv(0x208, 0, 0x100, 64);
+    one.post_send(0x208, 0, &send_wqe(0, &sge(0, 5)));
+    assert_eq!(other.peek(REGION + 0x100, 5), b"hello");
+    assert_eq!(one.peek(REGION + 0x100, 5), [0; 5]);
+}
+
+#[test]
+fn a_bad_command_gets_its_status_and_a_finding_with_the_reason() {
+    let mut vmm = Vmm::new(&fabric(), 0, InfiniBand);
+    let refused = |vmm: &mut Vmm, command: Command, status, reason: &str| {
+        assert_eq!(vmm.post(&command), status, "{reason}");
+        let findings = vmm.findings();
+        assert!(findings[0].starts_with("ferrule: guest"), "{findings:?}");
+        assert!(findings[0].contains(reason), "{findings:?}");
+    };
+    refused(&mut vmm, command(SW2HW_CQ, 1, &[]), 0x04, "INIT_HCA must come first");
+    vmm.load_driver();
+    refused(&mut vmm, command(0x777, 0, &[]), 0x02, "no such command");
+    refused(&mut vmm, command(INIT_HCA, 0, &[]), 0x04, "INIT_HCA already");
+    refused(&mut vmm, command(MAD_IFC, 3, &[]), 0x03, "no port 3");
+    refused(&mut vmm, command(SW2HW_CQ, 0x80, &[]), 0x09, "already has that CQ");
+    refused(&mut vmm, command(SW2HW_CQ, 0x81, &[(12, &[23])]), 0x40, "2^23 entries");
+    refused(&mut vmm, command(SW2HW_CQ, 0x81, &[(30, &[0x10])]), 0x03, "not in the RAM");
+    refused(&mut vmm, command(RTR2RTS, 0x208, &[]), 0x10, "QP 0x208 is in state RESET, not RTR");
+    refused(&mut vmm, command(WRITE_MCG, 1 << 20, &[]), 0x0a, "no such entry");
+    assert_eq!(vmm.post_raw(SW2HW_MPT, 1, RAM_SIZE - 8, 0), 0x03, "a mailbox past the end of RAM");
+}
+
+#[test]
+fn a_failed_request_is_explained_by_its_qp() {
+    let mut vmm = Vmm::new(&fabric(), 0, InfiniBand);
+    vmm.prove_working();
+    vmm.post_send(0x208, 1, &send_wqe(0, &sge(0x7fff, 2)));
+    let findings = vmm.findings();
+    assert!(findings[0].starts_with("ferrule: guest, QP 0x208: "), "{findings:?}");
+    assert!(findings[0].contains("[bad-lkey]") && !findings[0].contains("pid"), "{findings:?}");
+}
+
+#[test]
+fn a_doorbell_on_another_programs_page_is_ignored() {
+    let mut vmm = Vmm::new(&fabric(), 0, InfiniBand);
+    vmm.prove_working();
+    vmm.post_recv(0x209, 1, 0, 64);
+    vmm.poke(queue_of(0x208) + 64, &send_wqe(0xc, &[]));
+    vmm.store(2, u64::from(UAR + 1) * 4096 + 0x14, &(0x208u32 << 8).to_be_bytes());
+    assert_eq!(vmm.cqes().len(), 2);
+    assert!(vmm.findings()[0].contains("[stray-doorbell]"));
+}
+
+#[test]
+fn a_posted_doorbell_may_find_that_an_earlier_one_took_its_wqe() {
+    let mut vmm = Vmm::new(&fabric(), 0, InfiniBand);
+    vmm.prove_working();
+    let doorbell = access(2, u64::from(UAR) * 4096 + 0x14, 4);
+    let message =
+        [header(REGION_WRITE, NO_REPLY, 20), doorbell, (0x208u32 << 8).to_be_bytes().into()];
+    assert_eq!(vmm.send(&message.concat(), &[]), Some(Vec::new()));
+    assert_eq!(vmm.findings(), [""; 0]);
+}
+
+#[test]
+fn injected_faults_reach_the_driver_as_events_and_interrupts() {
+    let mut vmm = Vmm::new(&fabric(), 0, InfiniBand);
+    let interrupt = eventfd(0, EventfdFlags::CLOEXEC).unwrap();
+    let first_msix_vector = [20, 0x24, 2, 0, 1].map(u32::to_ne_bytes).concat();
+    vmm.ask(SET_IRQS, &first_msix_vector, &[interrupt.as_fd()]).unwrap();
+    vmm.prove_working();
+
+    let device = vmm.device;
+    vmm.fabric.borrow_mut().set_port_up(PortId { device, number: 2 }, false).unwrap();
+    vmm.fabric.borrow_mut().fail_qp(Instant::now(), QpId { device, number: 0x208 }).unwrap();
+    vmm.advance(Instant::now());
+    let [port, qp] = &vmm.eqes()[..] else { panic!("{:?}", vmm.eqes()) };
+    assert_eq!((port[1], port[3], port[12] >> 4), (0x09, 1, 2), "port 2 is down");
+    assert_eq!((qp[1], &qp[4..8]), (0x05, &[0, 0, 2, 8][..]), "QP 0x208 has failed");
+    assert_eq!(rustix::io::read(&interrupt, &mut [0; 8]), Ok(8));
+
+    vmm.run(&[command(MAD_IFC, 2, &[(0, &[1, 1, 1, 1]), (17, &[0x15])])]);
+    assert_eq!(vmm.peek(OUTBOX + 64 + 32, 1)[0] & 0xf, 1, "PortInfo says DOWN");
+}
+
+#[test]
+fn a_directed_route_packet_reaches_qp0_of_the_other_port() {
+    let mut vmm = Vmm::new(&fabric(), 0, InfiniBand);
+    vmm.load_driver();
+    vmm.run(&special_pair());
+    vmm.poke(REGION, b"smp");
+    vmm.post_recv(0x201, 0, 0x100, 64);
+    vmm.post_send(0x200, 0, &smp_wqe());
+    assert_eq!(vmm.peek(REGION + 0x100 + 40, 3), b"smp", "{:?}", vmm.findings());
+    let cqe = &vmm.cqes()[0];
+    assert_eq!((&cqe[8..12], &cqe[14..16]), (&[0; 4][..], &[0xff; 2][..]), "from QP0, LID 0xffff");
+}
+
+#[test]
+fn a_group_member_stays_one_through_reset_and_leaves_with_its_unlinked_entry() {
+    let mut vmm = Vmm::new(&fabric(), 0, InfiniBand);
+    vmm.load_driver();
+    let group = [0xff; 16];
+    let member = command(WRITE_MCG, 5000, &[(7, &[1]), (16, &group), (32, &[0, 0, 2, 9])]);
+    vmm.run(&[member, command(WRITE_MCG, 1, &[(0, &(5000u32 << 6).to_be_bytes())])]);
+    vmm.run(&[connect(0x208, UD, 1, 0, 0), connect(0x209, UD, 1, 0, 0)].concat());
+    vmm.run(&[command(TO_RESET, 0x209, &[])]);
+    vmm.run(&connect(0x209, UD, 1, 0, 0));
+
+    let vector = fields(&[(0, &[1]), (5, &[0x80, 0xc0]), (16, &group), (33, &[0xff; 3])]);
+    (0..2).for_each(|index| vmm.post_recv(0x209, index, 64 * u64::from(index), 64));
+    vmm.post_send(0x208, 0, &send_wqe(0, &vector[..48]));
+    assert_eq!(vmm.cqes().len(), 1, "{:?}", vmm.findings());
+    vmm.run(&[command(WRITE_MCG, 1, &[])]);
+    vmm.post_send(0x208, 1, &send_wqe(0, &vector[..48]));
+    assert_eq!(vmm.cqes().len(), 1);
+}
+
+#[test]
+fn a_frame_from_a_wqe_of_two_slots_gets_its_vlan_tag() {
+    let mut vmm = Vmm::new(&fabric(), 0, Ethernet);
+    vmm.load_driver();
+    vmm.run(&ethernet_pair());
+    let frame: Vec<u8> = (0..60).collect();
+    vmm.poke(REGION, &frame);
+    let pieces: Vec<u8> = (0..5).flat_map(|piece| sge(12 * piece, 12)).collect();
+    let mut wqe = send_wqe(0xe, &pieces);
+    wqe[4..7].copy_from_slice(&[0, 5, 0x40]);
+    for (index, slot) in [(0, 0), (1, 2)] {
+        let iova = 0x100 * u64::from(index + 1);
+        vmm.post_recv(0x209, index, iova, 100);
+        vmm.post_send(0x208, slot, &wqe);
+        let tagged = [&frame[..12], &[0x81, 0, 0, 5], &frame[12..]].concat();
+        assert_eq!(vmm.peek(REGION + iova, 64), tagged, "{:?}", vmm.findings());
+    }
+    assert_eq!(vmm.cqes()[3][24..26], [0, 2], "the second send is named by its first slot");
+}
+
+#[test]
+fn ram_that_its_file_does_not_hold_is_refused() {
+    let mut vmm = Vmm::new(&fabric(), 0, InfiniBand);
+    let ram = vmm.ram.try_clone().unwrap();
+    assert_eq!(vmm.ask(DMA_MAP, &dma_map(0, 1 << 32, 2 * RAM_SIZE), &[ram.as_fd()]), Err(22));
+}
