@@ -14,6 +14,8 @@ pub struct Exchange {
     /// Since the fabric started.
     pub time: Duration,
     pub requester: QpId,
+    /// Its number on the wire, which differs for QP0 and QP1.
+    pub source_qpn: u32,
     pub process: ProcessId,
     pub service: Service,
     /// The requester's port, P_Key index, address, path MTU and destination QP number. `sq_psn` is

@@ -46,7 +46,7 @@ pub struct PortSpec {
 }
 
 impl PortSpec {
-    pub(crate) fn gid(&self, index: u8) -> Gid {
+    pub fn gid(&self, index: u8) -> Gid {
         self.gids.get(usize::from(index)).copied().unwrap_or_default()
     }
 
@@ -54,7 +54,7 @@ impl PortSpec {
         gid != Gid::default() && self.gids.contains(&gid)
     }
 
-    pub(crate) fn pkey(&self, index: u16) -> u16 {
+    pub fn pkey(&self, index: u16) -> u16 {
         self.pkeys.get(usize::from(index)).copied().unwrap_or_default()
     }
 }

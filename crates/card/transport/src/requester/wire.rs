@@ -106,6 +106,7 @@ impl Requester<'_> {
         let exchange = Exchange {
             time: self.reports.uptime,
             requester: from.id,
+            source_qpn: self.network.wire_qpn(from.id),
             process: from.process(),
             service: from.service,
             attributes: from.attributes,
