@@ -33,8 +33,8 @@ pub use malformed::Malformed;
 pub use memory::{Fault, Memory, PlainMemory};
 pub use receive_ring::{ReceiveGeometry, ReceiveRing};
 pub use request::{
-    AddressVector, Bind, Datagram, GlobalRoute, Opcode, Operation, Payload, ReceiveRequest, Remote,
-    Route, Segment, SendRequest,
+    AddressVector, Bind, Datagram, GlobalRoute, Lso, Opcode, Operation, Payload, ReceiveRequest,
+    Remote, Route, Segment, SendRequest,
 };
 pub use ring::{Extent, Posted, Retired, Slot};
 pub use send_ring::{SendGeometry, SendRing, WqeLayout};

@@ -117,6 +117,8 @@ pub enum Malformed {
     ReadTooWide { entries: usize, limit: usize },
     #[error("a raw-packet send must set the solicited bit, or the card appends an ICRC")]
     RawWithIcrc,
+    #[error("a large send needs the headers of TCP over IP, and an MSS of at least 8")]
+    NotTcp,
     #[error("an address vector without a GRH must end in the word 2, not {found:#x}")]
     VectorWithoutMarker { found: u32 },
     #[error("the scatter list goes on past the {size} bytes that the link to this WQE gives it")]

@@ -30,6 +30,18 @@ pub struct SendRequest {
     /// A VLAN tag for the card to put into the frame.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub insert_vlan: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lso: Option<Box<Lso>>,
+}
+
+/// Large send offload: the card cuts the payload into TCP segments, and puts headers before each.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Lso {
+    /// The most payload in one segment.
+    pub mss: u16,
+    /// Ethernet, IP and TCP.
+    #[serde(with = "hex")]
+    pub headers: Vec<u8>,
 }
 
 /// An opcode with its operands. Immediate data is a number whose big-endian bytes go on the wire.

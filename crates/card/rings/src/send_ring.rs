@@ -29,7 +29,7 @@ pub enum WqeLayout {
     /// One WQE in each slot, with the segments of the QP's service.
     Verbs,
     /// Raw-packet WQEs as `mlx4_en` and DPDK write them, which may fill several slots and may ask
-    /// for a VLAN tag.
+    /// for a VLAN tag or for segmentation.
     Frames,
     /// The WQEs of QP0 and QP1, which hold finished packet headers. `pd` is the QP's.
     Mlx { pd: u32 },

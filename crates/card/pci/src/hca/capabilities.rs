@@ -19,6 +19,7 @@ const RC_UC_UD_XRC: u64 = 0xf;
 const SRQ: u64 = 1 << 6;
 const IPOIB_CHECKSUMS: u64 = 1 << 7;
 const KEY_VIOLATION_COUNTERS: u64 = 0b11 << 8;
+const LARGE_SENDS: u64 = 1 << 15;
 const MEMORY_WINDOWS: u64 = 1 << 16;
 const ATOMICS: u64 = 1 << 18;
 const UD_PORT_CHECK: u64 = 1 << 20;
@@ -240,7 +241,7 @@ pub(super) fn query_dev_cap(board: &Board, ethernet: bool) -> Reply {
         card.flags |= U64::new(LARGE_EQES_AND_CQES);
     }
     if ethernet {
-        card.flags |= U64::new(ROCE | KEEPS_FCS | UDP_RSS | STEERING_BY_MAC);
+        card.flags |= U64::new(ROCE | LARGE_SENDS | KEEPS_FCS | UDP_RSS | STEERING_BY_MAC);
         card.rss = TOEPLITZ | LOG_MAX_RSS_TABLE;
         (card.flow_steering, card.max_qps_per_flow) = (SUPPORTED | SNIFFER_RULES, 248);
     }

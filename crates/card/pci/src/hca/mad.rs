@@ -27,6 +27,13 @@ const SL_TO_VL_TABLE: u16 = 0x17;
 const VL_ARBITRATION_TABLE: u16 = 0x18;
 const EXTENDED_PORT_INFO: u16 = 0xff90;
 
+// Attributes of the performance class.
+const CLASS_PORT_INFO: u16 = 0x01;
+const PORT_COUNTERS: u16 = 0x12;
+const EXTENDED_PORT_COUNTERS: u16 = 0x1d;
+/// The class has counters of 64 bits, which do not tell unicast from multicast.
+const HAS_EXTENDED_COUNTERS: u16 = 1 << 10;
+
 // Statuses.
 const UNSUPPORTED_ATTRIBUTE: u16 = 0x0c;
 const INVALID_VALUE: u16 = 0x1c;
@@ -73,6 +80,32 @@ struct NodeInfo {
     _unused: [u8; 24],
 }
 
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+struct ClassPortInfo {
+    base_and_class_versions: [u8; 2],
+    capabilities: U16,
+    _unused: [u8; 60],
+}
+
+/// Both kinds count words sent, words received, packets sent and packets received.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct PortCounters {
+    _selection: [u8; 4],
+    _errors: [u8; 20],
+    traffic: [U32; 4],
+    _unused: [u8; 24],
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct ExtendedPortCounters {
+    _selection: [u8; 8],
+    traffic: [U64; 4],
+    _unused: [u8; 24],
+}
+
 pub(super) struct Agent<'a> {
     pub fabric: &'a mut Fabric,
     pub board: &'a Board,
@@ -87,15 +120,39 @@ impl Agent<'_> {
     pub fn answer(mut self, mad: &mut Mad) {
         let answer = match mad.class {
             SUBNET_BY_LID | SUBNET_BY_DIRECTED_ROUTE => self.subnet_attribute(mad),
-            // The card has no optional counters, and counts no errors.
-            PERFORMANCE => {
+            PERFORMANCE if mad.method != SET => {
                 mad.rest.fill(0);
-                Ok([0; _])
+                self.performance_attribute(mad)
             }
             _ => Err(UNSUPPORTED_ATTRIBUTE),
         };
         (mad.method, mad.status) = (GET_RESPONSE, answer.err().unwrap_or(0).into());
         mad.data = answer.unwrap_or([0; _]);
+    }
+
+    fn performance_attribute(&self, mad: &Mad) -> Result<Attribute, u16> {
+        let [_, selected, ..] = mad.data;
+        let port = self.ports.iter().find(|port| port.id.number == selected);
+        let counted = self.fabric.port_counters(port.unwrap_or(&self.ports[self.arrival]).id);
+        let counted = counted.unwrap_or_default();
+        let words = [counted.bytes_sent, counted.bytes_received].map(|bytes| bytes / 4);
+        let traffic = [words[0], words[1], counted.packets_sent, counted.packets_received];
+        match mad.attribute_id.get() {
+            CLASS_PORT_INFO => Ok(transmute!(ClassPortInfo {
+                base_and_class_versions: [1, 1],
+                capabilities: HAS_EXTENDED_COUNTERS.into(),
+                _unused: [0; _],
+            })),
+            PORT_COUNTERS => {
+                let traffic = traffic.map(|count| u32::try_from(count).unwrap_or(u32::MAX).into());
+                Ok(transmute!(PortCounters { traffic, ..transmute!(mad.data) }))
+            }
+            EXTENDED_PORT_COUNTERS => {
+                let traffic = traffic.map(U64::new);
+                Ok(transmute!(ExtendedPortCounters { traffic, ..transmute!(mad.data) }))
+            }
+            _ => Err(UNSUPPORTED_ATTRIBUTE),
+        }
     }
 
     fn subnet_attribute(&mut self, mad: &Mad) -> Result<Attribute, u16> {

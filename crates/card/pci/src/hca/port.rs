@@ -36,6 +36,7 @@ const MAC_TABLE: u8 = 2;
 const GID_TABLE: u8 = 5;
 const MAC_IS_VALID: u8 = 0x80;
 const MTU_IS_VALID: u8 = 1;
+const FCS_LENGTH: u16 = 4;
 
 /// The PortInfo attribute. Where a name has two parts, the first is in the byte's upper half.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -164,6 +165,7 @@ impl Port {
             (PortId { device: board.device, number }, if waits { INIT } else { ACTIVE });
         let state = if fabric.port_is_up(id) { first_state } else { DOWN };
         let port = Self { id, guid, factory, spec, info, first_state, state };
+        fabric.set_longest_frame(id, usize::MAX);
         port.publish(fabric);
         port
     }
@@ -218,6 +220,9 @@ impl Port {
                 let general = call.inbox::<SetGeneral>()?;
                 if general.valid & MTU_IS_VALID != 0 {
                     self.spec.mtu = roce_mtu(general.frame_length.get());
+                    // A receive has room for this length less 4, and must hold the check sequence.
+                    let longest = general.frame_length.get().saturating_sub(2 * FCS_LENGTH);
+                    call.fabric.set_longest_frame(self.id, longest.into());
                 }
             }
             MAC_TABLE => {

@@ -5,7 +5,7 @@ use crate::segments::{
     TRANSPORT_CHECKSUM, UNIT,
 };
 use crate::words::{array, be16, be32, low16, put32};
-use crate::{Datagram, Format, Malformed, Opcode, Payload, Route, SendRequest, Service};
+use crate::{Datagram, Format, Lso, Malformed, Opcode, Payload, Route, SendRequest, Service};
 
 pub(crate) const OWNER: u32 = 1 << 31;
 /// A BlueFlame post leaves its WQE's index in the first word and its QP's number in the second.
@@ -15,6 +15,9 @@ pub(crate) const BLUE_FLAME_QPN: u32 = 0xff_ffff << 8;
 /// In the second word of a raw-packet WQE, below the tag. The driver gives such QPs numbers that
 /// leave this bit clear in a BlueFlame post.
 const INSERT_VLAN: u32 = 1 << 14;
+
+/// A large send's opcode, with a bit that `mlx4_en` always sets beside it.
+const LSO: u32 = 0x0e | 1 << 6;
 
 /// A read's WQE may take 512 bytes.
 const MOST_READ_ENTRIES: usize = 30;
@@ -31,19 +34,22 @@ pub(crate) fn blue_flame_index(wqe: &[u8]) -> u16 {
 }
 
 /// Gives the request, and the bytes that the card acts on. `slot` holds at least one unit.
+/// `offloads` lets the WQE ask for a VLAN tag or for segmentation.
 pub(crate) fn decode(
     slot: &[u8],
     service: Service,
     ethernet: bool,
-    inserts_vlan: bool,
+    offloads: bool,
 ) -> Result<(SendRequest, Vec<u8>), Malformed> {
     let [opcode_word, size_word, flags, immediate] = [0, 4, 8, 12].map(|offset| be32(slot, offset));
     let mut reader = Reader::new(Format::Mlx4, slot, units(slot))?;
-    let bits = opcode_word & !(OWNER | BLUE_FLAME_INDEX | OPCODE_MASK);
+    let is_lso = offloads && opcode_word & !(OWNER | BLUE_FLAME_INDEX) == LSO;
+    let code = if is_lso { Opcode::Send as u32 } else { opcode_word };
+    let bits = code & !(OWNER | BLUE_FLAME_INDEX | OPCODE_MASK);
     if bits != 0 {
         return Err(Malformed::ReservedBits { offset: 0, bits });
     }
-    let opcode = segments::opcode(Format::Mlx4, service, opcode_word & OPCODE_MASK)?;
+    let opcode = segments::opcode(Format::Mlx4, service, code & OPCODE_MASK)?;
     let raw = service == Service::RawPacket;
     if raw && opcode == Opcode::Send && flags & SOLICITED == 0 {
         return Err(Malformed::RawWithIcrc);
@@ -51,8 +57,7 @@ pub(crate) fn decode(
 
     let control = reader.segment("control", UNIT)?;
     put32(control, 0, opcode_word & !BLUE_FLAME_INDEX);
-    let insert_vlan =
-        (inserts_vlan && size_word & INSERT_VLAN != 0).then(|| low16(size_word >> 16));
+    let insert_vlan = (offloads && size_word & INSERT_VLAN != 0).then(|| low16(size_word >> 16));
     if insert_vlan.is_none() {
         put32(control, 4, size_word & !BLUE_FLAME_QPN);
     }
@@ -60,6 +65,7 @@ pub(crate) fn decode(
         Service::Ud => Some(datagram(reader.segment("datagram", DATAGRAM_LENGTH)?, ethernet)),
         _ => None,
     };
+    let lso = is_lso.then(|| lso(&mut reader).map(Box::new)).transpose()?;
     let operation = reader.operation(opcode, immediate)?;
     let payload = reader.payload(opcode)?;
     if let (Opcode::Read, Payload::Gather(entries)) = (opcode, &payload)
@@ -80,8 +86,17 @@ pub(crate) fn decode(
         remote_srq: (service == Service::Xrc).then_some(flags >> 8),
         loopback_mac: raw.then(|| [8, 9, 12, 13, 14, 15].map(|offset| slot[offset])),
         insert_vlan,
+        lso,
     };
     Ok((request, reader.into_bytes()))
+}
+
+fn lso(reader: &mut Reader) -> Result<Lso, Malformed> {
+    const SIZES: usize = 4;
+    let sizes = reader.segment("LSO", SIZES)?;
+    let (mss, length) = (be16(sizes, 0), usize::from(be16(sizes, 2)));
+    let padded = reader.segment("LSO", (SIZES + length).next_multiple_of(UNIT) - SIZES)?;
+    Ok(Lso { mss, headers: padded[..length].to_vec() })
 }
 
 fn datagram(segment: &mut [u8], ethernet: bool) -> Datagram {

@@ -62,6 +62,7 @@ pub(crate) fn decode(
         remote_srq: None,
         loopback_mac: None,
         insert_vlan: None,
+        lso: None,
     };
     Ok((request, reader.into_bytes()))
 }

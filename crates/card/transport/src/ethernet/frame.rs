@@ -36,11 +36,13 @@ pub(crate) enum Framing {
 }
 
 /// An IP packet's addresses, and where its parts are in the frame.
-struct Ip {
-    source: IpAddr,
+pub(super) struct Ip {
+    pub source: IpAddr,
     destination: IpAddr,
-    protocol: IpNumber,
-    header: std::ops::Range<usize>,
+    pub protocol: IpNumber,
+    /// Empty for IPv6, which has no checksum.
+    pub header: std::ops::Range<usize>,
+    pub payload_start: usize,
     /// The payload, unless it is cut short or a fragment.
     transport: Option<std::ops::Range<usize>>,
 }
@@ -79,7 +81,7 @@ impl Framing {
         }
     }
 
-    fn ip(self, frame: &[u8]) -> Option<Ip> {
+    pub(super) fn ip(self, frame: &[u8]) -> Option<Ip> {
         let (_, EtherType::IPV4 | EtherType::IPV6, start) = self.link_header(frame)? else {
             return None;
         };
@@ -93,6 +95,7 @@ impl Framing {
             destination: ip.destination_addr(),
             protocol: payload.ip_number,
             header: start..start + header_length,
+            payload_start,
             transport: whole.then(|| payload_start..payload_start + payload.payload.len()),
         })
     }
@@ -104,7 +107,7 @@ impl Framing {
         }
     }
 
-    fn fill(self, frame: &mut [u8], ip_checksum: bool, transport_checksum: bool) {
+    pub(super) fn fill(self, frame: &mut [u8], ip_checksum: bool, transport_checksum: bool) {
         let Some(ip) = self.ip(frame) else { return };
         let wanted = [
             ip.header_sum().filter(|_| ip_checksum),

@@ -81,6 +81,13 @@ impl Fabric {
         }
     }
 
+    /// Has a guest's Ethernet port drop the frames that are longer than this.
+    pub fn set_longest_frame(&mut self, port: PortId, length: usize) {
+        if let Some(guest) = self.network.guest_mut(port.device) {
+            guest.longest_frames.insert(port.number, length);
+        }
+    }
+
     /// Makes a UD QP a member of a group. Attaching twice is attaching once.
     pub fn attach_multicast(&mut self, qp: QpId, group: Gid) {
         self.network.groups.attach(qp, group);

@@ -1,6 +1,8 @@
 //! What a card needs when a virtual machine's own driver runs it: that driver takes the card's
 //! interrupts, and uses QP0 and QP1 for management datagrams.
 
+use std::collections::BTreeMap;
+
 use super::Network;
 use crate::{DeviceId, Event, PortId, QpId};
 
@@ -14,6 +16,8 @@ pub(crate) struct Guest {
     pub events: Vec<Event>,
     /// The card's own number for QP0 of port 1. QP0 of port 2 and the two QP1s follow it.
     pub special_qps: Option<u32>,
+    /// By port number, once the driver has set the port's MTU.
+    pub longest_frames: BTreeMap<u8, usize>,
 }
 
 impl Event {
@@ -60,6 +64,13 @@ impl Network {
             Some(index) if index < SPECIAL_QPS => index / 2,
             _ => id.number,
         }
+    }
+
+    /// A port drops a frame that exceeds its MTU, which would overrun the driver's receives.
+    pub fn takes_frame(&self, port: PortId, length: usize) -> bool {
+        let guest = self.device(port.device).and_then(|device| device.guest.as_ref());
+        let longest = guest.and_then(|guest| guest.longest_frames.get(&port.number));
+        longest.is_none_or(|&longest| length <= longest)
     }
 
     fn special_qps(&self, device: DeviceId) -> Option<u32> {

@@ -1,31 +1,49 @@
 //! Raw-packet sends. A frame reaches every other Ethernet port, and the sender's own if its WQE
 //! repeats the destination MAC. The steering rules of each port say which QPs receive it.
 
-use ferrule_rings::{Arrival, SendRequest};
+use ferrule_rings::{Arrival, Malformed, SendRequest};
 
 use super::datagram::ONE_PACKET;
 use super::{Requester, Undelivered};
 use crate::cause::{Failure, LocalFault, Loss, LossReason};
-use crate::ethernet::{Framing, Headers, insert_vlan};
+use crate::ethernet::{Framing, Headers, insert_vlan, segments};
 use crate::queues::{QpContext, RecvSide};
 use crate::{Answer, LinkLayer};
 
 /// From a bare header to a tagged jumbo frame with an MTU of 9900.
 const SHORTEST_FRAME: u64 = 14;
 const LONGEST_FRAME: u64 = 9918;
+/// Linux's limit, with BIG TCP.
+const LONGEST_LSO: u64 = 512 << 10;
+
+fn check_length(length: u64, shortest: u64, longest: u64) -> Result<(), LocalFault> {
+    let fits = (shortest..=longest).contains(&length);
+    if fits { Ok(()) } else { Err(LocalFault::FrameLength { length, shortest, longest }) }
+}
 
 impl Requester<'_> {
     pub(super) fn send_frame(&mut self, from: &QpContext, request: &SendRequest) -> Undelivered {
         let length = request.payload.length();
-        if !(SHORTEST_FRAME..=LONGEST_FRAME).contains(&length) {
-            return Err(LocalFault::FrameLength {
-                length,
-                shortest: SHORTEST_FRAME,
-                longest: LONGEST_FRAME,
-            });
-        }
-        let mut frame = self.packet_payload(from, request)?;
-        Framing::Ethernet.fill_checksums(&mut frame, request);
+        let Some(lso) = &request.lso else {
+            check_length(length, SHORTEST_FRAME, LONGEST_FRAME)?;
+            let mut frame = self.packet_payload(from, request)?;
+            Framing::Ethernet.fill_checksums(&mut frame, request);
+            return Ok(self.transmit_frame(from, request, frame));
+        };
+        check_length(length, 1, LONGEST_LSO)?;
+        check_length(lso.headers.len() as u64 + u64::from(lso.mss), SHORTEST_FRAME, LONGEST_FRAME)?;
+        let frames = segments(lso, &self.packet_payload(from, request)?);
+        let frames = frames.ok_or(LocalFault::Malformed(Malformed::NotTcp))?;
+        Ok(frames.into_iter().flat_map(|frame| self.transmit_frame(from, request, frame)).collect())
+    }
+
+    fn transmit_frame(
+        &mut self,
+        from: &QpContext,
+        request: &SendRequest,
+        mut frame: Vec<u8>,
+    ) -> Vec<Failure> {
+        let length = frame.len() as u64;
         if let Some(tag) = request.insert_vlan {
             insert_vlan(&mut frame, tag);
         }
@@ -34,12 +52,12 @@ impl Requester<'_> {
         self.tap(from, request, None, 0..length, Answer::None, |_| frame.clone());
 
         let headers = Headers::parse(&frame);
-        Ok(match self.receivers(from, request, &headers) {
+        match self.receivers(from, request, &headers) {
             Ok(receivers) => self.deliver_copies(from, receivers, |requester, to| {
                 requester.deliver_frame(from, to, &frame, &headers)
             }),
             Err(loss) => vec![loss.into()],
-        })
+        }
     }
 
     /// The QPs that steering rules give a frame to, each once.
@@ -70,6 +88,10 @@ impl Requester<'_> {
         headers: &Headers,
     ) -> Result<(), Failure> {
         self.cross(from, to.id)?;
+        if !self.network.takes_frame(to.port(), frame.len()) {
+            self.network.count(from.port(), |counters| counters.dropped += 1);
+            return Ok(());
+        }
         self.count_received(to.port(), frame.len() as u64, ONE_PACKET);
         if let RecvSide::Rss(rss) = &to.recv
             && let Some(work_queue) = rss.choose(headers).and_then(|id| self.queues.qps.context(id))
