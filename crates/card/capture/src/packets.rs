@@ -140,9 +140,12 @@ impl Encoder {
         let was_reading = std::mem::take(&mut connection.is_reading);
         if exchange.answer == Answer::Ack {
             connection.first_unacknowledged_psn = (last_psn(exchange) + 1) & NUMBER_MASK;
-            connection.msn = (connection.msn + u32::from(ends_message(exchange))) & NUMBER_MASK;
-            connection.is_reading =
-                exchange.request.operation.opcode().has_response() && !ends_message(exchange);
+            // A read counts as soon as it has been accepted.
+            let has_response = exchange.request.operation.opcode().has_response();
+            let counts =
+                if has_response { exchange.range.start == 0 } else { ends_message(exchange) };
+            connection.msn = (connection.msn + u32::from(counts)) & NUMBER_MASK;
+            connection.is_reading = has_response && !ends_message(exchange);
         }
         (was_reading, connection.msn)
     }

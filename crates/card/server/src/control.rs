@@ -8,6 +8,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
+use ferrule_capture::Packet;
 use ferrule_protocol::packet;
 use ferrule_transport::FindingKind;
 use serde::{Deserialize, Serialize};
@@ -43,6 +44,8 @@ pub struct Plug {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Wishes {
     pub trace: bool,
+    /// The packets that they send, and those that are sent to them.
+    pub capture: bool,
     /// The checks that only lead to warnings.
     pub checks: bool,
     /// It also stands for the programs that no run has started.
@@ -74,6 +77,8 @@ pub enum Notice {
     },
     /// Lines for the run's trace.
     Trace(String),
+    /// For the run's capture.
+    Packets(Vec<Packet>),
     Finished,
     Status(String),
     Done,

@@ -13,6 +13,7 @@ use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
+use crate::capture::Capture;
 use crate::control::{Notice, Setup, append_line};
 use crate::files::Files;
 use crate::folder::{Claim, Folder};
@@ -39,6 +40,8 @@ pub(crate) struct Server {
     pub guests: HashMap<u64, Guest>,
     /// Tools that are done with, whose connections close at the end of the turn.
     pub leaving: Vec<Tool>,
+    /// Present while a run captures.
+    pub capture: Option<Capture>,
     program_listener: OwnedFd,
     tool_listener: OwnedFd,
     /// Given up for a moment to turn a client away when descriptors have run out.
@@ -122,6 +125,7 @@ impl Server {
             tools: HashMap::new(),
             guests: HashMap::new(),
             leaving: Vec::new(),
+            capture: None,
             spare_descriptor: Some(tool_listener.try_clone()?),
             program_listener,
             tool_listener,
@@ -138,6 +142,7 @@ impl Server {
             }
             self.leaving.clear();
             self.pace_guests();
+            self.release_senders();
             self.poller.wait(&mut ready, self.kernel.deadline())?;
             self.kernel.tick();
             // A program that closes a file and then sends a request expects that order.
@@ -207,11 +212,11 @@ impl Server {
     }
 
     /// The tool connection that hears of a process.
-    fn run_of(&self, process: ProcessId) -> Option<u64> {
+    pub fn run_of(&self, process: ProcessId) -> Option<u64> {
         ferrule_pci::guest_of(process).map(u64::from).or_else(|| self.programs.run_of(process))
     }
 
-    /// Passes on what the kernel has to say: events to files, findings and the trace to runs.
+    /// Passes on what the kernel has to say: events to files, findings, packets and the trace to runs.
     /// Returns the runs that were given some trace.
     pub fn publish(&mut self) -> BTreeSet<u64> {
         self.interrupt_guests();
@@ -225,6 +230,7 @@ impl Server {
                 run.tell(&finding);
             }
         }
+        self.publish_packets();
         let mut traced = BTreeSet::new();
         for line in self.kernel.fabric_mut().take_trace() {
             if let Some(number) = self.run_of(line.process)

@@ -5,6 +5,7 @@
 //! forward accesses to a PCI function; and `tools`, the
 //! `ferrule` commands, among them the runs that get the findings and the trace.
 
+mod capture;
 pub mod control;
 mod event_loop;
 mod files;

@@ -150,6 +150,7 @@ impl Server {
         if let Some(tool) = self.tools.remove(&number) {
             tool.held_back.iter().for_each(|&program| self.set_program_paused(program, false));
             self.leaving.push(tool);
+            self.update_capture();
         }
     }
 
@@ -186,6 +187,7 @@ impl Server {
             Order::StartRun(wishes) => {
                 let Some(tool) = self.tools.get_mut(&number) else { return };
                 tool.wishes = wishes;
+                self.update_capture();
                 Notice::RunStarted(u64::from(process::id()) << RUN_BITS | number)
             }
             Order::FinishRun => {

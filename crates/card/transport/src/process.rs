@@ -6,7 +6,7 @@ use std::rc::Rc;
 use fastrand::Rng;
 use ferrule_rings::Memory;
 
-use crate::{Pins, ProcessId};
+use crate::{Pins, ProcessId, QpId};
 
 /// The pid of a program in a guest, where the card sees doorbell pages and no processes.
 pub const NO_PID: u32 = 0;
@@ -24,6 +24,8 @@ pub(crate) struct Process {
     /// Whether the card waits before it acts on a send doorbell.
     pub late: Cell<bool>,
     pub send_doorbells: Cell<u64>,
+    /// While its sends are held back, the QPs that have one to make.
+    pub held: RefCell<Option<Vec<QpId>>>,
     /// Seeds each new QP's own choices, so that they do not depend on what other QPs do.
     pub rng: RefCell<Rng>,
 }
@@ -41,6 +43,7 @@ impl Process {
             traced: Cell::new(false),
             late: Cell::new(false),
             send_doorbells: Cell::new(0),
+            held: RefCell::default(),
             rng: RefCell::new(Rng::with_seed(id.0)),
         }
     }

@@ -24,9 +24,10 @@ pub struct Exchange {
     pub request: SendRequest,
     /// On UD, the address and the Q_Key that were sent.
     pub datagram: Option<(AddressVector, u32)>,
-    /// The port that has the destination address, and the owner of the destination QP, if they exist.
+    /// The port that has the destination address, if one has.
     pub responder_port: Option<PortId>,
-    pub responder_process: Option<ProcessId>,
+    /// The owners of the QPs that it was for: several, for a multicast or a frame.
+    pub receivers: Vec<ProcessId>,
     /// The part of the message that went. It starts at a multiple of the path MTU.
     pub range: Range<u64>,
     /// Those bytes: of the request, or of the response to a read or an atomic. An atomic's are in

@@ -2,6 +2,7 @@
 
 pub mod environment;
 pub mod outlet;
+mod recording;
 mod relay;
 pub mod session;
 

@@ -1,4 +1,4 @@
-//! Writes to a run's trace and standard error. A slow reader holds the run's programs up, but
+//! Writes to a run's trace, capture and standard error. A slow reader holds the run's programs up, but
 //! cannot keep a run from ending.
 
 use std::io;
@@ -18,8 +18,8 @@ pub fn stop_waiting() {
     ENDING.store(true, Ordering::Relaxed);
 }
 
-pub fn write(file: impl AsFd, text: &str) -> io::Result<()> {
-    let mut rest = text.as_bytes();
+pub fn write(file: impl AsFd, bytes: impl AsRef<[u8]>) -> io::Result<()> {
+    let mut rest = bytes.as_ref();
     while !rest.is_empty() {
         let is_ending = ENDING.load(Ordering::Relaxed);
         if retry_on_intr(|| poll(&mut [PollFd::new(&file, PollFlags::OUT)], Some(&PATIENCE)))? > 0 {

@@ -1,13 +1,12 @@
-//! Carries what the card has to say about a run to its standard error and its trace file.
+//! Carries what the card has to say about a run to its standard error and its files.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use ferrule_protocol::FileKind;
 use ferrule_server::Folder;
 use ferrule_server::control::{Control, ControlError, Notice};
@@ -15,6 +14,7 @@ use ferrule_transport::FindingKind;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::outlet::{self, say};
+use super::recording::Recordings;
 
 /// How long a program has, after the card's death, to act on its fatal event.
 const GRACE: Duration = Duration::from_secs(5);
@@ -25,20 +25,14 @@ pub struct Relay {
     quiet: bool,
     allowed: Vec<FindingKind>,
     card_limits: Vec<String>,
-    /// The file, until a write to it has failed.
-    trace: Option<(PathBuf, io::Result<File>)>,
+    recordings: Recordings,
     programs: Vec<u32>,
 }
 
 impl Relay {
-    pub fn new(folder: Folder, trace: Option<&Path>, quiet: bool) -> anyhow::Result<Self> {
-        let create = |path: &Path| {
-            let file = File::create(path).with_context(|| trace_failure(path))?;
-            anyhow::Ok((path.to_owned(), Ok(file)))
-        };
-        let trace = trace.map(create).transpose()?;
+    pub fn new(folder: Folder, recordings: Recordings, quiet: bool) -> Self {
         let (allowed, card_limits, programs) = Default::default();
-        Ok(Self { folder, quiet, allowed, card_limits, trace, programs })
+        Self { folder, quiet, allowed, card_limits, recordings, programs }
     }
 
     /// Findings of these kinds are neither printed nor counted.
@@ -61,7 +55,8 @@ impl Relay {
                     findings += u64::from(!is_summary);
                     self.quiet = self.quiet || outlet::write(io::stderr(), &text).is_err();
                 }
-                Ok(Notice::Trace(lines)) => self.record(&lines),
+                Ok(Notice::Trace(lines)) => self.recordings.trace(&lines),
+                Ok(Notice::Packets(packets)) => self.recordings.capture(&packets),
                 Ok(Notice::Attached(pid)) => self.programs.push(pid),
                 Ok(Notice::Detached(pid)) => self.programs.retain(|&other| other != pid),
                 Ok(Notice::Finished) => break,
@@ -75,19 +70,7 @@ impl Relay {
         }
         // The card hangs up once it has cleaned up, if this run was its last user.
         let _ = control.receive();
-        match self.trace {
-            Some((path, Err(error))) => Err(error).context(trace_failure(&path)),
-            _ => Ok(findings),
-        }
-    }
-
-    fn record(&mut self, lines: &str) {
-        if let Some((_, trace)) = &mut self.trace
-            && let Ok(file) = trace
-            && let Err(error) = outlet::write(file, lines)
-        {
-            *trace = Err(error);
-        }
+        self.recordings.take_error().map(|()| findings)
     }
 
     /// Reports the card's death, and ends the programs that would wait for it for ever.
@@ -118,10 +101,6 @@ impl Relay {
         }
         Ok(self.folder.sweep()?)
     }
-}
-
-fn trace_failure(path: &Path) -> String {
-    format!("cannot write the trace to {}", path.display())
 }
 
 fn holds_device(pid: u32) -> bool {

@@ -10,6 +10,7 @@ use ferrule_server::{Folder, limits};
 use ferrule_transport::FindingKind;
 
 use super::outlet::say;
+use super::recording::Recordings;
 use super::relay::Relay;
 use crate::card;
 use crate::fabric::FabricArg;
@@ -21,6 +22,10 @@ pub struct Reporting {
     /// Write each command, doorbell, WQE and completion to FILE, as JSON Lines
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
+
+    /// Write the packets that the run sends and receives to FILE, for Wireshark
+    #[arg(long, value_name = "FILE")]
+    pcap: Option<PathBuf>,
 
     /// Exit with status 3 if nothing else fails but the card had a finding
     #[arg(long)]
@@ -61,7 +66,7 @@ impl Session {
     pub fn start(
         fabric: &FabricArg,
         card: &card::Options,
-        Reporting { trace, strict, allow, quiet }: &Reporting,
+        Reporting { trace, pcap, strict, allow, quiet }: &Reporting,
         hosts: bool,
     ) -> anyhow::Result<Self> {
         ensure!(
@@ -70,13 +75,20 @@ impl Session {
             env::consts::ARCH
         );
         let folder = Folder::of(&fabric.name)?;
+        let mut recordings = Recordings::open(trace.as_deref(), pcap.as_deref())?;
         let (mut control, setup) = card::join(&fabric.name, &folder, card)?;
         if !quiet {
             warn_of_limits(&setup.limits);
         }
-        let relay = Relay::new(folder.clone(), trace.as_deref(), *quiet)?;
+        recordings.begin()?;
+        let relay = Relay::new(folder.clone(), recordings, *quiet);
         let relay = relay.allowing(allow).with_card_limits(setup.limits);
-        let wishes = Wishes { trace: trace.is_some(), checks: *strict || !quiet, hosts };
+        let wishes = Wishes {
+            trace: trace.is_some(),
+            capture: pcap.is_some(),
+            checks: *strict || !quiet,
+            hosts,
+        };
         let Notice::RunStarted(run) = control.ask(&Order::StartRun(wishes))? else {
             return Err(ControlError::Garbled.into());
         };

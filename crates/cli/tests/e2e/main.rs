@@ -5,6 +5,7 @@
 #[path = "../../../../tests/conformance/support/mod.rs"]
 pub mod support;
 
+mod capture;
 mod debuggers;
 mod decode;
 mod dma;

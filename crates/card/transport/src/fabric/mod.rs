@@ -167,6 +167,19 @@ impl Fabric {
         self.reports.tap = tapped.then(|| self.reports.tap.take().unwrap_or_default());
     }
 
+    /// Makes a program's sends wait, or lets them go on. The wait uses up no retries.
+    pub fn set_held(&mut self, id: ProcessId, held: bool) {
+        let Some(process) = self.processes.get(&id) else { return };
+        let (mut waiting, timers) = (process.held.borrow_mut(), &mut self.queues.timers);
+        if held {
+            waiting.get_or_insert_default();
+        } else {
+            for qp in waiting.take().unwrap_or_default() {
+                timers.set_no_later(Timer::Send(qp), timers.now);
+            }
+        }
+    }
+
     /// The interrupts raised since the last call, oldest first, but for those of guests' cards.
     pub fn take_events(&mut self) -> Vec<Event> {
         self.network.set_guest_events_aside(&mut self.reports.events);

@@ -145,6 +145,9 @@ impl Requester<'_> {
         receivers: Vec<QpContext>,
         mut deliver: impl FnMut(&mut Self, QpContext) -> Result<(), Failure>,
     ) -> Vec<Failure> {
+        if let Some(exchange) = self.reports.tap.as_mut().and_then(|tap| tap.last_mut()) {
+            exchange.receivers.extend(receivers.iter().map(QpContext::process));
+        }
         let failures = receivers.into_iter().filter_map(|to| {
             let admitted = self.network.admit(&self.queues.qps, from, &to).map_err(Failure::Lost);
             admitted.and_then(|()| deliver(self, to)).err()

@@ -65,6 +65,9 @@ impl Requester<'_> {
             }
             let Some(sq) = &mut qp.sq else { return };
             let Some(pending) = sq.pending.front().cloned() else { return };
+            if let Some(held) = &mut *qp.context.owner.process.held.borrow_mut() {
+                return held.push(id);
+            }
             if self.budget == 0 || pending.due > now {
                 return self.queues.timers.set(Timer::Send(id), pending.due.max(now));
             }

@@ -113,9 +113,9 @@ impl Requester<'_> {
             request: request.clone(),
             datagram,
             responder_port: to.map(|(port, _)| port),
-            responder_process: to
-                .and_then(|(_, qp)| self.queues.qps.context(qp))
-                .map(QpContext::process),
+            receivers: Vec::from_iter(
+                to.and_then(|(_, qp)| self.queues.qps.context(qp)).map(QpContext::process),
+            ),
             range,
             payload: payload(self),
             answer,
