@@ -3,7 +3,7 @@
 use crate::memory::read_array;
 use crate::mthca::record::{self, Kind};
 use crate::mthca::{Link, receive as infinihost};
-use crate::ring::{Cursor, Window};
+use crate::ring::{Cursor, SlotReader};
 use crate::segments::{self, UNIT};
 use crate::words::{be16, low16};
 use crate::{
@@ -132,15 +132,15 @@ impl ReceiveRing {
         let ReceiveGeometry { format, extent, shared, .. } = self.geometry;
         // An SRQ always keeps one WQE back, for the last link to point at.
         self.cursor.admit(&extent, count, shared.into())?;
-        let mut window = Window::new(memory, extent, count + 1);
+        let mut slots = SlotReader::new(memory, extent, count + 1);
         if format == Format::Arbel && !shared {
-            link = Some(Link::of(window.slot(extent.before(self.cursor.index))?));
+            link = Some(Link::of(slots.slot(extent.before(self.cursor.index))?));
         }
         for _ in 0..count {
             if shared {
                 self.follow_list()?;
             }
-            let wqe = window.slot(self.cursor.index)?;
+            let wqe = slots.slot(self.cursor.index)?;
             let slot = self.cursor.take(&extent, true);
             let decoded = match link {
                 Some(link) => infinihost::decode(&self.geometry, link, slot.offset, wqe),

@@ -161,7 +161,7 @@ impl Cursor {
 }
 
 /// Reads a ring's slots several at a time, since each read is a system call.
-pub(crate) struct Window<'a> {
+pub(crate) struct SlotReader<'a> {
     memory: &'a dyn Memory,
     extent: Extent,
     slots_per_read: u32,
@@ -169,7 +169,7 @@ pub(crate) struct Window<'a> {
     bytes: Vec<u8>,
 }
 
-impl<'a> Window<'a> {
+impl<'a> SlotReader<'a> {
     /// Beyond this, a longer read saves little and may well be wasted.
     const LONGEST_READ: u32 = 4096;
 

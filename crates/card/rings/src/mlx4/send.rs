@@ -2,7 +2,7 @@
 
 use super::mlx;
 use super::wqe::{self, OWNER};
-use crate::ring::Window;
+use crate::ring::SlotReader;
 use crate::segments::{CHUNK, STAMP, UNIT};
 use crate::words::{be32, low16};
 use crate::{Malformed, Memory, Posted, SendGeometry, SendRequest, SendRing, WqeLayout};
@@ -29,20 +29,20 @@ pub(crate) fn fetch(
     let ahead = headroom.saturating_sub(1);
     ring.cursor.admit(&extent, 1, headroom)?;
 
-    let mut window = Window::new(memory, extent, ahead + 2);
+    let mut slots = SlotReader::new(memory, extent, ahead + 2);
     // `mlx4_en` ends a batch with a BlueFlame post, whose copy is then not of the next WQE.
     let blue_flame = blue_flame.filter(|_| ring.layout != WqeLayout::Frames);
     let copy_verdict = match blue_flame {
-        Some(copy) => check_copy(copy, window.slot(ring.cursor.index)?, ring.cursor.head),
+        Some(copy) => check_copy(copy, slots.slot(ring.cursor.index)?, ring.cursor.head),
         None => Ok(()),
     };
-    let count = take(ring, &mut window, out)?;
+    let count = take(ring, &mut slots, out)?;
 
     copy_verdict?;
     match count {
         0 => Err(Malformed::NothingPosted { index: ring.cursor.index }),
         2.. if blue_flame.is_some() => Err(Malformed::BlueFlameCount { count }),
-        _ => check_stamps(ring, &mut window, ahead),
+        _ => check_stamps(ring, &mut slots, ahead),
     }
 }
 
@@ -52,13 +52,13 @@ pub(crate) fn take_owned(
     memory: &dyn Memory,
     out: &mut dyn FnMut(Posted<SendRequest>),
 ) -> Result<(), Malformed> {
-    take(ring, &mut Window::new(memory, ring.geometry.extent, 1), out).map(drop)
+    take(ring, &mut SlotReader::new(memory, ring.geometry.extent, 1), out).map(drop)
 }
 
 /// Takes every WQE whose owner bit gives it to the card, and counts them: a doorbell has no count.
 fn take(
     ring: &mut SendRing,
-    window: &mut Window<'_>,
+    slots: &mut SlotReader<'_>,
     out: &mut dyn FnMut(Posted<SendRequest>),
 ) -> Result<u32, Malformed> {
     let SendGeometry { extent, service, ethernet, .. } = ring.geometry;
@@ -66,23 +66,23 @@ fn take(
     let mut count = 0;
     loop {
         let (index, odd_lap) = (ring.cursor.index, ring.cursor.head & extent.entries != 0);
-        let first = window.slot(index)?;
+        let first = slots.slot(index)?;
         if (be32(first, 0) & OWNER != 0) != odd_lap {
             return Ok(count);
         }
         if first[..UNIT] == [0; UNIT] {
             return Err(Malformed::NeverInitialised { index });
         }
-        let slots = match layout {
+        let wqebbs = match layout {
             WqeLayout::Frames => (wqe::units(first) * UNIT_BYTES).div_ceil(extent.stride).max(1),
             _ => 1,
         };
-        ring.cursor.admit(&extent, slots, headroom)?;
+        ring.cursor.admit(&extent, wqebbs, headroom)?;
         let joined;
-        let found = if slots == 1 {
+        let found = if wqebbs == 1 {
             first
         } else {
-            joined = window.joined(index, slots)?;
+            joined = slots.joined(index, wqebbs)?;
             &joined
         };
         let decoded = match layout {
@@ -90,7 +90,7 @@ fn take(
             _ => wqe::decode(found, service, ethernet, layout == WqeLayout::Frames),
         };
         out(Posted::new(ring.cursor.take(&extent, false), found, decoded));
-        for _ in 1..slots {
+        for _ in 1..wqebbs {
             ring.cursor.take(&extent, false);
         }
         count += 1;
@@ -116,14 +116,18 @@ fn check_copy(copy: &[u8], slot: &[u8], head: u32) -> Result<(), Malformed> {
 
 /// Checks the `count` unposted WQEs that the card may be reading. The one after them is the last
 /// of the headroom, whose stamps may follow the doorbell.
-fn check_stamps(ring: &mut SendRing, window: &mut Window<'_>, count: u32) -> Result<(), Malformed> {
+fn check_stamps(
+    ring: &mut SendRing,
+    slots: &mut SlotReader<'_>,
+    count: u32,
+) -> Result<(), Malformed> {
     let extent = ring.geometry.extent;
     if ring.reported_stamp || ring.layout == WqeLayout::Frames || extent.stride as usize <= CHUNK {
         return Ok(());
     }
     let mut index = ring.cursor.index;
     for _ in 0..count {
-        let slot = window.slot(index)?;
+        let slot = slots.slot(index)?;
         if let Some(offset) =
             (CHUNK..slot.len()).step_by(CHUNK).find(|&offset| be32(slot, offset) != STAMP)
         {

@@ -3,7 +3,7 @@
 use super::record::{self, Kind};
 use super::{Link, wqe};
 use crate::doorbell::Heading;
-use crate::ring::Window;
+use crate::ring::SlotReader;
 use crate::words::low16;
 use crate::{Format, Malformed, Memory, Posted, SendGeometry, SendRequest, SendRing};
 
@@ -21,15 +21,15 @@ pub(crate) fn follow_chain(
     let extent = ring.geometry.extent;
     ring.cursor.admit(&extent, 1, 0)?;
     ring.cursor.expect_offset(&extent, offset)?;
-    let mut window = Window::new(memory, extent, USUAL_CHAIN);
+    let mut slots = SlotReader::new(memory, extent, USUAL_CHAIN);
     let announced = Link::announcing(offset, first);
-    let stored = Link::of(window.slot(extent.before(ring.cursor.index))?);
+    let stored = Link::of(slots.slot(extent.before(ring.cursor.index))?);
 
-    let mut link = take(ring, &mut window, announced, out)?;
+    let mut link = take(ring, &mut slots, announced, out)?;
     let mut count = 1;
     while link.heading().units != 0 && !link.has_dbd() {
         ring.cursor.admit(&extent, 1, 0)?;
-        link = take(ring, &mut window, link, out)?;
+        link = take(ring, &mut slots, link, out)?;
         count += 1;
     }
     // A list that fills the ring ends in the slot before its first, and so overwrites that link.
@@ -63,13 +63,13 @@ pub(crate) fn follow_count(
         return Err(Malformed::DoorbellHead { found: head, expected: low16(ring.cursor.head) });
     }
     ring.cursor.admit(&extent, count.into(), 0)?;
-    let mut window = Window::new(memory, extent, u32::from(count) + 1);
+    let mut slots = SlotReader::new(memory, extent, u32::from(count) + 1);
     let announced = Link::announcing(extent.offset_of(ring.cursor.index), first);
-    let stored = Link::of(window.slot(extent.before(ring.cursor.index))?);
+    let stored = Link::of(slots.slot(extent.before(ring.cursor.index))?);
 
     let mut link = announced;
     for _ in 0..count {
-        link = take(ring, &mut window, link, out)?;
+        link = take(ring, &mut slots, link, out)?;
     }
     if let Some(address) = record {
         let (found, expected) =
@@ -84,12 +84,12 @@ pub(crate) fn follow_count(
 /// Takes the WQE that `link` describes, and gives the link in it.
 fn take(
     ring: &mut SendRing,
-    window: &mut Window<'_>,
+    slots: &mut SlotReader<'_>,
     link: Link,
     out: &mut dyn FnMut(Posted<SendRequest>),
 ) -> Result<Link, Malformed> {
     let SendGeometry { format, service, extent, signal_all, .. } = ring.geometry;
-    let found = window.slot(ring.cursor.index)?;
+    let found = slots.slot(ring.cursor.index)?;
     let slot = ring.cursor.take(&extent, link.has_dbd());
     let mut decoded = link
         .check(slot.offset, format == Format::Arbel)

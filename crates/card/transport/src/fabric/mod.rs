@@ -31,7 +31,7 @@ use crate::{
 
 /// How many bytes the card moves before it listens to its programs again. A command's turn is the
 /// longer, so that a common message has arrived by the time its doorbell returns.
-const COMMAND_TURN: u64 = 4 * SLICE;
+const COMMAND_TURN: u64 = 8 * SLICE;
 const TIMER_TURN: u64 = SLICE;
 
 /// Why the card refuses a command from its driver.

@@ -24,7 +24,7 @@ use crate::timers::Timer;
 use crate::{Access, QpId, QpState};
 
 /// The most bytes that move in one step. It is a multiple of every MTU.
-pub(crate) const SLICE: u64 = 256 << 10;
+pub(crate) const SLICE: u64 = 128 << 10;
 /// What a step costs of a turn besides the bytes that it moves.
 pub(crate) const STEP_COST: u64 = 4 << 10;
 
