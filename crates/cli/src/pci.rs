@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
-use ferrule_server::control::{Order, Plug};
+use ferrule_server::control::{Conditions, Order, Plug};
 use rustix::fs::Mode;
 
 use crate::fabric::FabricArg;
@@ -71,7 +71,7 @@ fn listen(path: &Path) -> anyhow::Result<(UnixListener, SocketFile<'_>)> {
 
 pub fn main(args: &Args) -> anyhow::Result<ExitCode> {
     let Session { mut control, relay, .. } =
-        Session::start(&args.fabric, &args.card, &args.reporting, false)?;
+        Session::start(&args.fabric, &args.card, &args.reporting, Conditions::default(), false)?;
     control.ask(&Order::Plug(Plug { subnet_manager: args.subnet_manager }))?;
 
     let sender = control.sender()?;

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use ferrule_server::control::Order;
 
 use crate::fabric::FabricArg;
+use crate::fault::conditions;
 use crate::run::outlet;
 use crate::run::session::{Reporting, Session};
 use crate::say::say;
@@ -21,11 +22,17 @@ pub struct Args {
 
     #[command(flatten)]
     reporting: Reporting,
+
+    #[command(flatten)]
+    conditions: conditions::Options,
 }
 
 pub fn main(args: &Args) -> anyhow::Result<ExitCode> {
+    let conditions = args.conditions.conditions();
+    // Its programs fail out of its sight.
+    conditions::tell_seed(&conditions, false);
     let Session { control, relay, .. } =
-        Session::start(&args.fabric, &args.card, &args.reporting, true)?;
+        Session::start(&args.fabric, &args.card, &args.reporting, conditions, true)?;
     let sender = control.sender()?;
     os::on_stop_signal(move || {
         outlet::stop_waiting();

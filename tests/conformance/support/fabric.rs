@@ -63,6 +63,12 @@ fn stand_in() -> Option<u32> {
     (rustix::process::geteuid().is_root() && guest::card().is_none()).then_some(NOBODY)
 }
 
+/// Options for every `ferrule run`, by which `scripts/test-faults` sets a late card or a bad network.
+fn conditions() -> Vec<String> {
+    let options = env::var("TEST_CONDITIONS").unwrap_or_default();
+    options.split_whitespace().map(String::from).collect()
+}
+
 impl Fabric {
     pub fn new(card: Card, provider: Provider) -> Self {
         let home = TempDir::with_prefix("e2e-").unwrap();
@@ -195,7 +201,7 @@ impl<'a> Job<'a> {
                 let mut run = Command::new(fabric.ferrule());
                 run.args(["run", "--card", fabric.card.name(), "--fabric", fabric.name()]);
                 run.args(["--provider", fabric.provider.name()]);
-                run.args(flags).arg("--").arg(&self.words[0]);
+                run.args(conditions()).args(flags).arg("--").arg(&self.words[0]);
                 run
             }
             None => Command::new(&self.words[0]),

@@ -1,6 +1,6 @@
 //! What a CQE reports, in terms that do not depend on its format.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{Format, Opcode, Retired};
 
@@ -90,7 +90,7 @@ pub struct Checksums {
 }
 
 /// Why a request failed. All three formats use the same numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[repr(u8)]
 pub enum Syndrome {
@@ -126,6 +126,12 @@ impl Syndrome {
         (Self::RnrRetryExceeded, "RNR retry counter exceeded"),
         (Self::RemoteAborted, "aborted error"),
     ];
+
+    /// Whether only a reliable QP can see this status, as it comes from an answer or the lack of one.
+    pub fn needs_acknowledgements(self) -> bool {
+        use Syndrome::{Flushed, LocalLength, LocalProtection, LocalQpOperation, WindowBind};
+        !matches!(self, LocalLength | LocalQpOperation | LocalProtection | Flushed | WindowBind)
+    }
 
     pub fn from_code(code: u32) -> Option<Self> {
         Self::NAMES.iter().map(|&(syndrome, _)| syndrome).find(|&syndrome| syndrome as u32 == code)

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use ferrule_capture::Packet;
 use ferrule_protocol::packet;
-use ferrule_transport::FindingKind;
+use ferrule_transport::{FindingKind, Impairment};
 use serde::{Deserialize, Serialize};
 
 use crate::{Folder, FolderError};
@@ -27,7 +27,7 @@ pub enum Order {
     Status {
         json: bool,
     },
-    Inject(Injection),
+    Inject(Target, Injection),
     /// Gives the run a card for a virtual machine, until it finishes.
     Plug(Plug),
     /// Comes with the listening socket for that card's VMM. The card answers only if it fails.
@@ -41,7 +41,7 @@ pub struct Plug {
 }
 
 /// What a run wants for its programs.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Wishes {
     pub trace: bool,
     /// The packets that they send, and those that are sent to them.
@@ -50,13 +50,32 @@ pub struct Wishes {
     pub checks: bool,
     /// It also stands for the programs that no run has started.
     pub hosts: bool,
+    pub conditions: Conditions,
+}
+
+/// How the card and the network treat a run's programs.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Conditions {
+    pub late: bool,
+    pub seed: u64,
+    pub impairments: Vec<Impairment>,
+}
+
+/// Where a fault goes: the fabric, a node, the path from it to a `peer`, or one of its QPs.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Target {
+    pub node: Option<String>,
+    pub peer: Option<String>,
+    pub qp: Option<u32>,
 }
 
 /// A fault on demand.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Injection {
     Port { number: u8, up: bool },
-    FailQp { number: u32 },
+    FailQp,
+    Impair(Impairment),
+    Heal,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -79,6 +98,8 @@ pub enum Notice {
     Trace(String),
     /// For the run's capture.
     Packets(Vec<Packet>),
+    /// Comes before `Finished` if the fabric lost messages by chance during the run.
+    MetLoss,
     Finished,
     Status(String),
     Done,

@@ -8,6 +8,7 @@
 mod capture;
 pub mod control;
 mod event_loop;
+mod faults;
 mod files;
 mod folder;
 mod guests;

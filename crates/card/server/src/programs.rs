@@ -245,6 +245,7 @@ impl Server {
             self.kernel.fabric_mut().set_traced(process, run.wishes.trace);
             self.kernel.fabric_mut().set_checked(process, run.wishes.checks);
         }
+        self.apply_conditions(run, process);
         Ok(process)
     }
 

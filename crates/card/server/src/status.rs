@@ -39,7 +39,7 @@ impl Report<'_> {
         let qp_columns = [
             "QP", "PID", "TYPE", "STATE", "PORT", "PEER", "SENT", "RECEIVED", "WAITING", "FAILURE",
         ];
-        let sections = [
+        let mut sections = vec![
             heading,
             table(["DEVICE", "PORT", "LINK", "LID", "STATE"], ports.iter().map(port_row)),
             table(
@@ -49,6 +49,10 @@ impl Report<'_> {
             table(qp_columns, qps.iter().map(qp_row)),
             table(["COUNTER", "TOTAL"], counters),
         ];
+        if !status.faults.is_empty() {
+            let rows = status.faults.iter().map(|row| [row.scope.clone(), row.fault.clone()]);
+            sections.push(table(["TRAFFIC OF", "FAULT"], rows));
+        }
         sections.join("\n")
     }
 }

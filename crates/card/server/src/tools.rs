@@ -7,15 +7,15 @@ use std::os::unix::net::UnixStream;
 use std::{mem, process};
 
 use ferrule_protocol::packet::{self, Received};
-use ferrule_transport::{Finding, Severity};
+use ferrule_transport::{Finding, RunId, Scope, Severity};
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 
-use crate::control::{Injection, Notice, Order, Wishes, append_line};
+use crate::control::{Notice, Order, Wishes, append_line};
 use crate::event_loop::Server;
 use crate::poller::Source;
 
-const LONGEST_ORDER: usize = 256;
+const LONGEST_ORDER: usize = 1024;
 /// With this much unsent, the programs that add to a run's output wait, and so do its orders.
 const CONGESTED: usize = 1 << 20;
 /// A run's number is the card's pid above this many bits of its connection's number.
@@ -29,6 +29,8 @@ pub(crate) struct Tool {
     descriptor: Option<OwnedFd>,
     outbox: VecDeque<u8>,
     pub wishes: Wishes,
+    pub programs_seeded: u64,
+    pub met_loss: bool,
     /// Lines that will go out as one notice.
     trace: String,
     /// The programs that wait for the outbox to drain.
@@ -137,6 +139,8 @@ impl Server {
             descriptor: None,
             outbox: format!("{}\n", self.build).into_bytes().into(),
             wishes: Wishes::default(),
+            programs_seeded: 0,
+            met_loss: false,
             trace: String::new(),
             held_back: Vec::new(),
             finished: false,
@@ -147,6 +151,7 @@ impl Server {
 
     pub fn dismiss_tool(&mut self, number: u64) {
         self.remove_guest(number);
+        self.kernel.fabric_mut().heal(Scope::Run(RunId(number)));
         if let Some(tool) = self.tools.remove(&number) {
             tool.held_back.iter().for_each(|&program| self.set_program_paused(program, false));
             self.leaving.push(tool);
@@ -188,12 +193,16 @@ impl Server {
                 let Some(tool) = self.tools.get_mut(&number) else { return };
                 tool.wishes = wishes;
                 self.update_capture();
+                self.start_conditions(number);
                 Notice::RunStarted(u64::from(process::id()) << RUN_BITS | number)
             }
             Order::FinishRun => {
                 self.remove_guest(number);
                 let Some(tool) = self.tools.get_mut(&number) else { return };
                 tool.send_trace();
+                if tool.met_loss {
+                    tool.send(&Notice::MetLoss);
+                }
                 Notice::Finished
             }
             Order::Status { json } => Notice::Status(self.status(json)),
@@ -205,29 +214,13 @@ impl Server {
                 let Err(errno) = self.listen_for_vmm(number, listener) else { return };
                 Notice::Failed(format!("the card cannot listen for a VMM: {errno}"))
             }
-            Order::Inject(injection) => {
-                self.inject(injection).map_or_else(Notice::Failed, |()| Notice::Done)
+            Order::Inject(target, injection) => {
+                self.inject(&target, injection).map_or_else(Notice::Failed, |()| Notice::Done)
             }
         };
         if let Some(tool) = self.tools.get_mut(&number) {
             tool.send(&notice);
             tool.finished |= matches!(notice, Notice::Finished);
         }
-    }
-
-    fn inject(&mut self, injection: Injection) -> Result<(), String> {
-        let (outcome, action) = match injection {
-            Injection::Port { number, up } => {
-                (self.kernel.set_port(number, up), format!("change port {number}"))
-            }
-            Injection::FailQp { number } => {
-                (self.kernel.fail_qp(number), format!("fail QP {number:#x}"))
-            }
-        };
-        outcome
-            .map_err(|error| format!("cannot {action}: {error}; `ferrule status` lists them"))?;
-        let updated = self.tree.update(self.kernel.sysfs());
-        self.publish();
-        updated.map_err(|error| format!("cannot update the card's sysfs tree: {error}"))
     }
 }

@@ -18,6 +18,10 @@ pub struct PortId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ProcessId(pub u64);
 
+/// The programs that one `ferrule run` has started. The caller chooses the value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RunId(pub u64);
+
 macro_rules! queue_id {
     ($(#[$doc:meta])* $name:ident, $label:literal) => {
         $(#[$doc])*

@@ -49,11 +49,12 @@ pub use ethernet::{Field, FieldMatch, FlowKind, FlowSpec, HashFields, Rss};
 pub use event::{Event, QpEvent};
 pub use explain::EventSource;
 pub use fabric::{
-    Counters, CqStatus, Error, Fabric, PortStatus, ProcessStatus, QpStatus, Status, Traffic,
+    Counters, CqStatus, DEFAULT_NODE, Error, Fabric, FaultStatus, PortStatus, ProcessStatus,
+    QpStatus, Status, Traffic,
 };
 pub use finding::{Finding, Severity, Text};
 pub use finding_kind::{FindingKind, UnknownFinding};
-pub use ids::{CqId, DeviceId, FlowId, PortId, ProcessId, QpId, SrqId};
+pub use ids::{CqId, DeviceId, FlowId, PortId, ProcessId, QpId, RunId, SrqId};
 pub use network::{DeviceSpec, Gid, Impairment, LinkLayer, PortCounters, PortSpec, Scope};
 pub use pins::Pins;
 pub use process::NO_PID;

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use fastrand::Rng;
 use ferrule_rings::Memory;
 
-use crate::{Pins, ProcessId, QpId};
+use crate::{Pins, ProcessId, QpId, RunId};
 
 /// The pid of a program in a guest, where the card sees doorbell pages and no processes.
 pub const NO_PID: u32 = 0;
@@ -17,6 +17,7 @@ pub(crate) struct Process {
     pub memory: Rc<dyn Memory>,
     pub pins: RefCell<Pins>,
     pub node: RefCell<Option<Rc<str>>>,
+    pub run: Cell<Option<RunId>>,
     pub exited: Cell<bool>,
     /// Whether to look for bugs that do not fail a request.
     pub checked: Cell<bool>,
@@ -38,6 +39,7 @@ impl Process {
             memory,
             pins: RefCell::default(),
             node: RefCell::default(),
+            run: Cell::new(None),
             exited: Cell::new(false),
             checked: Cell::new(true),
             traced: Cell::new(false),

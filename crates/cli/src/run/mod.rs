@@ -20,12 +20,14 @@ use ferrule_protocol::{
     DEVICE_PAGE_MARK, DEVICE_PAGE_MARK_AT, FOLDER_VARIABLE, RUN_VARIABLE, UNUSED_MARK,
 };
 use ferrule_server::Folder;
-use ferrule_server::control::{Control, Order};
+use ferrule_server::control::{Conditions, Control, Order};
 use rustix::io::FdFlags;
 
 use self::environment::Environment;
+use self::relay::Summary;
 use self::session::{Reporting, Session};
 use crate::fabric::{BUILD, FabricArg};
+use crate::fault::conditions;
 use crate::{card, os};
 
 /// These three are as in `env` and `timeout`.
@@ -61,11 +63,15 @@ pub struct Args {
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
+
+    #[command(flatten)]
+    conditions: conditions::Options,
 }
 
 pub fn main(args: &Args) -> anyhow::Result<ExitCode> {
+    let conditions = args.conditions.conditions();
     let Session { folder, run, control, relay } =
-        Session::start(&args.fabric, &args.card, &args.reporting, false)?;
+        Session::start(&args.fabric, &args.card, &args.reporting, conditions.clone(), false)?;
     let sender = control.sender()?;
     // An enclosing run's device has not been missed, if a program has asked for another.
     if let (Some(outer), Ok(run)) = (env::var_os(FOLDER_VARIABLE), env::var(RUN_VARIABLE)) {
@@ -97,8 +103,8 @@ pub fn main(args: &Args) -> anyhow::Result<ExitCode> {
 
     // If the card has died, the relay says so.
     let _ = sender.send(&Order::FinishRun);
-    let findings = relay.join().map_err(|_| anyhow!("the relay of findings failed"))?;
-    conclude(args, status, findings)
+    let summary = relay.join().map_err(|_| anyhow!("the relay of findings failed"))?;
+    conclude(args, &conditions, status, summary)
 }
 
 /// A connection for the command's processes to inherit. It keeps the card running for those that
@@ -143,13 +149,20 @@ pub fn refusal(program: &OsStr, error: &io::Error) -> u8 {
 /// The command's own failure comes first, then ours, then what `--strict` makes of the findings.
 fn conclude(
     args: &Args,
+    conditions: &Conditions,
     status: ExitStatus,
-    findings: anyhow::Result<u64>,
+    summary: anyhow::Result<Summary>,
 ) -> anyhow::Result<ExitCode> {
+    let met_loss = summary.as_ref().is_ok_and(|summary| summary.met_loss);
     if status.success() {
-        return Ok(args.reporting.verdict(findings?));
+        let verdict = summary.map(|summary| args.reporting.verdict(summary));
+        if verdict.as_ref().ok() != Some(&ExitCode::SUCCESS) {
+            conditions::tell_seed(conditions, met_loss);
+        }
+        return verdict;
     }
-    if let Err(error) = findings {
+    conditions::tell_seed(conditions, met_loss);
+    if let Err(error) = summary {
         outlet::say(&format!("ferrule: {error:#}\n"));
     }
     if let Some(signal) = status.signal() {

@@ -29,6 +29,13 @@ pub struct Relay {
     programs: Vec<u32>,
 }
 
+/// What the card has said about a run that has finished.
+#[derive(Clone, Copy, Default)]
+pub struct Summary {
+    pub findings: u64,
+    pub met_loss: bool,
+}
+
 impl Relay {
     pub fn new(folder: Folder, recordings: Recordings, quiet: bool) -> Self {
         let (allowed, card_limits, programs) = Default::default();
@@ -45,20 +52,21 @@ impl Relay {
         Self { card_limits, ..self }
     }
 
-    /// Relays until the run has finished, and returns the number of findings.
-    pub fn follow(mut self, mut control: Control) -> anyhow::Result<u64> {
-        let mut findings = 0;
+    /// Relays until the run has finished.
+    pub fn follow(mut self, mut control: Control) -> anyhow::Result<Summary> {
+        let mut summary = Summary::default();
         loop {
             match control.receive() {
                 Ok(Notice::Finding { kind: Some(kind), .. }) if self.allowed.contains(&kind) => {}
                 Ok(Notice::Finding { text, is_summary, .. }) => {
-                    findings += u64::from(!is_summary);
+                    summary.findings += u64::from(!is_summary);
                     self.quiet = self.quiet || outlet::write(io::stderr(), &text).is_err();
                 }
                 Ok(Notice::Trace(lines)) => self.recordings.trace(&lines),
                 Ok(Notice::Packets(packets)) => self.recordings.capture(&packets),
                 Ok(Notice::Attached(pid)) => self.programs.push(pid),
                 Ok(Notice::Detached(pid)) => self.programs.retain(|&other| other != pid),
+                Ok(Notice::MetLoss) => summary.met_loss = true,
                 Ok(Notice::Finished) => break,
                 Ok(_) => {}
                 Err(ControlError::Gone) => {
@@ -70,7 +78,7 @@ impl Relay {
         }
         // The card hangs up once it has cleaned up, if this run was its last user.
         let _ = control.receive();
-        self.recordings.take_error().map(|()| findings)
+        self.recordings.take_error().map(|()| summary)
     }
 
     /// Reports the card's death, and ends the programs that would wait for it for ever.

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::ensure;
-use ferrule_server::control::{Control, ControlError, Notice, Order, Wishes};
+use ferrule_server::control::{Conditions, Control, ControlError, Notice, Order, Wishes};
 use ferrule_server::{Folder, limits};
 use ferrule_transport::FindingKind;
 
 use super::outlet::say;
 use super::recording::Recordings;
-use super::relay::Relay;
+use super::relay::{Relay, Summary};
 use crate::card;
 use crate::fabric::FabricArg;
 
@@ -42,7 +42,7 @@ pub struct Reporting {
 
 impl Reporting {
     /// The exit status, where nothing else has failed.
-    pub fn verdict(&self, findings: u64) -> ExitCode {
+    pub fn verdict(&self, Summary { findings, .. }: Summary) -> ExitCode {
         if !self.strict || findings == 0 {
             return ExitCode::SUCCESS;
         }
@@ -67,6 +67,7 @@ impl Session {
         fabric: &FabricArg,
         card: &card::Options,
         Reporting { trace, pcap, strict, allow, quiet }: &Reporting,
+        conditions: Conditions,
         hosts: bool,
     ) -> anyhow::Result<Self> {
         ensure!(
@@ -88,6 +89,7 @@ impl Session {
             capture: pcap.is_some(),
             checks: *strict || !quiet,
             hosts,
+            conditions,
         };
         let Notice::RunStarted(run) = control.ask(&Order::StartRun(wishes))? else {
             return Err(ControlError::Garbled.into());

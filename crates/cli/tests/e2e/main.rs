@@ -10,6 +10,7 @@ mod debuggers;
 mod decode;
 mod dma;
 mod explanations;
+mod faults;
 mod install;
 mod install_safety;
 mod limits;

@@ -110,7 +110,10 @@ impl fmt::Display for LocalFault {
                 f,
                 "the QP has max_rd_atomic 0, so an InfiniHost sends no read or atomic on it\nset it, or rdma_cm's initiator_depth, to 1 or more"
             ),
-            Self::Injected(_) => write!(f, "`ferrule fault` chose this request to fail"),
+            Self::Injected(_) => write!(
+                f,
+                "`--fail-request` or `ferrule fault fail-request` chose this request to fail"
+            ),
         }
     }
 }

@@ -75,7 +75,7 @@ pub(crate) enum LossReason {
         expected: Service,
     },
     NotXrcTarget,
-    Partition {
+    PKey {
         sent: u16,
         expected: u16,
     },
@@ -108,9 +108,9 @@ pub(crate) enum LossReason {
     },
     /// The responder has forgotten the earlier slices of a send.
     Interrupted,
-    /// These three are the work of `ferrule fault`.
+    /// These three are faults that the user has asked for.
     Dropped,
-    Cut,
+    Partitioned,
     Delayed {
         one_way: Duration,
     },
@@ -151,12 +151,12 @@ impl Loss {
             | LossReason::AnswersElsewhere { .. } => FindingKind::WrongAddress,
             LossReason::NotReady { .. } => FindingKind::PeerNotReady,
             LossReason::InError { .. } => FindingKind::PeerInError,
-            LossReason::Partition { .. } => FindingKind::WrongPkey,
+            LossReason::PKey { .. } => FindingKind::WrongPkey,
             LossReason::QKey { .. } => FindingKind::WrongQkey,
             LossReason::Psn { .. } | LossReason::Interrupted => FindingKind::WrongPsn,
             LossReason::NoReceive { .. } => FindingKind::NoReceive,
             LossReason::EmptyGroup { .. } | LossReason::NoFlow { .. } => FindingKind::NoListener,
-            LossReason::Dropped | LossReason::Cut | LossReason::Delayed { .. } => {
+            LossReason::Dropped | LossReason::Partitioned | LossReason::Delayed { .. } => {
                 FindingKind::InjectedFault
             }
         }
@@ -268,7 +268,7 @@ impl fmt::Display for LossReason {
             Self::NotXrcTarget => {
                 write!(f, "is an XRC send QP\nconnect to the peer's IBV_QPT_XRC_RECV QP")
             }
-            Self::Partition { sent, expected } => write!(
+            Self::PKey { sent, expected } => write!(
                 f,
                 "has P_Key {expected:#06x}, which does not admit the sender's {sent:#06x}\n\
                  give both a pkey_index of the same partition"
@@ -304,15 +304,15 @@ impl fmt::Display for LossReason {
             ),
             Self::Dropped => write!(
                 f,
-                "it was lost, as `ferrule fault loss` asked\n`ferrule fault heal` ends the loss"
+                "`--loss` or `ferrule fault loss` took every try, or its acknowledgement\nraise the QP's retry_cnt, or lower the loss"
             ),
-            Self::Cut => write!(
+            Self::Partitioned => write!(
                 f,
                 "`ferrule fault partition` has cut the path\n`ferrule fault heal` joins it again"
             ),
             Self::Delayed { one_way } => write!(
                 f,
-                "`ferrule fault delay` holds each packet for {one_way:?}, so the answer came too late\nraise the QP's timeout"
+                "`--delay` or `ferrule fault delay` holds each packet for {one_way:?}, so the answer came too late\nraise the QP's timeout"
             ),
             Self::EmptyGroup { group } => write!(
                 f,

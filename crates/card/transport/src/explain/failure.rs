@@ -60,6 +60,8 @@ impl Explainer<'_> {
     pub fn dropped(&mut self, attempt: Attempt<'_>, failure: &Failure) {
         match failure {
             Failure::Local(fault) => self.send_dropped(attempt, fault.kind(), fault.rule(), fault),
+            // The user has asked for this, and an unreliable service is allowed it.
+            Failure::Lost(Loss { reason: LossReason::Dropped, .. }) => {}
             Failure::Lost(loss) => {
                 self.send_dropped(attempt, loss.kind(), loss.rule(), loss);
                 self.turned_away(attempt, loss, "dropped");

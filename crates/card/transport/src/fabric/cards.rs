@@ -3,11 +3,14 @@
 use std::time::Instant;
 
 use super::{Error, Fabric};
-use crate::network::{Guest, clock_ticks};
+use crate::network::{Endpoint, Guest, clock_ticks};
 use crate::{
     DeviceId, DeviceSpec, Event, FlowId, FlowSpec, Gid, Impairment, PortCounters, PortId, PortSpec,
     QpId, Scope,
 };
+
+/// What users call the first card's node, which has no name of its own.
+pub const DEFAULT_NODE: &str = "default";
 
 impl Fabric {
     /// Plugs in a card, with its ports up.
@@ -22,9 +25,14 @@ impl Fabric {
         }
     }
 
-    /// Each card, with the name of its node if it has one.
-    pub fn nodes(&self) -> impl Iterator<Item = (DeviceId, Option<&str>)> {
-        self.network.devices().map(|(id, device)| (id, device.node.as_deref()))
+    pub(super) fn node_name(&self, device: DeviceId) -> &str {
+        let name = self.network.device(device).and_then(|device| device.node.as_deref());
+        name.unwrap_or(DEFAULT_NODE)
+    }
+
+    /// The card of the node with this name.
+    pub fn find_node(&self, name: &str) -> Option<DeviceId> {
+        self.network.devices().map(|(id, _)| id).find(|&id| self.node_name(id) == name)
     }
 
     /// The value of the clock that stamps a card's completions.
@@ -114,10 +122,16 @@ impl Fabric {
         self.network.faults.heal(scope);
     }
 
+    /// The impairments that are in force, in no order.
+    pub fn faults(&self) -> impl Iterator<Item = (Scope, Impairment)> {
+        self.network.faults.iter()
+    }
+
     /// Whether a partition keeps two cards from reaching each other.
     pub fn is_partitioned(&self, one: DeviceId, other: DeviceId) -> bool {
         // Connection management travels between the QP1s.
-        let [from, to] = [one, other].map(|device| QpId { device, number: 1 });
-        self.network.faults.link(from, Some(to), false).cut
+        let [from, to] =
+            [one, other].map(|device| Endpoint { qp: QpId { device, number: 1 }, run: None });
+        self.network.faults.link(from, Some(to), false).partitioned
     }
 }

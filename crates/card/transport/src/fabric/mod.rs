@@ -15,7 +15,10 @@ use fastrand::Rng;
 use ferrule_rings::{Memory, PushError};
 use serde::Serialize;
 
-pub use status::{Counters, CqStatus, PortStatus, ProcessStatus, QpStatus, Status, Traffic};
+pub use cards::DEFAULT_NODE;
+pub use status::{
+    Counters, CqStatus, FaultStatus, PortStatus, ProcessStatus, QpStatus, Status, Traffic,
+};
 
 use crate::dma::Dma;
 use crate::network::Network;
@@ -26,7 +29,7 @@ use crate::reports::Reports;
 use crate::requester::{Requester, SLICE, STEP_COST};
 use crate::timers::Timer;
 use crate::{
-    DeviceId, Event, Exchange, Finding, FindingKind, Gid, ProcessId, QpId, Text, TraceLine,
+    DeviceId, Event, Exchange, Finding, FindingKind, Gid, ProcessId, QpId, RunId, Text, TraceLine,
 };
 
 /// How many bytes the card moves before it listens to its programs again. A command's turn is the
@@ -136,6 +139,11 @@ impl Fabric {
 
     pub fn set_traced(&mut self, id: ProcessId, traced: bool) {
         self.processes.get(&id).inspect(|process| process.traced.set(traced));
+    }
+
+    /// Puts a program's QPs under the faults of its run.
+    pub fn set_run(&mut self, id: ProcessId, run: RunId) {
+        self.processes.get(&id).inspect(|process| process.run.set(Some(run)));
     }
 
     /// Has the card wait before it acts on each of a program's send doorbells.

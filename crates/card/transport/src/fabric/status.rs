@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::Fabric;
 use crate::network::Destination;
 use crate::queues::{Cq, Qp};
-use crate::{CqId, LinkLayer, QpState};
+use crate::{CqId, LinkLayer, QpState, Scope};
 
 /// Requests that left and that arrived. The bytes of a read count with its request.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -54,7 +54,15 @@ pub struct Status {
     pub srqs: usize,
     /// Regions and windows.
     pub keys: usize,
+    pub faults: Vec<FaultStatus>,
     pub counters: Counters,
+}
+
+/// An impairment that is in force, in words.
+#[derive(Clone, Debug, Serialize)]
+pub struct FaultStatus {
+    pub scope: String,
+    pub fault: String,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -130,6 +138,12 @@ impl Fabric {
         let mut completion_queues: Vec<CqStatus> =
             self.queues.cqs.ids().filter_map(|id| self.cq_status(id)).collect();
         completion_queues.sort_by_key(|cq| (cq.pid, cq.cqn));
+        let mut faults: Vec<_> = self.faults().collect();
+        faults.sort_by_key(|&(scope, _)| scope);
+        let faults = faults.into_iter().map(|(scope, impairment)| FaultStatus {
+            scope: self.describe(scope),
+            fault: impairment.to_string(),
+        });
         Status {
             ports: ports.collect(),
             processes: processes.collect(),
@@ -138,7 +152,23 @@ impl Fabric {
             completion_queues,
             srqs: self.queues.rqs.iter().filter_map(|(id, _)| id.srq()).count(),
             keys: self.keys.len(),
+            faults: faults.collect(),
             counters: self.reports.counters,
+        }
+    }
+
+    fn describe(&self, scope: Scope) -> String {
+        match scope {
+            Scope::Fabric => "the fabric".to_owned(),
+            Scope::Node(node) => format!("node {}", self.node_name(node)),
+            Scope::Pair(one, other) => {
+                format!("between {} and {}", self.node_name(one), self.node_name(other))
+            }
+            Scope::Run(run) => {
+                let member = self.processes.values().find(|process| process.run.get() == Some(run));
+                member.map_or("a run".to_owned(), |member| format!("the run of pid {}", member.pid))
+            }
+            Scope::Qp(qp) => format!("{qp} of node {}", self.node_name(qp.device)),
         }
     }
 

@@ -143,7 +143,7 @@ impl Network {
         } else if !state.receives() {
             LossReason::NotReady { state }
         } else if to.service != Service::RawPacket && !same_partition(sent, expected) {
-            LossReason::Partition { sent, expected }
+            LossReason::PKey { sent, expected }
         } else {
             return Ok(());
         };

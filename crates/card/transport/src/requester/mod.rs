@@ -115,7 +115,8 @@ impl Requester<'_> {
         if let Some(step) = self.apply_faults(attempt, request, progress, is_new) {
             return step;
         }
-        if progress.stage == Stage::Sending && progress.offset == 0 {
+        // Just before the card reads the last of the bytes, so that a change at any time shows.
+        if progress.stage == Stage::Sending && progress.offset + SLICE >= request.payload.length() {
             self.check_buffer(attempt, request, pending.checksum);
         }
 

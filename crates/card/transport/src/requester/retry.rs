@@ -100,24 +100,34 @@ impl Requester<'_> {
         wait
     }
 
-    /// Waits for a delayed packet, unless all the timeouts run out before it `arrives`.
+    /// Waits for a delayed packet, unless all the timeouts run out before it `arrives`. Gives
+    /// `None` once it is there.
     pub(super) fn await_packet(
         &mut self,
         attempt: Attempt<'_>,
         one_way: Duration,
         arrives: Instant,
-        progress: &mut Progress,
-    ) -> Step {
-        let (from, attributes) = (attempt.from, &attempt.from.attributes);
-        let timeout = ack_timeout(attributes.timeout).filter(|_| from.is_reliable());
-        let last_timeout = timeout
-            .map(|timeout| progress.sent + timeout * (u32::from(attributes.retry_count) + 1));
-        let gives_up = last_timeout.filter(|&last| last < arrives);
-        if gives_up.is_some() {
-            let retries = progress.retries.get_or_insert_with(|| Retries::new(progress.sent));
-            retries.exhausted = Some(LossReason::Delayed { one_way }.into());
+        sent: Instant,
+    ) -> Option<Step> {
+        let (from, now) = (attempt.from, self.queues.timers.now);
+        let timeout = ack_timeout(from.attributes.timeout).filter(|_| from.is_reliable());
+        let tries = u32::from(from.attributes.retry_count) + 1;
+        if timeout
+            .map(|timeout| sent + timeout * tries)
+            .is_some_and(|last| last < arrives && last <= now)
+        {
+            return Some(self.give_up(attempt, &LossReason::Delayed { one_way }.into(), sent));
         }
-        self.queues.timers.set(Timer::Send(from.id), gives_up.unwrap_or(arrives));
-        Step::Waiting
+        if arrives <= now {
+            return None;
+        }
+        // The path is looked at again at each timeout, since a retry gets through once it has healed.
+        let mut timeouts = timeout
+            .into_iter()
+            .flat_map(|timeout| (1..=tries).map(move |nth| sent + timeout * nth));
+        let next =
+            timeouts.find(|&expiry| now < expiry).map_or(arrives, |expiry| expiry.min(arrives));
+        self.queues.timers.set(Timer::Send(from.id), next);
+        Some(Step::Waiting)
     }
 }

@@ -9,7 +9,7 @@ use super::{Requester, Step, leaves_the_card};
 use crate::attributes::packets;
 use crate::cause::{LocalFault, Loss, LossReason};
 use crate::explain::Attempt;
-use crate::network::Destination;
+use crate::network::{Destination, Endpoint, Link};
 use crate::queues::{Progress, QpContext, Stage};
 use crate::{Answer, Exchange, PortId, QpId};
 
@@ -27,6 +27,18 @@ impl Requester<'_> {
         self.network.resolve(from, destination)
     }
 
+    fn endpoint(&self, qp: QpId) -> Endpoint {
+        Endpoint { qp, run: self.queues.qps.context(qp).and_then(|qp| qp.owner.process.run.get()) }
+    }
+
+    fn link(&self, from: &QpContext, to: Option<QpId>) -> Link {
+        if self.network.faults.is_empty() {
+            return Link::default();
+        }
+        let to = to.map(|to| self.endpoint(to));
+        self.network.faults.link(self.endpoint(from.id), to, from.is_reliable())
+    }
+
     /// Fails a request that was chosen to fail, and holds one back while its packets are on their
     /// way. Gives `None` if the request is to be sent now.
     pub(super) fn apply_faults(
@@ -42,16 +54,20 @@ impl Requester<'_> {
         }
         if !self.network.faults.is_empty() && leaves_the_card(request) {
             let to = self.destination(from, request).map(|(_, qp)| qp);
-            if is_new && let Some(syndrome) = self.network.faults.count_request(from.id, to) {
+            let (sender, receiver) = (self.endpoint(from.id), to.map(|to| self.endpoint(to)));
+            let faults = &mut self.network.faults;
+            if is_new
+                && let Some(syndrome) = faults.count_request(sender, receiver, from.is_reliable())
+            {
                 return Some(self.fail_locally(attempt, &LocalFault::Injected(syndrome)));
             }
-            let one_way = self.network.faults.link(from.id, to, from.is_reliable()).delay;
+            let one_way = self.link(from, to).delay;
             // A response's bytes must not be seen before it has come back.
             let is_back =
                 progress.stage == Stage::AckOnItsWay || request.operation.opcode().has_response();
             let arrives = progress.sent + one_way * if is_back { 2 } else { 1 };
-            if now < arrives {
-                return Some(self.await_packet(attempt, one_way, arrives, progress));
+            if let Some(step) = self.await_packet(attempt, one_way, arrives, progress.sent) {
+                return Some(step);
             }
         }
         (progress.stage == Stage::AckOnItsWay).then(|| self.complete(from.id, request))
@@ -59,9 +75,9 @@ impl Requester<'_> {
 
     /// Decides whether one message, or one acknowledgement, gets through the faults on its path.
     pub(super) fn cross(&mut self, from: &QpContext, to: QpId) -> Result<(), Loss> {
-        let link = self.network.faults.link(from.id, Some(to), from.is_reliable());
-        if link.cut {
-            Err(LossReason::Cut.into())
+        let link = self.link(from, Some(to));
+        if link.partitioned {
+            Err(LossReason::Partitioned.into())
         } else if link.loss > 0.0
             && self.queues.qps.sq_mut(from.id).is_some_and(|sq| sq.losses.f64() < link.loss)
         {
