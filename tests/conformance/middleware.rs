@@ -1,4 +1,5 @@
-//! libfabric, UCX and Open MPI on our provider. The card's counters show that it carried the data.
+//! libfabric, UCX, Open MPI and MPICH on our provider, with no finding. The card's counters show
+//! that it carried the data.
 
 use crate::support::*;
 
@@ -22,7 +23,9 @@ fn libfabric_ping_pong() {
         carries(&fabric, 2 * 20 * 2048, || {
             let lock = PollingLock::take();
             let port = lock.free_port();
-            let job = fabric.job("fi_pingpong").args(["-p", "verbs", "-e", endpoint]);
+            // On datagrams it posts all its receives on one buffer.
+            let flags = ["--strict", "--allow", "overlapping-receives"];
+            let job = fabric.job("fi_pingpong").flags(flags).args(["-p", "verbs", "-e", endpoint]);
             let job = job.args(["-c", "-I", "20", "-S", "2048"]);
             let server = job.clone().args(["-B", &port.to_string()]).spawn();
             server.wait_until("the server to listen", || listens_on(port));
@@ -42,7 +45,8 @@ fn ucx_perftest() {
     ];
     for (transport, test, layout, size) in tests {
         let fabric = fabric();
-        let job = fabric.job("ucx_perftest").args(["-d", "mlx4_0:1", "-x", transport, "-t", test]);
+        let job = fabric.job("ucx_perftest").flags(["--strict"]);
+        let job = job.args(["-d", "mlx4_0:1", "-x", transport, "-t", test]);
         let job = job.args(["-D", layout, "-s", &size.to_string(), "-n", "50", "-w", "5"]);
         carries(&fabric, 50 * size, || drop(job.pair_passes()));
     }
@@ -50,8 +54,6 @@ fn ucx_perftest() {
 
 #[test]
 fn open_mpi_job_of_four_ranks() {
-    /// Each rank sends, puts and gets an array of this size.
-    const ARRAY_BYTES: u64 = 512 * 1024;
     let settings = [
         ("OMPI_MCA_pml", "ucx"),
         ("OMPI_MCA_osc", "ucx"),
@@ -60,13 +62,37 @@ fn open_mpi_job_of_four_ranks() {
         ("OMPI_MCA_opal_common_ucx_tls", "any"),
         ("OMPI_MCA_opal_common_ucx_devices", "any"),
         ("OMPI_MCA_oob_tcp_if_include", "lo"),
-        ("UCX_TLS", "rc_verbs,ud_verbs,self"),
-        ("UCX_NET_DEVICES", "mlx4_0:1"),
     ];
+    mpi_job("mpi_job", &["mpirun.openmpi", "--oversubscribe"], &settings);
+}
+
+#[test]
+fn open_mpi_job_on_libfabric() {
+    let settings = [
+        ("OMPI_MCA_pml", "cm"),
+        ("OMPI_MCA_mtl", "ofi"),
+        ("OMPI_MCA_osc", "pt2pt"),
+        ("OMPI_MCA_btl", "self"),
+        ("OMPI_MCA_mtl_ofi_provider_include", "verbs;ofi_rxm"),
+        ("OMPI_MCA_oob_tcp_if_include", "lo"),
+    ];
+    mpi_job("mpi_job", &["mpirun.openmpi", "--oversubscribe"], &settings);
+}
+
+#[test]
+fn mpich_job_of_four_ranks() {
+    mpi_job("mpich_job", &["mpirun.mpich", "-hosts", "localhost"], &[("MPIR_CVAR_NOLOCAL", "1")]);
+}
+
+fn mpi_job(program: &str, launcher: &[&str], settings: &[(&str, &str)]) {
+    /// Each rank sends, puts and gets an array of this size.
+    const ARRAY_BYTES: u64 = 512 * 1024;
+    const UCX: [(&str, &str); 2] =
+        [("UCX_TLS", "rc_verbs,ud_verbs,self"), ("UCX_NET_DEVICES", "mlx4_0:1")];
     let fabric = fabric();
-    let job =
-        fabric.case("mpi_job", "check_results").under(["mpirun", "--oversubscribe", "-n", "4"]);
-    let job = settings.into_iter().fold(job, |job, (name, value)| job.env(name, value));
+    let job = fabric.case(program, "check_results").flags(["--strict"]);
+    let job = job.under(["-n", "4"]).under(launcher);
+    let job = settings.iter().chain(&UCX).fold(job, |job, (name, value)| job.env(name, value));
     carries(&fabric, 4 * 3 * ARRAY_BYTES, || {
         let _lock = PollingLock::take();
         let output = job.passes();

@@ -28,13 +28,10 @@ fn ibv_devinfo_prints_the_same_on_both_providers() {
 }
 
 /// These programs post all their receives on one buffer. Any other finding is a false one.
-fn check_findings(output: &Output) {
-    let mut findings = output.stderr.lines().filter(|line| line.starts_with("ferrule: "));
-    assert!(findings.all(|line| line.contains("overlaps receive")), "{output}");
-}
+const STRICT: [&str; 3] = ["--strict", "--allow", "overlapping-receives"];
 
 fn pingpong_job<'a>(fabric: &'a Fabric, program: &str) -> Job<'a> {
-    let job = fabric.job(program).args(["-n", "50"]);
+    let job = fabric.job(program).flags(STRICT).args(["-n", "50"]);
     let gid_index = std::env::var("GID_INDEX").unwrap_or("0".into());
     if fabric.card == Card::Roce { job.args(["-g", &gid_index]) } else { job }
 }
@@ -44,7 +41,6 @@ fn pingpong(fabric: &Fabric, program: &str, args: &[&str]) -> [Output; 2] {
     outputs.map(|output| {
         // This is all that -c does about wrong data.
         assert!(!output.stdout.contains("invalid data"), "{output}");
-        check_findings(&output);
         output.stdout_has("50 iters")
     })
 }
@@ -106,10 +102,8 @@ fn ibv_xsrq_pingpong() {
 fn perftest(program: &str, args: &[&str]) {
     for fabric in fabrics(FORMATS, BOTH) {
         // -F: the CPU's frequency may change.
-        let [server, client] =
-            fabric.job(program).args(["-F", "-n", "200"]).args(args).pair_passes();
-        check_findings(&server);
-        check_findings(&client);
+        let job = fabric.job(program).flags(STRICT).args(["-F", "-n", "200"]);
+        let [_, client] = job.args(args).pair_passes();
         let is_result = |line: &str| line.split_whitespace().nth(1) == Some("200");
         assert!(client.stdout.lines().any(is_result), "no row for 200 iterations: {client}");
     }

@@ -6,7 +6,7 @@ use ferrule_server::control::{ControlError, Notice, Order};
 
 use crate::fabric::FabricArg;
 
-/// List a running fabric's ports, processes, QPs and counters
+/// List a running fabric's ports, processes, QPs, CQs and counters
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]

@@ -58,6 +58,9 @@ impl File<'_> {
         second: u64,
     ) -> Result<u64, Errno> {
         let Answer { reply, descriptor } = self.call(operation, [first, second, 0])?;
+        if reply.pin.number != 0 {
+            crate::pins::fault_in(&reply.pin);
+        }
         if reply.number_width != 0 {
             // SAFETY: the card found the place in the response buffer that the caller vouches for.
             unsafe { install(descriptor.ok_or(Errno::MFILE)?, &reply) };

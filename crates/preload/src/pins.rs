@@ -6,11 +6,12 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{c_int, c_long};
+use std::ffi::{c_int, c_long, c_void};
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use ferrule_protocol::{Operation, Pin, Request};
+use rustix::mm;
 
 use crate::connection;
 use crate::maps::{self, Mapping};
@@ -27,6 +28,7 @@ static PINNED: PageSet = PageSet::new();
 static LAST_PIN: AtomicU64 = AtomicU64::new(0);
 /// The pages that children do not inherit, which `ibv_fork_init` asks for.
 static WITHHELD: PageSet = PageSet::new();
+static USES_USERFAULTFD: AtomicBool = AtomicBool::new(false);
 
 /// Notes a registration that a reply has brought.
 pub fn add(pin: &Pin) {
@@ -34,6 +36,20 @@ pub fn add(pin: &Pin) {
         PINNED.insert(&(start..end));
     }
     LAST_PIN.store(pin.number, Ordering::Release);
+}
+
+/// Pinning brings pages in. That matters here only to a program that watches its memory with
+/// userfaultfd, as libfabric can: the card could not touch a watched page that is missing.
+pub fn fault_in(pin: &Pin) {
+    if USES_USERFAULTFD.load(Ordering::Relaxed)
+        && let (Ok(start), Ok(end)) = (usize::try_from(pin.start), usize::try_from(pin.end))
+    {
+        let start = start - start % PAGE_SIZE;
+        // SAFETY: reading a page in changes nothing in it.
+        let _ = unsafe {
+            mm::madvise(start as *mut c_void, end - start, mm::Advice::LinuxPopulateRead)
+        };
+    }
 }
 
 pub fn is_withheld_from_children(address: usize) -> bool {
@@ -128,6 +144,7 @@ pub fn watch(number: c_long, arguments: Arguments, run: impl FnOnce() -> usize) 
             change.vacate(&pages_at(result, third));
         }
         libc::SYS_brk => change.lost(&(program_break()..old_break)),
+        libc::SYS_userfaultfd => USES_USERFAULTFD.store(true, Ordering::Relaxed),
         libc::SYS_remap_file_pages => change.lost(&range),
         libc::SYS_madvise => match int(third) {
             libc::MADV_DONTNEED | libc::MADV_DONTNEED_LOCKED => change.discarded(&range),

@@ -1,6 +1,9 @@
 /* An MPI job that checks the results of point-to-point, all-reduce and one-sided calls. */
 /* cc: -lmpi */
+#ifndef MPI_VERSION
 #include <mpi/mpi.h>
+#endif
+#include <malloc.h>
 
 #include "support/check.h"
 
@@ -33,6 +36,18 @@ static void pass_around(int count)
 {
 	MPI_Sendrecv(outgoing, count, MPI_LONG, right, 0, incoming, count, MPI_LONG, left, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 	expect_words("MPI_Sendrecv", incoming, count, left);
+}
+
+/* The library caches its registrations, and has to notice that these buffers come and go. */
+static void pass_around_in_new_buffers(void)
+{
+	long *out = MUST(malloc(sizeof outgoing)), *in = MUST(malloc(sizeof incoming));
+
+	memcpy(out, outgoing, sizeof outgoing);
+	MPI_Sendrecv(out, WORDS, MPI_LONG, right, 0, in, WORDS, MPI_LONG, left, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+	expect_words("MPI_Sendrecv in new buffers", in, WORDS, left);
+	free(in);
+	free(out);
 }
 
 static void all_reduce(int count)
@@ -79,6 +94,11 @@ CASE_WITHOUT_DEVICE(check_results)
 	for (int count = 1; count <= WORDS; count *= 16) {
 		pass_around(count);
 		all_reduce(count);
+	}
+	/* First from mappings of their own, and then from a heap that is trimmed. */
+	FOR_EACH(int, threshold, 4096, 4096, 4096, 4 << 20, 4 << 20, 4 << 20) {
+		CHECK(mallopt(M_MMAP_THRESHOLD, threshold));
+		pass_around_in_new_buffers();
 	}
 	one_sided();
 	printf("rank %d of %d is right\n", rank, ranks);

@@ -1,6 +1,7 @@
 //! What `ferrule status` prints.
 
-use ferrule_transport::{PortStatus, ProcessStatus, QpStatus, Status};
+use ferrule_rings::Armed;
+use ferrule_transport::{CqStatus, PortStatus, ProcessStatus, QpStatus, Status};
 use serde::Serialize;
 
 use crate::control::Setup;
@@ -27,7 +28,8 @@ impl Server {
 impl Report<'_> {
     fn tables(&self) -> String {
         let Self { pid, setup: Setup { card, commands, cqe_size, .. }, status } = self;
-        let Status { ports, processes, qps, cqs, srqs, keys, counters, .. } = status;
+        let Status { ports, processes, qps, cqs, completion_queues, srqs, keys, counters, .. } =
+            status;
         let heading = format!(
             "card {card} (pid {pid}), commands by {commands}, {cqe_size}-byte CQEs\n\
              QPs {}, CQs {cqs}, SRQs {srqs}, memory keys {keys}\n",
@@ -47,6 +49,7 @@ impl Report<'_> {
                 processes.iter().map(|process| process_row(process, qps)),
             ),
             table(qp_columns, qps.iter().map(qp_row)),
+            table(["CQ", "PID", "ARMED", "UNPOLLED"], completion_queues.iter().map(cq_row)),
             table(["COUNTER", "TOTAL"], counters),
         ];
         if !status.faults.is_empty() {
@@ -86,6 +89,16 @@ fn qp_row(qp: &QpStatus) -> [String; 10] {
         qp.sends_waiting.to_string(),
         qp.failure.clone().unwrap_or_else(|| "-".to_owned()),
     ]
+}
+
+fn cq_row(cq: &CqStatus) -> [String; 4] {
+    let armed = match cq.armed {
+        Armed::No => "no",
+        Armed::ForSolicited => "solicited",
+        Armed::ForAny => "yes",
+    };
+    let unpolled = cq.unpolled.map_or("-".to_owned(), |count| count.to_string());
+    [format!("{:#x}", cq.cqn), cq.pid.to_string(), armed.to_owned(), unpolled]
 }
 
 fn table<const N: usize>(titles: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {

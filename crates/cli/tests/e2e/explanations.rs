@@ -118,6 +118,8 @@ explained! { warnings:
     by_card, CONNECTX3, BOTH => [
         many_receives_on_one_buffer_are_counted,
         multicast_sender_without_receives_is_no_finding,
+        datagram_for_a_peer_that_has_just_finished_is_no_finding,
+        datagram_for_a_peer_that_never_took_part,
         longest_rnr_timer,
         lost_send_without_a_timeout,
         acknowledged_events_are_no_finding,
@@ -237,4 +239,21 @@ fn findings_fail_only_a_strict_run_and_a_quiet_one_prints_none() {
     job.clone().flags(["--quiet"]).passes().stderr_is_empty();
     let both = job.flags(["--quiet", "--strict"]).run().exited_with(FOUND);
     assert!(!both.stderr.contains("overlaps"), "{both}");
+}
+
+#[test]
+fn the_status_shows_each_cqs_arming_and_unpolled_completions() {
+    for fabric in fabrics(CONNECTX3, BOTH) {
+        let program = fabric.case("sides", "unpolled_completions").spawn();
+        program.wait_for("connected");
+        program.wait_until("the CQs' rows", || {
+            let status = fabric.tool("status").passes().stdout;
+            let rows = status.lines().skip_while(|line| !line.ends_with("ARMED      UNPOLLED"));
+            let cells = |row: &str| Vec::from_iter(row.split_whitespace().skip(2)).join(" ");
+            let mut rows = Vec::from_iter(rows.skip(1).take(4).map(cells));
+            rows.sort();
+            rows == ["no 0", "no 2", "solicited 0", "yes 0"]
+        });
+        program.wait().passed();
+    }
 }

@@ -93,3 +93,16 @@ CASE(many_receives)
 		post_recv(end, id, 8 * id, 8);
 	wait_for_input_to_end();
 }
+
+/* Leaves two completions on a CQ that is not armed, and arms the other. */
+CASE(unpolled_completions)
+{
+	struct pair p = PAIR();
+
+	OK(ibv_req_notify_cq(p.a->recv_cq, 0));
+	OK(ibv_req_notify_cq(p.b->recv_cq, 1));
+	for (int id = 0; id < 3; id++)
+		post(p.a, IBV_WR_RDMA_WRITE, id, 0, 8);
+	EXPECT_OK(p.a->send_cq, 0);
+	wait_for_input_to_end();
+}

@@ -241,6 +241,30 @@ CASE(multicast_sender_without_receives_is_no_finding)
 	EXPECT_OK(p.b->recv_cq, 2);
 }
 
+CASE(datagram_for_a_peer_that_has_just_finished_is_no_finding)
+{
+	struct pair p = PAIR(.type = IBV_QPT_UD);
+	struct ibv_sge entry = sge(p.a, 0, 8);
+	struct ibv_send_wr last = request(p.a, IBV_WR_SEND, 1, &entry, 1);
+
+	CHECK_TRAFFIC(p.a);
+	OK(ibv_destroy_qp(p.b->qp));
+	OK(try_post(p.a, last));
+	EXPECT_OK(p.a->send_cq, 1);
+}
+
+CASE(datagram_for_a_peer_that_never_took_part)
+{
+	struct pair p = PAIR(.type = IBV_QPT_UD);
+	struct ibv_sge entry = sge(p.a, 0, 8);
+	struct ibv_send_wr first = request(p.a, IBV_WR_SEND, 1, &entry, 1);
+
+	OK(ibv_destroy_qp(p.b->qp));
+	OK(try_post(p.a, first));
+	EXPECT_OK(p.a->send_cq, 1);
+	FINDS_ON(p.a, "send wr_id 1 was dropped, which UD does not report [peer-gone]");
+}
+
 CASE(draining_a_qp_is_no_finding)
 {
 	struct pair p = PAIR();

@@ -229,13 +229,17 @@ impl fmt::Display for LossReason {
                     "{qp} was reset or destroyed by its guest\nkeep a QP until its peer has finished sending"
                 )
             }
-            Self::NoSuchQp { qp, destroyed: Some(DestroyedQp { pid, exited: false }), .. } => {
+            Self::NoSuchQp {
+                qp, destroyed: Some(DestroyedQp { pid, exited: false, .. }), ..
+            } => {
                 write!(
                     f,
                     "{qp} was destroyed by pid {pid}\nkeep a QP until its peer has finished sending"
                 )
             }
-            Self::NoSuchQp { qp, destroyed: Some(DestroyedQp { pid, exited: true }), .. } => {
+            Self::NoSuchQp {
+                qp, destroyed: Some(DestroyedQp { pid, exited: true, .. }), ..
+            } => {
                 write!(
                     f,
                     "{qp} went away when pid {pid} exited\nkeep the peer running until all is sent"

@@ -6,7 +6,7 @@ use std::fmt::Display;
 use std::hash::Hash;
 use std::time::Duration;
 
-use ferrule_rings::Syndrome;
+use ferrule_rings::{Service, Syndrome};
 
 use super::{Attempt, Explainer};
 use crate::cause::{ErrorCause, Failure, LocalFault, Loss, LossReason, Nak};
@@ -62,6 +62,8 @@ impl Explainer<'_> {
             Failure::Local(fault) => self.send_dropped(attempt, fault.kind(), fault.rule(), fault),
             // The user has asked for this, and an unreliable service is allowed it.
             Failure::Lost(Loss { reason: LossReason::Dropped, .. }) => {}
+            Failure::Lost(loss)
+                if attempt.from.service == Service::Ud && self.has_just_left(loss) => {}
             Failure::Lost(loss) => {
                 self.send_dropped(attempt, loss.kind(), loss.rule(), loss);
                 self.turned_away(attempt, loss, "dropped");
@@ -72,6 +74,19 @@ impl Explainer<'_> {
                 self.send_dropped(attempt, fault.kind(), fault.rule(), why);
                 self.refused(attempt, nak);
             }
+        }
+    }
+
+    /// A protocol on datagrams cannot know that its last acknowledgement is no longer awaited. So
+    /// it is no bug to send to a peer that has only just finished.
+    fn has_just_left(&self, loss: &Loss) -> bool {
+        const GRACE: Duration = Duration::from_secs(5);
+        match loss.reason {
+            LossReason::NoSuchQp { destroyed: Some(destroyed), .. } => {
+                destroyed.left_at.is_some_and(|left| self.queues.timers.now < left + GRACE)
+            }
+            LossReason::Dying => true,
+            _ => false,
         }
     }
 

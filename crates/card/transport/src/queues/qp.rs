@@ -1,6 +1,7 @@
 //! Queue pairs, and the table that holds them.
 
 use std::rc::Rc;
+use std::time::Instant;
 
 use ferrule_rings::{ReceiveRing, Service};
 use rustc_hash::FxHashMap;
@@ -133,6 +134,8 @@ impl Qp {
 pub(crate) struct DestroyedQp {
     pub pid: u32,
     pub exited: bool,
+    /// When it went, if it had ever sent or received.
+    pub left_at: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -156,10 +159,12 @@ impl Qps {
         self.live.insert(qp.context.id, qp);
     }
 
-    pub(super) fn remove(&mut self, id: QpId) {
+    pub(super) fn remove(&mut self, id: QpId, now: Instant) {
         let Some(qp) = self.live.remove(&id) else { return };
         let process = &qp.context.owner.process;
-        self.destroyed.insert(id, DestroyedQp { pid: process.pid, exited: process.exited.get() });
+        let left_at = (qp.traffic.messages_sent + qp.traffic.messages_received > 0).then_some(now);
+        let destroyed = DestroyedQp { pid: process.pid, exited: process.exited.get(), left_at };
+        self.destroyed.insert(id, destroyed);
     }
 
     pub fn get(&self, id: QpId) -> Option<&Qp> {

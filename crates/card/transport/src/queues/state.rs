@@ -50,7 +50,7 @@ impl Queues {
 
     pub fn destroy_qp(&mut self, id: QpId) {
         self.reset_qp(id);
-        self.qps.remove(id);
+        self.qps.remove(id, self.timers.now);
         self.destroy_rq(RqId::Own(id));
     }
 
