@@ -67,10 +67,11 @@ pub fn call(request: &Request, data: &[u8]) -> Result<Answer, Errno> {
 }
 
 /// Like [`call`], for news that means nothing to a card that has not met this process.
-pub fn call_if_connected(request: &Request) {
-    if with_signals_blocked(|| CONNECTION.with(|connection| connection.is_some())) {
-        let _ = call(request, &[]);
-    }
+/// Gives the reply's value.
+pub fn call_if_connected(request: &Request) -> Option<u64> {
+    let is_connected =
+        ever_made() && with_signals_blocked(|| CONNECTION.with(|connection| connection.is_some()));
+    Some(is_connected.then(|| call(request, &[]))?.ok()?.reply.value)
 }
 
 /// Like [`call`], for the fault handler, whose signals are blocked already.

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU8, Ordering};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 use crate::pages::PAGE_SIZE;
-use crate::{connection, mask, pages, program_action, stack};
+use crate::{connection, inherited, mask, pages, program_action, stack};
 
 const WIPED: u8 = 0;
 const SETTLING: u8 = 1;
@@ -32,7 +32,7 @@ pub fn prepare() {
         let _ = mm::madvise(page, PAGE_SIZE, Advice::LinuxWipeOnFork);
         page.cast::<u8>().write(SETTLED);
         MARK.store(page.cast(), Ordering::Release);
-        libc::pthread_atfork(None, None, Some(after_fork));
+        libc::pthread_atfork(Some(inherited::list_rings), None, Some(after_fork));
     }
 }
 
@@ -46,6 +46,7 @@ extern "C" fn after_fork() {
     if let Some(mark) = mark() {
         mark.store(WIPED, Ordering::Release);
         settle(mark);
+        inherited::close_rings();
     }
 }
 

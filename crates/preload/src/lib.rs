@@ -7,7 +7,7 @@
 //! - `pages`, `trap`, `instruction`, `stack`: device pages, whose accesses fault and are forwarded.
 //! - `program_action`, `mask`: where all other faults go.
 //! - `pins`, `page_set`, `maps`: registered memory that the program unmaps.
-//! - `fork`, `lock`: what a child must not share with its parent.
+//! - `fork`, `inherited`, `lock`: what a child must not share with its parent.
 //! - `settings`: what `ferrule run` left in the environment.
 //!
 //! Any of this may run in a signal handler or under a program's own allocator, so only set-up
@@ -18,6 +18,7 @@
 mod connection;
 mod device;
 mod fork;
+mod inherited;
 mod instruction;
 mod interpose;
 mod lock;

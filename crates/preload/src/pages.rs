@@ -116,9 +116,11 @@ impl Page {
 
     fn flush(&mut self) {
         if self.collected != 0 {
-            let operation =
-                if self.inherited { Operation::InheritedStore } else { Operation::Store };
-            self.send(operation, self.start, 0, &self.pending[..self.collected]);
+            if self.inherited {
+                crate::inherited::report();
+            } else {
+                self.send(Operation::Store, self.start, 0, &self.pending[..self.collected]);
+            }
             self.collected = 0;
         }
     }

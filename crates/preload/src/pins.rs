@@ -104,6 +104,7 @@ impl Change {
         PINNED.remove(range);
         WITHHELD.remove(range);
         pages::forget(range);
+        crate::inherited::forget(range);
     }
 }
 
@@ -132,6 +133,9 @@ pub fn watch(number: c_long, arguments: Arguments, run: impl FnOnce() -> usize) 
     let result = run();
     // Old pages at a new mapping's address went by a call that we could not see.
     match number {
+        libc::SYS_madvise if result == FAILED && int(third) == libc::MADV_DONTFORK => {
+            report_refused_withholding(&range);
+        }
         _ if result == FAILED => {}
         libc::SYS_mmap => change.vacate(&pages_at(result, length)),
         libc::SYS_shmat => change.vacate(&pages_at(result, segment_size(int(start)))),
@@ -156,6 +160,15 @@ pub fn watch(number: c_long, arguments: Arguments, run: impl FnOnce() -> usize) 
         _ => {}
     }
     result
+}
+
+/// For an aligned range, `EINVAL` means that it would split a huge page.
+fn report_refused_withholding(range: &Range<usize>) {
+    if !range.is_empty() && crate::interpose::errno() == libc::EINVAL {
+        let arguments = [range.start as u64, range.len() as u64, 0];
+        let operation = Operation::RefusedWithholding;
+        connection::call_if_connected(&Request { operation, file: 0, arguments });
+    }
 }
 
 /// The end of the heap's last page.

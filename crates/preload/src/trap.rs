@@ -17,7 +17,7 @@ use crate::instruction::{self, Direction, Move, Registers};
 use crate::interpose::actions::real_sigaction;
 use crate::mask::{self, Mask};
 use crate::pages::{self, PAGE_SIZE, Slot};
-use crate::{connection, pins, program_action, stack};
+use crate::{connection, inherited, pins, program_action, stack};
 
 type Handler = unsafe extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
 
@@ -101,6 +101,9 @@ unsafe fn triage(info: &siginfo_t, context: &mut ucontext_t) -> Option<(Handler,
         let registers = &mut context.uc_mcontext.gregs;
         // SAFETY: these are the registers of the interrupted thread.
         if pages::find(address).is_some() && unsafe { forward_access(registers) } {
+            return None;
+        }
+        if inherited::reopen(address) {
             return None;
         }
         if info.si_code == SEGV_MAPERR && pins::is_withheld_from_children(address) {

@@ -29,10 +29,15 @@ pub enum Operation {
     Store,
     /// The [`PageKind`], the offset in the page, and the width.
     Load,
-    /// As `Store`, to a page that the process inherited by a fork.
-    InheritedStore,
+    /// The address and capacity of an array, for the start and end of the pages of each ring that
+    /// the process polls or receives on. The reply's value is how many the card wrote.
+    ListRings,
+    /// No arguments. This child of a fork has used a ring or a device page of its parent's.
+    InheritedQueue,
     /// The address of a fault on memory that was withheld from this child of a fork.
     WithheldFault,
+    /// The address and length of a part of huge pages, which Linux would not withhold from children.
+    RefusedWithholding,
     /// The start and end of pages that leave the process, and the last [`Pin`] that came before.
     Unmap,
 }

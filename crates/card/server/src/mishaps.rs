@@ -49,13 +49,13 @@ impl Server {
         self.kernel.fabric_mut().report(process, FindingKind::InheritedContext, "file", text);
     }
 
-    pub fn report_inherited_doorbell(&mut self, process: ProcessId) {
+    pub fn report_inherited_queue(&mut self, process: ProcessId) {
         let details = format!(
-            "the context belongs to the parent of a fork, and the card reads only the parent's \
+            "the context belongs to the parent of a fork, and the card uses only the parent's \
              copy of its queues\n{FORK_ADVICE}"
         );
-        let text = text("a post or an arming on an inherited context does nothing", details);
-        self.kernel.fabric_mut().report(process, FindingKind::InheritedContext, "doorbell", text);
+        let text = text("a post, poll or arming on an inherited context does nothing", details);
+        self.kernel.fabric_mut().report(process, FindingKind::InheritedContext, "queue", text);
     }
 
     pub fn report_withheld_fault(&mut self, process: ProcessId, address: u64) {
@@ -66,6 +66,16 @@ impl Server {
              use them in the parent only, and give registered buffers whole pages of their own"
         );
         let text = text("segmentation fault on memory that a fork withholds", details);
-        self.kernel.fabric_mut().report(process, FindingKind::WithheldMemory, (), text);
+        self.kernel.fabric_mut().report(process, FindingKind::WithheldMemory, "fault", text);
+    }
+
+    pub fn report_refused_withholding(&mut self, process: ProcessId, address: u64, length: u64) {
+        let details = format!(
+            "{address:#x} + {length} is part of a huge page, and Linux withholds only whole ones\n\
+             after ibv_fork_init, or with RDMAV_FORK_SAFE, that makes ibv_reg_mr fail\n\
+             set RDMAV_HUGEPAGES_SAFE=1, or register whole huge pages"
+        );
+        let text = text("madvise(MADV_DONTFORK) failed: EINVAL", details);
+        self.kernel.fabric_mut().report(process, FindingKind::WithheldMemory, "huge", text);
     }
 }

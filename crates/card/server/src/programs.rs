@@ -296,8 +296,20 @@ impl Server {
                 Ok(plain(0))
             }
             Operation::Load => Ok(plain(self.kernel.load(narrow(second)?, narrow(third)?))),
-            Operation::InheritedStore => {
-                self.report_inherited_doorbell(process);
+            Operation::ListRings => {
+                let rings = self.kernel.fabric().ring_pages(process).into_iter();
+                let list = rings.take(narrow(second)?).map(|pages| [pages.start, pages.end]);
+                let list: Vec<_> = list.collect();
+                let program = self.programs.attached.get(&process).ok_or(Errno::NOTCONN)?;
+                program.memory.write(first, list.as_bytes()).map_err(|_| Errno::FAULT)?;
+                Ok(plain(list.len() as u64))
+            }
+            Operation::InheritedQueue => {
+                self.report_inherited_queue(process);
+                Ok(plain(0))
+            }
+            Operation::RefusedWithholding => {
+                self.report_refused_withholding(process, first, second);
                 Ok(plain(0))
             }
             Operation::WithheldFault => {

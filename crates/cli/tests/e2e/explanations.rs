@@ -147,13 +147,20 @@ explained! { calls:
 }
 
 explained! { forks:
-    by_card, FORMATS, BOTH => [child_posts_on_its_parents_qp];
+    by_card, FORMATS, BOTH => [
+        child_posts_on_its_parents_qp,
+        child_polls_its_parents_cq,
+        child_posts_a_receive_on_its_parents_qp,
+        grandchild_posts_on_an_inherited_srq,
+        child_with_a_context_of_its_own_is_no_finding,
+    ];
     by_card, CONNECTX3, BOTH => [
         child_of_clone_arms_its_parents_cq,
         child_destroys_its_parents_qp,
         child_waits_on_its_parents_channel,
         daemon_uses_the_context_of_a_parent_that_has_ended,
         child_touches_a_page_that_fork_init_withholds,
+        part_of_a_huge_page_is_registered_after_fork_init,
         child_that_leaves_the_device_alone_is_no_finding,
     ];
 }

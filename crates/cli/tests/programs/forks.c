@@ -1,5 +1,6 @@
 /* The ways in which a fork breaks a verbs program, and what the card says of each. */
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -14,9 +15,9 @@ static int await_child(void)
 	return status;
 }
 
-static void expect_lost_doorbell(void)
+static void expect_useless_copy(void)
 {
-	FINDS(": a post or an arming on an inherited context does nothing [inherited-context]");
+	FINDS(": a post, poll or arming on an inherited context does nothing [inherited-context]");
 	SAYS("the context belongs to the parent of a fork");
 }
 
@@ -32,12 +33,49 @@ CASE(child_posts_on_its_parents_qp)
 
 	if (!fork()) {
 		post(p.a, IBV_WR_RDMA_WRITE, 1, 0, 8);
-		expect_lost_doorbell();
+		expect_useless_copy();
 		return;
 	}
 	OK(await_child());
 	EXPECT_EMPTY(p.a->send_cq);
 	CHECK_TRAFFIC(p.a);
+}
+
+CASE(child_polls_its_parents_cq)
+{
+	struct pair p = PAIR();
+
+	if (!fork()) {
+		EXPECT_EMPTY(p.a->send_cq);
+		expect_useless_copy();
+		return;
+	}
+	OK(await_child());
+	CHECK_TRAFFIC(p.a);
+}
+
+CASE(child_posts_a_receive_on_its_parents_qp)
+{
+	struct pair p = PAIR();
+
+	if (!fork()) {
+		post_recv(p.b, 1, 0, 8);
+		expect_useless_copy();
+		return;
+	}
+	OK(await_child());
+}
+
+CASE(grandchild_posts_on_an_inherited_srq)
+{
+	struct end *end = END(.srq = make_srq(4, 1));
+
+	if (!fork() && !fork()) {
+		post_recv(end, 1, 0, 8);
+		expect_useless_copy();
+		return;
+	}
+	OK(await_child());
 }
 
 CASE(child_of_clone_arms_its_parents_cq)
@@ -47,7 +85,7 @@ CASE(child_of_clone_arms_its_parents_cq)
 	if (!_Fork()) {
 		dev = open_device();
 		OK(ibv_req_notify_cq(cq, 0));
-		expect_lost_doorbell();
+		expect_useless_copy();
 		return;
 	}
 	OK(await_child());
@@ -120,6 +158,32 @@ CASE_WITHOUT_DEVICE(child_touches_a_page_that_fork_init_withholds)
 		*(volatile char *)mr->addr = 1;
 	}
 	CHECK_EQ(WTERMSIG(await_child()), SIGSEGV);
+}
+
+/* The mapping needs no huge page to be there, since it is never touched. */
+CASE_WITHOUT_DEVICE(part_of_a_huge_page_is_registered_after_fork_init)
+{
+	int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | MAP_NORESERVE;
+	void *huge = mmap(NULL, 2 << 20, PROT_READ | PROT_WRITE, flags, -1, 0);
+
+	CHECK(huge != MAP_FAILED);
+	OK(ibv_fork_init());
+	dev = open_device();
+	CHECK_REFUSED(ibv_reg_mr(dev.pd, huge, 8192, ALL_RIGHTS), EINVAL);
+	FINDS(": madvise(MADV_DONTFORK) failed: EINVAL [withheld-memory]");
+	SAYS("%p + 8192 is part of a huge page", huge);
+	SAYS("RDMAV_HUGEPAGES_SAFE=1");
+}
+
+CASE(child_with_a_context_of_its_own_is_no_finding)
+{
+	CHECK_TRAFFIC(PAIR().a);
+	if (!fork()) {
+		dev = open_device();
+		CHECK_TRAFFIC(PAIR().a);
+		return;
+	}
+	OK(await_child());
 }
 
 CASE(child_that_leaves_the_device_alone_is_no_finding)

@@ -67,7 +67,7 @@ impl Real {
     }
 }
 
-fn errno() -> c_int {
+pub fn errno() -> c_int {
     // SAFETY: the location is this thread's own.
     unsafe { *libc::__errno_location() }
 }

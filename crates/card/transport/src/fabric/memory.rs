@@ -1,6 +1,7 @@
 //! The commands about memory regions and windows.
 
 use std::cell::RefMut;
+use std::ops::Range;
 
 use super::{Error, Fabric};
 use crate::{DeviceId, Pins, ProcessId, RegionSpec, WindowType};
@@ -58,6 +59,35 @@ impl Fabric {
     /// For telling the card which registered pages a program has given up.
     pub fn pins(&self, process: ProcessId) -> Option<RefMut<'_, Pins>> {
         self.processes.get(&process).map(|process| process.pins.borrow_mut())
+    }
+
+    /// The pages of a program's CQs and receive queues, in order, with neighbours joined.
+    pub fn ring_pages(&self, process: ProcessId) -> Vec<Range<u64>> {
+        const PAGE: u64 = 4096;
+        let cqs = self.queues.cqs.ids().filter_map(|id| self.queues.cqs.get(id));
+        let cqs = cqs.filter(|cq| cq.owner.process.id == process).map(|cq| {
+            let ring = cq.ring.geometry();
+            (ring.buffer, ring.entries, ring.entry_size)
+        });
+        let rqs = self.queues.rqs.iter().filter(|(_, rq)| rq.owner.process.id == process);
+        let rqs = rqs.map(|(_, rq)| {
+            let ring = rq.ring.geometry().extent;
+            (ring.buffer.wrapping_add(ring.offset.into()), ring.entries, ring.stride)
+        });
+        let pages = cqs.chain(rqs).filter_map(|(start, entries, size)| {
+            let end = start.checked_add(u64::from(entries) * u64::from(size))?;
+            Some(start - start % PAGE..end.checked_next_multiple_of(PAGE)?)
+        });
+        let mut pages: Vec<_> = pages.collect();
+        pages.sort_by_key(|range| range.start);
+        pages.dedup_by(|next, last| {
+            let touches = next.start <= last.end;
+            if touches {
+                last.end = last.end.max(next.end);
+            }
+            touches
+        });
+        pages
     }
 
     /// Returns the window's first rkey.
