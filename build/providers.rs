@@ -81,7 +81,7 @@ fn drivers(providers: &[Provider]) -> Result<String, Mistake> {
         }
         let family = provider.family.get_ref().trim();
         if !family.split("::").all(is_identifier) {
-            return mistake(&provider.family, format!("{family:?} is not the path of a type"));
+            return mistake(&provider.family, format!("{family:?} is not the path of a module"));
         }
         let (lowest, highest) = ascending(&provider.kernel_abi)?;
 
@@ -103,7 +103,8 @@ fn drivers(providers: &[Provider]) -> Result<String, Mistake> {
             return mistake(&provider.name, format!("{name} matches no device"));
         }
         entries += &format!(
-            "driver::<crate::{family}, {}>(c{name:?}, [{lowest}, {highest}], &[{matches}Match::END]),\n",
+            "driver!(c{name:?}, crate::{family}::provider::open, {}, [{lowest}, {highest}], \
+             &[{matches}Match::END]),\n",
             provider.driver_id
         );
     }

@@ -31,6 +31,17 @@ bool ferrule_is_context(const struct ibv_context *context);
  */
 const char *ferrule_last_reason(void);
 
+typedef void (*ferrule_refusal_handler)(const char *call, int error, const char *reason);
+
+/*
+ * Has `handler` called for each call that Ferrule itself refuses, on the
+ * refusing thread and with no lock held; NULL removes it. `call` names the
+ * verb, `error` is its errno, and `reason` is what ferrule_last_reason() will
+ * give. It is not called when the kernel refuses, nor for a queue that is only
+ * full until its completions are polled. Returns the handler that it replaces.
+ */
+ferrule_refusal_handler ferrule_set_refusal_handler(ferrule_refusal_handler handler);
+
 #ifdef __cplusplus
 }
 #endif

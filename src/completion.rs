@@ -1,162 +1,118 @@
-//! Completions, as verbs reports them for any card.
+//! Work completions as plain values, the same for any card.
 
 use std::fmt;
 
-use crate::queue::Subject;
-use crate::request::Opcode;
-use crate::wqe::opcode_from_hardware;
-
-/// `struct ibv_wc`.
+/// `struct ibv_wc`. After an error only `wr_id`, `status`, `vendor_err` and `qp_num` mean anything.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
-pub struct Completion {
+pub struct Wc {
+    /// The program's own name for the request. No CQE holds it.
     pub wr_id: u64,
-    pub status: Status,
-    pub opcode: Operation,
+    /// Success, or what went wrong.
+    pub status: WcStatus,
+    /// What completed.
+    pub opcode: WcOpcode,
+    /// The card's own syndrome for an error.
     pub vendor_err: u32,
+    /// The bytes that a receive, a read or an atomic brought.
     pub byte_len: u32,
     /// Immediate data in network order, or the invalidated key in host order.
     pub imm_data: u32,
+    /// The local QP.
     pub qp_num: u32,
+    /// The QP that sent a datagram.
     pub src_qp: u32,
+    /// [`Wc::GRH`] and the other flags.
     pub wc_flags: u32,
+    /// The P_Key index of a management datagram.
     pub pkey_index: u16,
+    /// The LID that a datagram came from.
     pub slid: u16,
+    /// Its service level.
     pub sl: u8,
+    /// The low bits of the LID that it went to.
     pub dlid_path_bits: u8,
 }
 
-impl Completion {
-    /// A successful send. `code` is its hardware opcode, and `byte_count` matters only for a read.
-    #[inline(always)]
-    pub fn sent(wr_id: u64, qp_num: u32, code: u8, byte_count: u32) -> Self {
-        let kind = SEND_KINDS.get(usize::from(code) % SEND_KINDS.len()).unwrap_or(&SendKind::SEND);
-        let byte_len = byte_count & kind.counted_bytes | kind.fixed_bytes;
-        Self {
-            wr_id,
-            qp_num,
-            opcode: kind.operation,
-            wc_flags: kind.flags,
-            byte_len,
-            ..Self::default()
-        }
-    }
-
-    pub fn failed(wr_id: u64, subject: Subject, qp_num: u32, syndrome: u8, vendor_err: u8) -> Self {
-        let opcode = match subject {
-            Subject::Send(_) => Operation::Send,
-            Subject::Receive(_) | Subject::XrcSrq(_) => Operation::Receive,
-        };
-        let (status, vendor_err) = (Status::from_syndrome(syndrome), vendor_err.into());
-        Self { wr_id, qp_num, opcode, status, vendor_err, ..Self::default() }
-    }
-}
-
-/// How a send's opcode shows in its completion. A table, so that mixed traffic mispredicts nothing.
-#[derive(Clone, Copy)]
-struct SendKind {
-    operation: Operation,
-    flags: u32,
-    /// A mask for the CQE's byte count.
-    counted_bytes: u32,
-    fixed_bytes: u32,
-}
-
-impl SendKind {
-    const SEND: Self =
-        Self { operation: Operation::Send, flags: 0, counted_bytes: 0, fixed_bytes: 0 };
-
-    const fn of(opcode: Opcode) -> Self {
-        let (operation, flags, counted_bytes, fixed_bytes) = match opcode {
-            Opcode::Send | Opcode::SendInvalidate => (Operation::Send, 0, 0, 0),
-            Opcode::SendImmediate => (Operation::Send, flags::WITH_IMMEDIATE, 0, 0),
-            Opcode::Write => (Operation::Write, 0, 0, 0),
-            Opcode::WriteImmediate => (Operation::Write, flags::WITH_IMMEDIATE, 0, 0),
-            Opcode::Read => (Operation::Read, 0, u32::MAX, 0),
-            Opcode::CompareSwap => (Operation::CompareSwap, 0, 0, 8),
-            Opcode::FetchAdd => (Operation::FetchAdd, 0, 0, 8),
-            Opcode::BindWindow => (Operation::BindWindow, 0, 0, 0),
-            Opcode::LocalInvalidate => (Operation::LocalInvalidate, 0, 0, 0),
-        };
-        Self { operation, flags, counted_bytes, fixed_bytes }
-    }
-}
-
-#[expect(clippy::indexing_slicing, reason = "evaluated at compile time")]
-static SEND_KINDS: [SendKind; 32] = {
-    let (mut kinds, mut code) = ([SendKind::SEND; 32], 0);
-    while code < 32 {
-        if let Some(opcode) = opcode_from_hardware(code) {
-            kinds[code as usize] = SendKind::of(opcode);
-        }
-        code += 1;
-    }
-    kinds
-};
-
-/// `enum ibv_wc_flags`.
-pub mod flags {
+impl Wc {
+    /// `IBV_WC_GRH`: the buffer starts with a GRH.
     pub const GRH: u32 = 1 << 0;
-    pub const WITH_IMMEDIATE: u32 = 1 << 1;
-    pub const IP_CHECKSUM_OK: u32 = 1 << 2;
-    pub const WITH_INVALIDATE: u32 = 1 << 3;
+    /// `IBV_WC_WITH_IMM`: `imm_data` is immediate data.
+    pub const WITH_IMM: u32 = 1 << 1;
+    /// `IBV_WC_IP_CSUM_OK`: the IP header's and the TCP or UDP checksums are right.
+    pub const IP_CSUM_OK: u32 = 1 << 2;
+    /// `IBV_WC_WITH_INV`: `imm_data` is an invalidated key.
+    pub const WITH_INV: u32 = 1 << 3;
 }
 
 /// `enum ibv_wc_opcode`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(u32)]
-pub enum Operation {
+pub enum WcOpcode {
+    /// A send.
     #[default]
     Send,
+    /// An RDMA write.
     Write,
+    /// An RDMA read.
     Read,
+    /// An atomic compare-and-swap.
     CompareSwap,
+    /// An atomic fetch-and-add.
     FetchAdd,
+    /// The binding of a memory window.
     BindWindow,
+    /// A local invalidation.
     LocalInvalidate,
+    /// A receive that took a send.
     Receive = 128,
+    /// A receive that took an RDMA write's immediate data.
     ReceiveWriteImmediate,
 }
 
-/// `enum ibv_wc_status`.
+/// `enum ibv_wc_status`. It displays as its meaning.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(transparent)]
-pub struct Status(pub u32);
+pub struct WcStatus(pub u32);
 
-/// Each error's syndrome in a CQE of either family, its status and its name.
-const ERRORS: [(u8, u32, &str); 18] = [
-    (0x01, 1, "local length error"),
-    (0x02, 2, "local QP operation error"),
-    (0x03, 3, "local EE context operation error"),
-    (0x04, 4, "local protection error"),
-    (0x05, 5, "flushed"),
-    (0x06, 6, "memory window bind error"),
-    (0x10, 7, "bad response"),
-    (0x11, 8, "local access error"),
-    (0x12, 9, "remote invalid request"),
-    (0x13, 10, "remote access error"),
-    (0x14, 11, "remote operation error"),
-    (0x15, 12, "transport retries exceeded"),
-    (0x16, 13, "RNR retries exceeded"),
-    (0x20, 14, "local RDD violation"),
-    (0x21, 15, "remote invalid RD request"),
-    (0x22, 16, "remote abort"),
-    (0x23, 17, "invalid EE context number"),
-    (0x24, 18, "invalid EE context state"),
+/// Each status with its syndrome in a CQE of either family, and its name.
+const STATUSES: [(u32, u8, &str); 19] = [
+    (0, 0x00, "success"),
+    (1, 0x01, "local length error"),
+    (2, 0x02, "local QP operation error"),
+    (3, 0x03, "local EE context operation error"),
+    (4, 0x04, "local protection error"),
+    (5, 0x05, "flushed"),
+    (6, 0x06, "memory window bind error"),
+    (7, 0x10, "bad response"),
+    (8, 0x11, "local access error"),
+    (9, 0x12, "remote invalid request"),
+    (10, 0x13, "remote access error"),
+    (11, 0x14, "remote operation error"),
+    (12, 0x15, "transport retries exceeded"),
+    (13, 0x16, "RNR retries exceeded"),
+    (14, 0x20, "local RDD violation"),
+    (15, 0x21, "remote invalid RD request"),
+    (16, 0x22, "remote abort"),
+    (17, 0x23, "invalid EE context number"),
+    (18, 0x24, "invalid EE context state"),
 ];
 
-impl Status {
+impl WcStatus {
+    /// `IBV_WC_SUCCESS`.
+    pub const SUCCESS: Self = Self(0);
     const GENERAL_ERROR: Self = Self(21);
 
-    fn from_syndrome(syndrome: u8) -> Self {
-        let known = ERRORS.iter().find(|error| error.0 == syndrome);
-        known.map_or(Self::GENERAL_ERROR, |error| Self(error.1))
+    /// The status of an error CQE.
+    pub(crate) fn from_syndrome(syndrome: u8) -> Self {
+        let known = STATUSES.iter().skip(1).find(|status| status.1 == syndrome);
+        known.map_or(Self::GENERAL_ERROR, |status| Self(status.0))
     }
 }
 
-impl fmt::Display for Status {
+impl fmt::Display for WcStatus {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let known = ERRORS.iter().find(|error| error.1 == self.0);
-        write!(f, "{} (status {})", known.map_or("general error", |error| error.2), self.0)
+        let known = STATUSES.iter().find(|status| status.0 == self.0);
+        write!(f, "{} (status {})", known.map_or("general error", |status| status.2), self.0)
     }
 }

@@ -4,6 +4,7 @@ use std::fmt;
 
 use crate::request::{Opcode, QpType};
 
+/// The result of anything that can be refused.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call was refused. It owns no memory, so the posting paths can make one without allocating.
@@ -27,13 +28,13 @@ pub enum Error {
     /// Every slot of a queue holds a request that has not been retired.
     QueueFull { queue: &'static str, depth: u32, backlog: Backlog },
     /// A batch is longer than the free part of the send queue.
-    NoRoom { requests: usize, room: u32 },
+    NoRoom { room: u32 },
     /// A request has more entries than a WQE holds.
-    TooManyEntries { count: u64, limit_name: &'static str, limit: u32 },
+    TooManySges { count: u64, limit_name: &'static str, limit: u32 },
     /// A request has more inline data than a WQE holds.
     TooMuchInline { bytes: u64, limit: u32 },
     /// The top bit of an entry's length would be read as the inline flag.
-    EntryTooLong { length: u32 },
+    SgeTooLong { length: u32 },
     /// A call is out of order, or lacks a companion.
     Misuse { rule: &'static str },
     /// Other objects still depend on this one.
@@ -57,8 +58,10 @@ pub enum Backlog {
     Unknown,
     /// No outstanding send is signalled, so none will ever be retired.
     Unsignalled,
-    /// So many completions are waiting in the CQ.
-    Unpolled(u32),
+    /// Completions are waiting in the CQ.
+    Unpolled,
+    /// The CQ is empty: the card has not finished any of the requests.
+    InFlight,
 }
 
 /// `Err(error)`, marked as the unlikely way out of a hot path.
@@ -99,21 +102,10 @@ impl Error {
         Ok(())
     }
 
-    /// Replaces the kernel's bare EINVAL with the rule that was broken, if `find` knows it.
-    pub(crate) fn explained_by(self, find: impl FnOnce() -> Option<Self>) -> Self {
-        match self {
-            Self::Kernel { errno: libc::EINVAL, .. } => find().unwrap_or(self),
-            _ => self,
-        }
-    }
-
-    /// Says what keeps a full queue full.
-    pub(crate) fn with_backlog(self, backlog: impl FnOnce() -> Backlog) -> Self {
-        match self {
-            Self::QueueFull { queue, depth, .. } => {
-                Self::QueueFull { queue, depth, backlog: backlog() }
-            }
-            _ => self,
+    pub(crate) fn too_many_sges(num_sge: i64, limit_name: &'static str, limit: u32) -> Self {
+        match u64::try_from(num_sge) {
+            Ok(count) => Self::TooManySges { count, limit_name, limit },
+            Err(_) => Self::invalid("num_sge", num_sge, "it cannot be negative"),
         }
     }
 
@@ -147,19 +139,16 @@ impl fmt::Display for Error {
             Self::QueueFull { queue, depth, backlog } => {
                 write!(f, "the {queue} is full: all {depth} requests are outstanding{backlog}")
             }
-            Self::NoRoom { requests, room } => {
-                write!(
-                    f,
-                    "the batch has {requests} requests, but the send queue has room for {room}"
-                )
+            Self::NoRoom { room } => {
+                write!(f, "the batch is too long: the send queue has room for {room} requests")
             }
-            Self::TooManyEntries { count, limit_name, limit } => {
+            Self::TooManySges { count, limit_name, limit } => {
                 write!(f, "num_sge is {count}, but {limit_name} is {limit}")
             }
             Self::TooMuchInline { bytes, limit } => {
                 write!(f, "the inline data is {bytes} bytes, but max_inline_data is {limit}")
             }
-            Self::EntryTooLong { length } => {
+            Self::SgeTooLong { length } => {
                 write!(f, "an entry's length is {length}, but the limit is {}", i32::MAX)
             }
             Self::Misuse { rule } => f.write_str(rule),
@@ -190,8 +179,8 @@ impl fmt::Display for Backlog {
                 " and none is signalled, so no slot can ever be freed; \
                  set IBV_SEND_SIGNALED on some of them",
             ),
-            Self::Unpolled(0) => f.write_str(", and the card has not completed any yet"),
-            Self::Unpolled(count) => write!(f, ", and {count} completions await polling on its CQ"),
+            Self::Unpolled => f.write_str(", and completions await polling on its CQ"),
+            Self::InFlight => f.write_str(", and the card has not completed any yet"),
         }
     }
 }

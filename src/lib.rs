@@ -1,7 +1,8 @@
 //! An rdma-core provider for ConnectX-2/3 (mlx4) and InfiniHost (mthca) cards.
 //!
 //! Built as `libferrule.so`, this crate is a plug-in that libibverbs loads. As a Rust library it
-//! offers the parts that need no device: the WQE builders and the queue sizing.
+//! offers the parts that need no device: the WQE builders and the queue sizing. With
+//! `default-features = false` it is those alone, and depends on nothing.
 //!
 //! ```
 //! use ferrule::mlx4::{sizing::SendLayout, wqe};
@@ -18,20 +19,6 @@
 //! assert_eq!(wqe.bytes()[32..], ferrule::wqe::data(&source[0]).to_bytes());
 //! # Ok::<(), ferrule::Error>(())
 //! ```
-//!
-//! # Map
-//!
-//! From the outside in. Only the modules marked † contain `unsafe`.
-//!
-//! | Module | Job |
-//! |---|---|
-//! | `verbs` † | The functions that C calls. Errors become errno here. |
-//! | `object` | The life cycle of each verbs object, for any `Family`. |
-//! | `family` | What a device family must supply. |
-//! | [`mlx4`], [`mthca`] | The families: formats, doorbells and sizing. |
-//! | `queue`, [`wqe`] | The bookkeeping and the segments that the families share. |
-//! | `mem` †, `sync` † | Memory that a device sees, barriers, and the spinlock. |
-//! | `sys` † | libibverbs: its structures, its releases and its kernel commands. |
 
 // A panic would abort somebody else's process.
 #![cfg_attr(
@@ -39,20 +26,49 @@
     deny(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)
 )]
 
-mod completion;
+// The layers, lowest first. Each imports only those before it, and neither family imports the
+// other; `tests/layers.rs` checks that.
+
 pub mod endian;
+
+pub mod request;
+
+pub mod completion;
+
 mod error;
-mod family;
-mod log;
+
 mod mem;
+
+pub mod wqe;
+
+#[cfg(feature = "provider")]
+mod log;
+
+#[cfg(feature = "provider")]
+mod heap;
+
+#[cfg(feature = "provider")]
+mod sync;
+
+#[cfg(feature = "provider")]
+mod ibv;
+
+#[cfg(feature = "provider")]
+mod dma;
+
+#[cfg(feature = "provider")]
+mod queue;
+
+#[cfg(feature = "provider")]
+mod provider;
+
 pub mod mlx4;
 pub mod mthca;
-mod object;
-mod queue;
-pub mod request;
-mod sync;
-mod sys;
-mod verbs;
-pub mod wqe;
+
+#[cfg(feature = "provider")]
+mod plugin;
+
+#[cfg(all(test, feature = "provider"))]
+mod tests;
 
 pub use error::{Backlog, Error, Result};

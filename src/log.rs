@@ -1,5 +1,6 @@
 //! What `FERRULE_LOG=1` prints. Nothing here allocates.
 
+use std::ffi::CStr;
 use std::fmt;
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,6 +11,7 @@ pub fn enable(is_on: bool) {
     ENABLED.store(is_on, Ordering::Relaxed);
 }
 
+#[inline]
 pub fn is_enabled() -> bool {
     ENABLED.load(Ordering::Relaxed)
 }
@@ -33,4 +35,10 @@ pub fn format_into<const N: usize>(buffer: &mut [u8; N], text: fmt::Arguments) -
         *end = 0;
     }
     length
+}
+
+/// Like [`format_into`], for a text that is handed to C at once.
+pub fn c_string<'a, const N: usize>(buffer: &'a mut [u8; N], text: fmt::Arguments) -> &'a CStr {
+    format_into(buffer, text);
+    CStr::from_bytes_until_nul(buffer).unwrap_or_default()
 }

@@ -32,6 +32,7 @@ fn it_exports_its_own_api_and_mlx4dv_under_its_version() {
         "ferrule_is_context",
         "ferrule_last_reason",
         "ferrule_on_load",
+        "ferrule_set_refusal_handler",
         "ferrule_version",
         "mlx4dv_create_qp@@MLX4_1.0",
         "mlx4dv_init_obj@@MLX4_1.0",

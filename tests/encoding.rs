@@ -4,10 +4,10 @@
 use ferrule::endian::Be32;
 use ferrule::mthca::Generation;
 use ferrule::request::{
-    Capabilities, GlobalRoute, InlineData, Path, QpType, Region, Remote, SendFlags, SendRequest,
-    Sge, Window,
+    Access, AddressVector, AhAttr, Binding, Destination, GlobalRoute, QpCap, QpType, Remote,
+    SendFlags, SendRequest, Sge,
 };
-use ferrule::wqe::{self, Address};
+use ferrule::wqe;
 use ferrule::{mlx4, mthca};
 
 /// What stands in for the key and address of a Tavor address vector.
@@ -76,7 +76,7 @@ impl Line<'_> {
         }
     }
 
-    fn path(&self) -> Path {
+    fn path(&self) -> AhAttr {
         let gid = u128::from(self.number::<u64>("gid_prefix")) << 64
             | u128::from(self.number::<u64>("gid_id"));
         let grh = GlobalRoute {
@@ -86,7 +86,7 @@ impl Line<'_> {
             hop_limit: self.number("hop_limit"),
             traffic_class: self.number("class"),
         };
-        Path {
+        AhAttr {
             grh,
             dlid: self.number("dlid"),
             sl: self.number("sl"),
@@ -106,7 +106,7 @@ impl Line<'_> {
         (0..self.number("entries")).map(entry).collect()
     }
 
-    fn operation<'a>(&self, window: &'a Window, region: &'a Region) -> SendRequest<'a> {
+    fn operation<'a>(&self) -> SendRequest<'a> {
         let remote = Remote { address: self.number("address"), rkey: self.number("rkey") };
         let immediate = Be32::new(self.number("imm"));
         match self.kind() {
@@ -121,28 +121,27 @@ impl Line<'_> {
             }
             "fetch_add" => SendRequest::fetch_add(remote, self.number("operand")),
             "local_inv" => SendRequest::local_invalidate(remote.rkey),
-            "bind" => SendRequest::bind(
-                window,
-                region,
-                remote,
-                self.number("length"),
-                self.number("access"),
-            ),
+            "bind" => SendRequest::bind(Binding {
+                is_type_2: true,
+                new_rkey: remote.rkey,
+                lkey: self.number("lkey"),
+                address: remote.address,
+                length: self.number("length"),
+                access: Access::from_bits(self.number("access")),
+            }),
             other => panic!("no opcode {other}"),
         }
     }
 
     /// Calls `check` with the request that this line describes.
-    fn with_request(&self, address: Option<Address>, check: impl FnOnce(&SendRequest)) {
-        let (window, region) = (Window::of_type(2), Region::with_lkey(self.number("lkey")));
+    fn with_request(&self, av: Option<AddressVector>, check: impl FnOnce(&SendRequest)) {
         let (entries, source) = (self.entries(), source());
         let mut rest = &source[..];
         let lengths = self.value("inline").unwrap_or("").split_terminator(',');
-        let pieces: Vec<_> = lengths
-            .map(|length| InlineData::new(rest.split_off(..length.parse().unwrap()).unwrap()))
-            .collect();
+        let pieces: Vec<_> =
+            lengths.map(|length| rest.split_off(..length.parse().unwrap()).unwrap()).collect();
 
-        let mut request = self.operation(&window, &region);
+        let mut request = self.operation();
         request = if self.value("inline").is_some() {
             request.inline(&pieces)
         } else {
@@ -152,12 +151,16 @@ impl Line<'_> {
             ("signaled", SendFlags::SIGNALED),
             ("solicited", SendFlags::SOLICITED),
             ("fence", SendFlags::FENCE),
-            ("checksum", SendFlags::IP_CHECKSUM),
+            ("checksum", SendFlags::IP_CSUM),
         ] {
             request = if self.has(name) { request.flags(flag) } else { request };
         }
-        if let Some(address) = &address {
-            request = request.to(address, self.number("qpn"), self.number("qkey"));
+        if let Some(av) = av {
+            request = request.to(Destination {
+                av,
+                qp_num: self.number("qpn"),
+                qkey: self.number("qkey"),
+            });
         }
         check(&if self.value("srq").is_some() {
             request.to_srq(self.number("srq"))
@@ -189,7 +192,7 @@ fn source() -> Vec<u8> {
 /// A request with the lines that set the scene for it.
 struct Case<'a> {
     queue: &'a Line<'a>,
-    path: Option<Path>,
+    path: Option<AhAttr>,
     /// How many requests the queue had before.
     position: u32,
     request: &'a Line<'a>,
@@ -212,8 +215,7 @@ fn for_each_case(fixture: &str, kind: &str, least: usize, check: impl Fn(&Case))
     assert!(count >= least, "only {count} requests");
 }
 
-fn check_mlx4_send(case: &Case, address: impl Fn(u32, &Path) -> Address) {
-    const BLUE_FLAME_UNITS: std::ops::RangeInclusive<u32> = 2..=16;
+fn check_mlx4_send(case: &Case, address: impl Fn(u32, &AhAttr) -> AddressVector) {
     let Case { queue, path, position, request: line } = *case;
     let (qp_type, qpn) = (queue.qp_type(), queue.number("number"));
     let layout = mlx4::sizing::SendLayout::new(
@@ -222,31 +224,25 @@ fn check_mlx4_send(case: &Case, address: impl Fn(u32, &Path) -> Address) {
         queue.number("sges"),
         queue.number("inline"),
     );
-    let mut sender = mlx4::wqe::Sender {
-        has_checksums: true,
-        ..mlx4::wqe::Sender::new(qp_type, &layout.unwrap())
-    };
-    if queue.has("signal_all") {
-        sender.flags = SendFlags::SIGNALED;
-    }
-    let mac = source().first_chunk().copied().filter(|_| qp_type == QpType::RawPacket);
-    line.with_request(path.map(|path| address(line.domain(), &path)), |request| {
-        let built = mlx4::wqe::build_with(&sender, request, mac, |control| {
-            if control.suits_blue_flame && BLUE_FLAME_UNITS.contains(&control.units) {
-                let copy = control.blue_flame_segment(position, sender.slots, qpn);
-                line.assert_doorbell("blueflame", &copy.head.to_bytes());
-            } else {
-                line.assert_doorbell("uar", &mlx4::wqe::doorbell(qpn).get().to_be_bytes());
-            }
-            control.segment(position, sender.slots)
-        });
-        line.assert_wqe(built.unwrap().bytes());
+    let sender = mlx4::wqe::Sender::new(qp_type, &layout.unwrap()).with_checksums();
+    let sender = if queue.has("signal_all") { sender.signal_all() } else { sender };
+    line.with_request(path.map(|path| address(line.domain(), &path)), |&request| {
+        let request = match qp_type {
+            QpType::RawPacket => request.to_mac(*source().first_chunk().unwrap()),
+            _ => request,
+        };
+        line.assert_wqe(mlx4::wqe::build(&sender, &request, position).unwrap().bytes());
+        let copy = mlx4::wqe::build_for_blueflame(&sender, &request, position, qpn).unwrap();
+        match copy.filter(|copy| copy.bytes().len() <= 256) {
+            Some(copy) => line.assert_doorbell("blueflame", &copy.bytes()[..8]),
+            None => line.assert_doorbell("uar", &mlx4::wqe::doorbell(qpn).to_bytes()),
+        }
     });
 }
 
 fn infinihost_layout(generation: Generation, queue: &Line) -> mthca::sizing::QpLayout {
     let (depth, sges) = (queue.number("depth"), queue.number("sges"));
-    let asked = Capabilities {
+    let asked = QpCap {
         max_send_wr: depth,
         max_recv_wr: depth,
         max_send_sge: sges,
@@ -258,21 +254,17 @@ fn infinihost_layout(generation: Generation, queue: &Line) -> mthca::sizing::QpL
 
 fn check_infinihost_send(generation: Generation, case: &Case) {
     let Case { queue, path, position, request: line } = *case;
-    let (ring, qpn) = (infinihost_layout(generation, queue).send, queue.number("number"));
-    let limits = mthca::sizing::send_limits(queue.qp_type(), ring.stride);
-    let address = path.map(|path| match generation {
-        Generation::Tavor => mthca::address::tavor(VECTOR.0, VECTOR.1),
-        Generation::Arbel => mthca::address::arbel(mthca::address::vector(line.domain(), &path, 0)),
+    let (layout, qpn) = (infinihost_layout(generation, queue), queue.number("number"));
+    let av = path.map(|path| match generation {
+        Generation::Tavor => mthca::av::stored_at(VECTOR.0, VECTOR.1),
+        Generation::Arbel => mthca::av::vector(line.domain(), &path, 0),
     });
-    line.with_request(address, |request| {
-        let (built, summary) =
-            mthca::wqe::build(generation, queue.qp_type(), &limits, request).unwrap();
+    line.with_request(av, |request| {
+        let (built, link) = mthca::wqe::build(&layout, request, position).unwrap();
         line.assert_wqe(built.bytes());
         let doorbell = match generation {
-            Generation::Tavor => {
-                summary.tavor_doorbell(qpn, ring.offset + position % ring.slots * ring.stride)
-            }
-            Generation::Arbel => summary.arbel_doorbell(qpn, position, 1),
+            Generation::Tavor => link.tavor_doorbell(qpn),
+            Generation::Arbel => link.arbel_doorbell(qpn, position, 1),
         };
         line.assert_doorbell("uar", &doorbell.to_bytes());
     });
@@ -298,19 +290,19 @@ const TAVOR: &str = include_str!("fixtures/tavor.txt");
 
 #[test]
 fn connectx_sends() {
-    for_each_case(CONNECTX3, "sq", 180, |case| check_mlx4_send(case, mlx4::address::infiniband));
+    for_each_case(CONNECTX3, "sq", 180, |case| check_mlx4_send(case, mlx4::av::infiniband));
 }
 
 #[test]
 fn connectx_sends_on_ethernet() {
-    let address = |domain, path: &Path| {
+    let address = |domain, path: &AhAttr| {
         let [.., a, b, c, _, _, d, e, f] = path.grh.dgid;
-        let station = mlx4::address::Station {
+        let neighbour = mlx4::av::Neighbour {
             mac: [a ^ 2, b, c, d, e, f],
             vlan_id: u16::MAX,
             is_derived_multicast: false,
         };
-        mlx4::address::ethernet(domain, path, station)
+        mlx4::av::ethernet(domain, path, neighbour)
     };
     for_each_case(ROCE, "sq", 13, |case| check_mlx4_send(case, address));
 }
@@ -336,10 +328,11 @@ fn receives() {
 #[test]
 fn tavor_receive_doorbells() {
     for_each_case(TAVOR, "rq", 10, |&Case { queue, position, request, .. }| {
-        let ring = infinihost_layout(Generation::Tavor, queue).receive;
-        let (offset, units) =
-            (position % ring.slots * ring.stride, 1 + request.number::<u32>("entries"));
-        let doorbell = mthca::wqe::tavor_receive_doorbell(queue.number("number"), offset, units, 1);
+        let ring = infinihost_layout(Generation::Tavor, queue).rq();
+        let (offset, segments) =
+            (position % ring.count * ring.stride, 1 + request.number::<u32>("entries"));
+        let doorbell =
+            mthca::wqe::tavor_receive_doorbell(queue.number("number"), offset, segments, 1);
         request.assert_doorbell("uar", &doorbell.to_bytes());
     });
 }

@@ -5,9 +5,9 @@ use loom::cell::UnsafeCell;
 use loom::sync::Arc;
 use loom::thread;
 
-#[path = "../src/sync/gate.rs"]
-mod gate;
-use gate::{Gate, Key, Policy};
+#[path = "../src/sync/biased.rs"]
+mod biased;
+use biased::{Policy, RawLock};
 
 #[path = "../src/queue/table.rs"]
 #[expect(dead_code)]
@@ -15,14 +15,17 @@ mod table;
 use table::Table;
 
 // What the table needs of the provider.
-use ferrule::{Error, Result};
-use platform as error;
-#[path = "../src/mem/heap.rs"]
-#[expect(dead_code, unsafe_code)]
-mod mem;
+mod error {
+    pub use ferrule::{Error, Result};
 
-/// Stands in for `src/sync/platform.rs`. The two halves of the asymmetric fence together promise
-/// what two full fences do.
+    pub use crate::platform::unlikely;
+}
+#[path = "../src/heap.rs"]
+#[expect(dead_code)]
+mod heap;
+
+/// Stands in for `src/sync/platform.rs`. loom has no asymmetric fence, so both of its halves are
+/// modelled as full fences. That `membarrier` gives as much is the kernel's promise, and not tested.
 mod platform {
     use std::cell::Cell;
     use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -30,7 +33,7 @@ mod platform {
     use loom::sync::atomic::fence;
     pub use loom::sync::atomic::{AtomicU8, AtomicU32, AtomicUsize};
 
-    /// Every entry through the spinlock makes a favourite.
+    /// Every entry through the spinlock makes an owner.
     pub const FIRST_STREAK: u32 = 0;
 
     pub struct Backoff;
@@ -47,6 +50,13 @@ mod platform {
 
     pub fn has_heavy_fence() -> bool {
         true
+    }
+
+    /// A load and a store, since the real instruction is not atomic towards other CPUs either.
+    pub fn take(flag: &AtomicU8) -> bool {
+        let before = flag.load(Relaxed);
+        flag.store(0, Relaxed);
+        before == 1
     }
 
     pub fn light_fence() {
@@ -79,30 +89,29 @@ mod platform {
 
 /// loom fails any access to `count` that is not ordered after the one before it.
 struct Counter {
-    gate: Gate,
+    lock: RawLock,
     count: UnsafeCell<u32>,
 }
 
 impl Counter {
     fn new(policy: Policy) -> Arc<Self> {
-        let counter = Arc::new(Self { gate: Gate::new(policy), count: UnsafeCell::new(0) });
-        assert!(counter.gate.policy() == policy);
-        counter
+        Arc::new(Self { lock: RawLock::new(policy), count: UnsafeCell::new(0) })
     }
 
     #[expect(unsafe_code)]
-    fn add_and_leave(&self, key: Key) -> u32 {
+    fn add_and_unlock(&self) -> u32 {
         // SAFETY: loom checks it; that is the test.
         let count = self.count.with_mut(|count| unsafe {
             *count += 1;
             *count
         });
-        self.gate.leave(key);
+        self.lock.unlock();
         count
     }
 
     fn add(&self) -> u32 {
-        self.add_and_leave(self.gate.enter())
+        self.lock.lock();
+        self.add_and_unlock()
     }
 
     fn spawn(this: &Arc<Self>, work: impl FnOnce(&Self) + 'static) -> thread::JoinHandle<()> {
@@ -120,7 +129,7 @@ fn check(model: impl Fn() + Send + Sync + 'static) {
 #[test]
 fn the_plain_spinlock_excludes() {
     check(|| {
-        let counter = Counter::new(Policy::Impartial);
+        let counter = Counter::new(Policy::Unbiased);
         let other = Counter::spawn(&counter, |counter| _ = counter.add());
         counter.add();
         other.join().unwrap();
@@ -129,13 +138,14 @@ fn the_plain_spinlock_excludes() {
 }
 
 #[test]
-fn an_impartial_entry_excludes_even_a_favourite() {
-    for policy in [Policy::Impartial, Policy::Favouring] {
+fn an_unbiased_entry_excludes_even_the_owner() {
+    for policy in [Policy::Unbiased, Policy::Biased] {
         check(move || {
             let counter = Counter::new(policy);
             counter.add();
             let other = Counter::spawn(&counter, |counter| {
-                _ = counter.add_and_leave(counter.gate.enter_impartially());
+                counter.lock.lock_unbiased();
+                counter.add_and_unlock();
             });
             counter.add();
             other.join().unwrap();
@@ -145,9 +155,9 @@ fn an_impartial_entry_excludes_even_a_favourite() {
 }
 
 #[test]
-fn a_favourite_and_the_thread_that_deposes_it_exclude_each_other() {
+fn the_owner_and_the_thread_that_revokes_its_bias_exclude_each_other() {
     check(|| {
-        let counter = Counter::new(Policy::Favouring);
+        let counter = Counter::new(Policy::Biased);
         counter.add();
         let other = Counter::spawn(&counter, |counter| _ = (counter.add(), counter.add()));
         counter.add();
@@ -157,9 +167,9 @@ fn a_favourite_and_the_thread_that_deposes_it_exclude_each_other() {
 }
 
 #[test]
-fn the_lock_still_excludes_when_its_terms_run_out() {
+fn the_lock_still_excludes_when_its_flags_run_out() {
     check(|| {
-        let counter = Counter::new(Policy::Favouring);
+        let counter = Counter::new(Policy::Biased);
         for _ in 0..7 {
             platform::become_another_thread();
             counter.add();
@@ -174,9 +184,9 @@ fn the_lock_still_excludes_when_its_terms_run_out() {
 #[test]
 fn an_attempt_that_does_not_wait_excludes_too() {
     check(|| {
-        let counter = Counter::new(Policy::Favouring);
+        let counter = Counter::new(Policy::Biased);
         let attempt =
-            |counter: &Counter| _ = counter.gate.try_enter().map(|key| counter.add_and_leave(key));
+            |counter: &Counter| _ = counter.lock.try_lock().then(|| counter.add_and_unlock());
         let other = Counter::spawn(&counter, attempt);
         attempt(&counter);
         other.join().unwrap();
@@ -185,24 +195,23 @@ fn an_attempt_that_does_not_wait_excludes_too() {
 }
 
 #[test]
-fn a_favourite_cannot_enter_twice() {
+fn the_owner_cannot_enter_twice() {
     check(|| {
-        let counter = Counter::new(Policy::Favouring);
+        let counter = Counter::new(Policy::Biased);
         counter.add();
-        let key = counter.gate.enter();
-        assert!(counter.gate.try_enter().is_none());
-        assert_eq!(counter.add_and_leave(key), 2);
+        assert!(counter.lock.try_lock_as_first_owner());
+        assert!(!counter.lock.try_lock() && !counter.lock.try_lock_as_first_owner());
+        assert_eq!(counter.add_and_unlock(), 2);
+        assert!(!counter.lock.is_used_elsewhere());
     });
 }
 
 #[test]
-fn another_thread_can_leave_on_the_favourites_behalf() {
+fn another_thread_can_unlock_for_the_owner() {
     check(|| {
-        let counter = Counter::new(Policy::Favouring);
-        let kept = counter.gate.enter().to_byte();
-        let other = Counter::spawn(&counter, move |counter| {
-            _ = counter.add_and_leave(Key::from_byte(kept))
-        });
+        let counter = Counter::new(Policy::Biased);
+        counter.lock.lock();
+        let other = Counter::spawn(&counter, |counter| _ = counter.add_and_unlock());
         assert_eq!(counter.add(), 2);
         other.join().unwrap();
     });
@@ -211,23 +220,23 @@ fn another_thread_can_leave_on_the_favourites_behalf() {
 #[test]
 fn a_thread_domains_lock_stops_nobody() {
     check(|| {
-        let counter = Counter::new(Policy::Open);
-        assert!(counter.gate.try_enter().is_some() && counter.gate.try_enter().is_some());
+        let counter = Counter::new(Policy::Unlocked);
+        assert!(counter.lock.try_lock() && counter.lock.try_lock());
     });
 }
 
-struct Routes {
-    gate: Gate,
+struct QpTable {
+    lock: RawLock,
     table: UnsafeCell<Table<&'static str>>,
 }
 
-impl Routes {
+impl QpTable {
     #[expect(unsafe_code)]
     fn locked<R>(&self, work: impl FnOnce(&mut Table<&'static str>) -> R) -> R {
-        let key = self.gate.enter();
+        self.lock.lock();
         // SAFETY: loom checks it; that is the test.
         let result = self.table.with_mut(|table| work(unsafe { &mut *table }));
-        self.gate.leave(key);
+        self.lock.unlock();
         result
     }
 
@@ -246,15 +255,15 @@ impl Routes {
 fn a_qp_is_found_while_another_comes_and_goes() {
     check(|| {
         let table = UnsafeCell::new(Table::new().unwrap());
-        let routes = Arc::new(Routes { gate: Gate::new(Policy::Favouring), table });
-        routes.add(1, "polled");
-        let shared = routes.clone();
+        let qps = Arc::new(QpTable { lock: RawLock::new(Policy::Biased), table });
+        qps.add(1, "polled");
+        let shared = qps.clone();
         let other = thread::spawn(move || {
             shared.add(2, "passing");
             assert_eq!(shared.locked(|table| table.remove(2)), Some("passing"));
         });
-        assert_eq!(routes.find(1), Some("polled"));
+        assert_eq!(qps.find(1), Some("polled"));
         other.join().unwrap();
-        assert_eq!((routes.find(1), routes.find(2)), (Some("polled"), None));
+        assert_eq!((qps.find(1), qps.find(2)), (Some("polled"), None));
     });
 }

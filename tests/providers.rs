@@ -5,7 +5,7 @@ mod providers;
 
 const GOOD: &str = r#"[[provider]]
 name = "first"
-family = "first::Card"
+family = "cards::first"
 driver_id = 2
 kernel_abi = [2, 4]
 pci = ["15b3:1003"]
@@ -48,7 +48,7 @@ fn a_bad_entry_is_named_with_its_line() {
         (r#""15b3:1003""#, r#""15b3:1003", "15B3:1003""#, 6, "first already claims 15b3:1003"),
         (r#""15b3:1003""#, "", 2, "first matches no device"),
         (r#""first""#, r#""two words""#, 2, "must be printable ASCII"),
-        ("first::Card", "first::Card>(); evil", 3, "is not the path of a type"),
+        ("cards::first", "cards::first>(); evil", 3, "is not the path of a module"),
         ("driver_id", "driver", 4, "unknown field `driver`"),
         ("driver_id = 2", "driver_id = -2", 4, "expected u32"),
         ("[2, 4]", "[4, 2]", 5, "runs backwards, from 4 to 2"),

@@ -2,10 +2,10 @@
 
 use ferrule::mlx4::sizing::{LARGEST_WQE, ReceiveLayout, SendLayout};
 use ferrule::mlx4::wqe::{self, Sender};
-use ferrule::mthca::sizing::{QpLayout, RingLayout, send_limits};
+use ferrule::mthca::sizing::{QpLayout, srq_ring};
 use ferrule::mthca::{self, Generation};
-use ferrule::request::{Capabilities, InlineData, QpType, Remote, SendRequest, Sge};
-use ferrule::wqe::{Address, SendLimits};
+use ferrule::request::{AddressVector, Destination, QpCap, QpType, Remote, SendRequest, Sge};
+use ferrule::wqe::{Geometry, SendLimits};
 use ferrule::{Error, Result};
 
 const MAX_QP_WR: u32 = 16351;
@@ -32,27 +32,28 @@ fn largest_wqes(
     limits: &SendLimits,
     build: impl Fn(&SendRequest) -> Result<usize>,
 ) -> [usize; 2] {
-    let (address, bytes) = (Address::default(), [0; 1024]);
+    let (av, bytes) = (AddressVector::default(), [0; 1024]);
     let entries = [Sge { address: 0x1000, length: 8, lkey: 1 }; 64];
     let request = match qp_type {
-        QpType::Ud => SendRequest::send().to(&address, 1, 2),
-        QpType::RawPacket => SendRequest::send(),
-        _ => SendRequest::write(Remote { address: 0, rkey: 0 }),
+        QpType::Ud => SendRequest::send().to(Destination { av, qp_num: 1, qkey: 2 }),
+        QpType::RawPacket => SendRequest::send().to_mac([2; 6]),
+        QpType::XrcSend => SendRequest::write(Remote::default()).to_srq(1),
+        _ => SendRequest::write(Remote::default()),
     };
     let gather = |count: u32| build(&request.gather(&entries[..count as usize]));
     let inline = |length: u32| match length {
         0 => build(&request.inline(&[])),
-        _ => build(&request.inline(&[InlineData::new(&bytes[..length as usize])])),
+        _ => build(&request.inline(&[&bytes[..length as usize]])),
     };
-    assert!(gather(limits.entries + 1).is_err() && inline(limits.inline_bytes + 1).is_err());
-    [gather(limits.entries).unwrap(), inline(limits.inline_bytes).unwrap()]
+    assert!(gather(limits.max_sge + 1).is_err() && inline(limits.max_inline_data + 1).is_err());
+    [gather(limits.max_sge).unwrap(), inline(limits.max_inline_data).unwrap()]
 }
 
 #[test]
 fn a_ud_qp_of_one_entry_is_granted_4_entries_and_60_bytes_both_times() {
     for (entries, inline_bytes) in [(1, 0), (4, 60)] {
-        let limits = granted(QpType::Ud, 16, entries, inline_bytes).unwrap().limits;
-        assert_eq!((limits.entries, limits.inline_bytes), (4, 60));
+        let limits = granted(QpType::Ud, 16, entries, inline_bytes).unwrap().limits();
+        assert_eq!((limits.max_sge, limits.max_inline_data), (4, 60));
     }
 }
 
@@ -63,14 +64,20 @@ fn what_connectx_grants_is_enough_stable_and_usable_to_the_last_byte() {
         for (entries, inline_bytes) in
             shapes.chain((0..=most_inline(qp_type)).map(|bytes| (1, bytes)))
         {
-            let layout @ SendLayout { limits, stride, depth, .. } =
-                granted(qp_type, 16, entries, inline_bytes).unwrap();
+            let layout = granted(qp_type, 16, entries, inline_bytes).unwrap();
+            let (limits, stride) = (layout.limits(), layout.stride());
             assert!(
-                (entries..=MAX_SGE).contains(&limits.entries)
-                    && limits.inline_bytes >= inline_bytes
+                (entries..=MAX_SGE).contains(&limits.max_sge)
+                    && limits.max_inline_data >= inline_bytes
             );
-            assert_eq!(limits.read_entries, limits.entries.min(30));
-            assert_eq!(granted(qp_type, depth, limits.entries, limits.inline_bytes), Ok(layout));
+            assert_eq!(limits.max_sge_rd, limits.max_sge.min(30));
+            let again =
+                granted(qp_type, layout.max_send_wr(), limits.max_sge, limits.max_inline_data);
+            match qp_type {
+                // Granting no less than the stock provider does comes first.
+                QpType::RawPacket => assert!(again.unwrap().stride() >= stride),
+                _ => assert_eq!(again, Ok(layout)),
+            }
 
             let sender = Sender::new(qp_type, &layout);
             let [gather, inline] = largest_wqes(qp_type, &limits, |request| {
@@ -84,7 +91,7 @@ fn what_connectx_grants_is_enough_stable_and_usable_to_the_last_byte() {
 
 #[test]
 fn connectx_takes_the_smallest_stride_that_fits() {
-    let stride = |qp_type, entries, bytes| granted(qp_type, 16, entries, bytes).unwrap().stride;
+    let stride = |qp_type, entries, bytes| granted(qp_type, 16, entries, bytes).unwrap().stride();
     assert_eq!(
         [2, 3, 6, 7, 14, 15, 30, 31].map(|n| stride(QpType::Rc, n, 0)),
         [64, 128, 128, 256, 256, 512, 512, 1024]
@@ -94,16 +101,23 @@ fn connectx_takes_the_smallest_stride_that_fits() {
         [64, 128, 128, 256, 256, 512, 512, 1024]
     );
     assert_eq!([0, 1].map(|n| stride(QpType::Ud, n, 0)), [64, 128]);
-    assert_eq!([44, 45].map(|n| stride(QpType::RawPacket, 3, n)), [64, 128]);
+    assert_eq!([28, 40].map(|n| stride(QpType::RawPacket, 3, n)), [64, 64]);
+}
+
+#[test]
+fn a_raw_packet_qp_gets_the_stock_providers_stride() {
+    let stride = |bytes| granted(QpType::RawPacket, 16, 1, bytes).unwrap().stride();
+    assert_eq!([44, 104, 224, 464].map(stride), [128, 256, 512, 1024]);
 }
 
 #[test]
 fn connectx_keeps_2_kib_and_one_wqe_of_headroom_at_every_depth() {
     for entries in [1, 3, 7, 15, 31] {
         for asked in 0..=MAX_QP_WR {
-            let layout @ SendLayout { slots, headroom, depth, stride, .. } =
-                granted(QpType::Rc, asked, entries, 0).unwrap();
-            assert_eq!((headroom - 1) * stride, 2048);
+            let layout = granted(QpType::Rc, asked, entries, 0).unwrap();
+            let (slots, headroom, depth) =
+                (layout.slots(), layout.headroom(), layout.max_send_wr());
+            assert_eq!((headroom - 1) * layout.stride(), 2048);
             assert!(slots.is_power_of_two() && slots <= 16384 && slots / 2 < asked + headroom);
             assert_eq!(depth, MAX_QP_WR.min(slots - headroom));
             assert!(depth >= asked);
@@ -134,10 +148,11 @@ fn what_no_connectx_wqe_holds_is_refused_with_the_limit() {
 #[test]
 fn a_connectx_receive_queue_is_rounded_as_the_kernel_rounds_it_but_granted_within_limits() {
     let layout = |depth, entries, inline| {
-        ReceiveLayout::new(depth, entries, inline).map(|l| l.within(MAX_QP_WR, 30))
+        ReceiveLayout::new(depth, entries, inline)
+            .map(|l| l.within(MAX_QP_WR, 30))
+            .map(|l| [l.stride, l.slots, l.max_recv_wr, l.max_recv_sge])
     };
-    let expect =
-        |stride, slots, depth, entries| Ok(ReceiveLayout { stride, slots, depth, entries });
+    let expect = |stride, slots, depth, entries| Ok([stride, slots, depth, entries]);
     assert_eq!(layout(0, 0, 0), expect(16, 1, 1, 1));
     assert_eq!(layout(100, 3, 0), expect(64, 128, 128, 4));
     assert_eq!(layout(100, 3, 65), expect(128, 128, 128, 4));
@@ -148,8 +163,8 @@ fn a_connectx_receive_queue_is_rounded_as_the_kernel_rounds_it_but_granted_withi
     );
 }
 
-fn asking(depth: u32, entries: u32, max_inline_data: u32) -> Capabilities {
-    Capabilities {
+fn asking(depth: u32, entries: u32, max_inline_data: u32) -> QpCap {
+    QpCap {
         max_send_wr: depth,
         max_recv_wr: depth,
         max_send_sge: entries,
@@ -163,25 +178,20 @@ fn what_an_infinihost_stride_holds_is_enough_stable_and_usable_to_the_last_byte(
     for qp_type in [QpType::Rc, QpType::Uc, QpType::Ud] {
         let shapes = (0..=59).map(|entries| (entries, 0)).chain((0..=940).map(|bytes| (1, bytes)));
         for (entries, inline_bytes) in shapes {
-            let stride = |entries, bytes| {
-                QpLayout::new(Generation::Tavor, qp_type, &asking(5, entries, bytes))
-                    .unwrap()
-                    .send
-                    .stride
+            let layout = |entries, bytes| {
+                QpLayout::new(Generation::Tavor, qp_type, &asking(5, entries, bytes)).unwrap()
             };
-            let first = stride(entries, inline_bytes);
-            let limits = send_limits(qp_type, first);
-            assert!(limits.entries >= entries && limits.inline_bytes >= inline_bytes);
-            assert_eq!(stride(limits.entries, limits.inline_bytes), first);
-            let half = send_limits(qp_type, first / 2);
-            assert!(
-                first == 64 || half.entries < entries.max(1) || half.inline_bytes < inline_bytes
-            );
+            let first = layout(entries, inline_bytes);
+            let (limits, stride) = (first.send_limits(), first.sq().stride);
+            assert!(limits.max_sge >= entries && limits.max_inline_data >= inline_bytes);
+            assert_eq!(layout(limits.max_sge, limits.max_inline_data).sq().stride, stride);
+            let header = if qp_type == QpType::Ud { 64 } else { 32 };
+            let needed = header + (16 * entries.max(1)).max(4 + inline_bytes);
+            assert!(stride == 64 || stride / 2 < needed);
 
-            let build = |request: &SendRequest| {
-                Ok(mthca::wqe::build(Generation::Tavor, qp_type, &limits, request)?.0.bytes().len())
-            };
-            assert_eq!(largest_wqes(qp_type, &limits, build), [first.min(1008) as usize; 2]);
+            let build =
+                |request: &SendRequest| Ok(mthca::wqe::build(&first, request, 0)?.0.bytes().len());
+            assert_eq!(largest_wqes(qp_type, &limits, build), [stride.min(1008) as usize; 2]);
         }
     }
 }
@@ -189,9 +199,9 @@ fn what_an_infinihost_stride_holds_is_enough_stable_and_usable_to_the_last_byte(
 #[test]
 fn infinihost_rings_lie_where_the_kernel_expects_them() {
     let rings = |generation, asked| {
-        QpLayout::new(generation, QpType::Rc, &asked).map(|qp| [qp.receive, qp.send])
+        QpLayout::new(generation, QpType::Rc, &asked).map(|qp| [qp.rq(), qp.sq()])
     };
-    let ring = |offset, stride, slots| RingLayout { offset, stride, slots };
+    let ring = |offset, stride, count| Geometry { offset, stride, count };
     assert_eq!(
         rings(Generation::Tavor, asking(5, 3, 100)),
         Ok([ring(0, 64, 5), ring(512, 256, 5)])
@@ -201,22 +211,22 @@ fn infinihost_rings_lie_where_the_kernel_expects_them() {
         Ok([ring(0, 128, 8), ring(1024, 128, 8)])
     );
     assert_eq!(rings(Generation::Arbel, asking(0, 0, 0)), Ok([ring(0, 64, 0), ring(0, 64, 0)]));
-    assert_eq!(RingLayout::shared(Generation::Tavor, 8, 3), ring(0, 64, 9));
-    assert_eq!(RingLayout::shared(Generation::Arbel, 8, 4), ring(0, 128, 16));
+    assert_eq!(srq_ring(Generation::Tavor, 8, 3), Ok(ring(0, 64, 9)));
+    assert_eq!(srq_ring(Generation::Arbel, 8, 4), Ok(ring(0, 128, 16)));
     assert_eq!(ring(512, 256, 5).end(), 1792);
 }
 
 #[test]
 fn what_no_infinihost_ring_holds_is_refused() {
-    let most = Capabilities { max_recv_sge: 62, ..asking(65536, 61, 972) };
+    let most = QpCap { max_recv_sge: 62, ..asking(65536, 61, 972) };
     let layout = |asked| QpLayout::new(Generation::Tavor, QpType::Rc, &asked);
     assert!(layout(most).is_ok());
     for (name, asked) in [
-        ("max_send_wr", Capabilities { max_send_wr: 65537, ..most }),
-        ("max_recv_wr", Capabilities { max_recv_wr: 65537, ..most }),
-        ("max_send_sge", Capabilities { max_send_sge: 62, ..most }),
-        ("max_recv_sge", Capabilities { max_recv_sge: 63, ..most }),
-        ("max_inline_data", Capabilities { max_inline_data: 973, ..most }),
+        ("max_send_wr", QpCap { max_send_wr: 65537, ..most }),
+        ("max_recv_wr", QpCap { max_recv_wr: 65537, ..most }),
+        ("max_send_sge", QpCap { max_send_sge: 62, ..most }),
+        ("max_recv_sge", QpCap { max_recv_sge: 63, ..most }),
+        ("max_inline_data", QpCap { max_inline_data: 973, ..most }),
     ] {
         assert!(
             matches!(layout(asked), Err(Error::AboveLimit { field, .. }) if field == name),

@@ -36,13 +36,13 @@ pub fn record<R>(work: impl FnOnce() -> R) -> (R, Vec<Event>) {
     (work(), EVENTS.take().unwrap())
 }
 
-pub(super) fn note(event: Event) {
+pub fn note(event: Event) {
     EVENTS.with_borrow_mut(|events| events.as_mut().map(|events| events.push(event)));
 }
 
 /// # Safety
 /// `length` bytes at `target` have just been written, and can be read.
-pub(super) unsafe fn note_store<T>(target: *const T, length: usize) {
+pub unsafe fn note_store<T>(target: *const T, length: usize) {
     if length > 0 && EVENTS.with_borrow(Option::is_some) {
         // SAFETY: the caller's promise.
         let bytes = unsafe { slice::from_raw_parts(target.cast::<u8>(), length) };

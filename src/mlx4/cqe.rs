@@ -1,18 +1,16 @@
-//! The fields of a CQE, and the completion that they make.
+//! The fields of a CQE.
 
 use std::mem::MaybeUninit;
 
-use super::send::{SIZE_BYTE, SIZE_MASK};
-use super::srq;
-use crate::completion::{Completion, Operation, flags};
+use crate::completion::{Wc, WcOpcode};
+use crate::endian::{Be16, Be32};
 use crate::error::unlikely;
-use crate::family::Cqe;
-use crate::object::log_failure;
-use crate::queue::{Link, Routes, SharedQueue, Source, Subject};
-use crate::wqe::{UNIT, describe};
+use crate::mem::{Ring, Slot, barrier};
+use crate::wqe::control::Head;
+use crate::wqe::cqe::{BYTE_COUNT, CQE_BYTES, Cqe, CqeFormat, CqeKind, NUMBER};
+use crate::wqe::send::PortFeatures;
 
 // Offsets.
-const QPN: u32 = 0;
 const IMMEDIATE: u32 = 4;
 /// Without immediate data.
 const PKEY_INDEX: u32 = 7;
@@ -22,16 +20,15 @@ const SERVICE_LEVEL: u32 = 12;
 const REMOTE_LID: u32 = 14;
 const TIMESTAMP_HIGH: u32 = 12;
 const PACKET_STATUS: u32 = 16;
-const BYTE_COUNT: u32 = 20;
 const WQE_INDEX: u32 = 24;
-const VENDOR_ERROR: u32 = 26;
+const VENDOR_SYNDROME: u32 = 26;
 const SYNDROME: u32 = 27;
 /// The low half of the timestamp is in the middle of the last word.
 const LAST_WORD: u32 = 28;
-pub const KIND: u32 = 31;
+const OWNER_AND_OPCODE: u32 = 31;
 
-// In the byte at `KIND`.
-pub const ODD_LAP: u8 = 0x80;
+// In that last byte.
+const ODD_LAP: u8 = 0x80;
 const IS_SEND: u8 = 0x40;
 const OPCODE: u8 = 0x1f;
 
@@ -42,146 +39,147 @@ const RECEIVED_SEND_INVALIDATE: u8 = 0x03;
 const RESIZED: u8 = 0x16;
 const FAILED: u8 = 0x1e;
 
-const NUMBER: u32 = 0xff_ffff;
 /// Set in the number of every XRC receive QP.
 const IS_XRC: u32 = 1 << 23;
 /// An IPv4 packet whose header and TCP or UDP checksums are right.
 const CHECKSUMS_OK: u32 = 1 << 28 | 1 << 22 | 1 << 2;
 
-/// The entry with which the card ends a ring that has been replaced.
-pub fn is_resize_marker(entry: Cqe) -> bool {
-    entry.load8(KIND) & OPCODE == RESIZED
-}
+/// Where an SRQ's WQE has the index of the next.
+const NEXT_WQE_INDEX: u32 = 2;
 
-pub fn timestamp(entry: Cqe) -> u64 {
-    let low = entry.load32(LAST_WORD).get() >> 8 & 0xffff;
-    u64::from(entry.load32(TIMESTAMP_HIGH).get()) << 16 | u64::from(low)
-}
+pub struct Mlx4Cqe;
 
-pub fn subject(entry: Cqe) -> Subject {
-    match (entry.load8(KIND) & IS_SEND, qpn(entry)) {
-        (0, qpn) => receiver_of(entry, qpn),
-        (_, qpn) => Subject::Send(qpn),
+impl Mlx4Cqe {
+    /// The CQE with which the card ends a ring that has been replaced.
+    pub fn is_resize_marker(cqe: Cqe) -> bool {
+        cqe.opcode & OPCODE == RESIZED
+    }
+
+    /// Copies a CQE, with the owner bit of the target's lap.
+    pub fn copy(target: Slot, source: Slot, is_odd_lap: bool) {
+        target.copy_words(source, CQE_BYTES);
+        let owner_bit = if is_odd_lap { ODD_LAP } else { 0 };
+        target.store(OWNER_AND_OPCODE, source.load::<u8>(OWNER_AND_OPCODE) & !ODD_LAP | owner_bit);
     }
 }
 
-#[inline(always)]
-fn qpn(entry: Cqe) -> u32 {
-    entry.load32(QPN).get() & NUMBER
-}
+impl CqeFormat for Mlx4Cqe {
+    const RECEIVE_HEADER: u32 = 0;
 
-#[inline(always)]
-fn receiver_of(entry: Cqe, qpn: u32) -> Subject {
-    match qpn & IS_XRC {
-        0 => Subject::Receive(qpn),
-        _ => {
+    #[inline(always)]
+    fn pending<'a>(ring: &'a Ring<CQE_BYTES>, index: u32) -> Option<Cqe<'a>> {
+        let slot = ring.wrapping(index);
+        let last = slot.load::<u8>(OWNER_AND_OPCODE);
+        // The owner bit is the sign, so this spreads it over the word.
+        let owner = (i32::from(last.cast_signed()) >> 7).cast_unsigned();
+        if (owner ^ index) & ring.count() != 0 {
+            return None;
+        }
+        // Otherwise the other fields could be read from before the card wrote them.
+        barrier::from_device();
+        Some(Cqe { slot, opcode: last & (IS_SEND | OPCODE) })
+    }
+
+    fn in_slot(slot: Slot) -> Cqe {
+        Cqe { slot, opcode: slot.load::<u8>(OWNER_AND_OPCODE) & (IS_SEND | OPCODE) }
+    }
+
+    /// The next lap's owner bit is the opposite one, so a CQE goes stale by itself.
+    #[inline(always)]
+    fn hand_back(_: Slot) {}
+
+    fn overwrite(target: Slot, source: Slot) {
+        Self::copy(target, source, target.load::<u8>(OWNER_AND_OPCODE) & ODD_LAP != 0);
+    }
+
+    #[inline(always)]
+    fn kind(cqe: Cqe) -> CqeKind {
+        match cqe.opcode {
+            ..FAILED => CqeKind::Receive,
+            opcode if opcode & OPCODE == FAILED => CqeKind::Error,
+            _ if Self::is_send(cqe) => CqeKind::Send,
+            _ => CqeKind::Receive,
+        }
+    }
+
+    #[inline(always)]
+    fn is_send(cqe: Cqe) -> bool {
+        cqe.opcode & IS_SEND != 0
+    }
+
+    fn xrc_srqn(cqe: Cqe) -> Option<u32> {
+        (cqe.qp_num() & IS_XRC != 0).then(|| cqe.slot.load::<Be32>(SOURCE).get() & NUMBER)
+    }
+
+    #[inline(always)]
+    fn wqe_index<const MIN: u32>(cqe: Cqe, _: &Ring<MIN>) -> Option<u32> {
+        Some(cqe.slot.load::<Be16>(WQE_INDEX).get().into())
+    }
+
+    /// A QP's own receives complete in order.
+    #[inline(always)]
+    fn receive_index(_: Cqe, _: &Ring<16>, oldest: u32) -> Option<u32> {
+        Some(oldest)
+    }
+
+    #[inline(always)]
+    fn read_receive(cqe: Cqe, base: Wc, port: &Option<PortFeatures>, out: &mut MaybeUninit<Wc>) {
+        // Each field is stored as soon as it is read, so that few registers are needed.
+        let (slot, wc) = (cqe.slot, out.write(Wc { opcode: WcOpcode::Receive, ..base }));
+        wc.byte_len = slot.load::<Be32>(BYTE_COUNT).get();
+        wc.src_qp = slot.load::<Be32>(SOURCE).get() & NUMBER;
+        wc.pkey_index = (slot.load::<u8>(PKEY_INDEX) & 0x7f).into();
+        wc.slid = slot.load::<Be16>(REMOTE_LID).get();
+        wc.sl = slot.load::<u8>(SERVICE_LEVEL) >> 4;
+        let path = slot.load::<u8>(SOURCE);
+        wc.wc_flags = u32::from(path >> 7) * Wc::GRH;
+        wc.dlid_path_bits = path & 0x7f;
+        if cqe.opcode != RECEIVED_SEND {
             unlikely();
-            Subject::XrcSrq(entry.load32(SOURCE).get() & NUMBER)
+            let word = slot.load::<Be32>(IMMEDIATE);
+            let (flag, imm_data) = match cqe.opcode {
+                RECEIVED_WRITE_IMMEDIATE | RECEIVED_SEND_IMMEDIATE => (Wc::WITH_IMM, word.0),
+                RECEIVED_SEND_INVALIDATE => (Wc::WITH_INV, word.get()),
+                _ => (0, 0),
+            };
+            (wc.wc_flags, wc.imm_data) = (wc.wc_flags | flag, imm_data);
+            if cqe.opcode == RECEIVED_WRITE_IMMEDIATE {
+                wc.opcode = WcOpcode::ReceiveWriteImmediate;
+            }
+        }
+        if let Some(PortFeatures { is_ethernet, has_checksums }) = *port {
+            unlikely();
+            // On Ethernet the level is the priority of the VLAN tag, which is one bit shorter.
+            wc.sl >>= u8::from(is_ethernet);
+            if has_checksums
+                && slot.load::<Be32>(PACKET_STATUS).get() & CHECKSUMS_OK == CHECKSUMS_OK
+            {
+                wc.wc_flags |= Wc::IP_CSUM_OK;
+            }
         }
     }
-}
 
-#[inline(always)]
-pub fn retire_shared(entry: Cqe, srq: &SharedQueue) -> Option<u64> {
-    srq.retire(entry.load16(WQE_INDEX).into(), srq::link)
-}
+    fn syndromes(cqe: Cqe) -> [u8; 2] {
+        [SYNDROME, VENDOR_SYNDROME].map(|offset| cqe.slot.load(offset))
+    }
 
-#[inline(always)]
-pub fn read(entry: Cqe, routes: &Routes, out: &mut MaybeUninit<Completion>) -> Option<()> {
-    let (kind, qpn) = (entry.load8(KIND), qpn(entry));
-    // Each arm is compiled for what it knows of `kind`.
-    if kind & (IS_SEND | OPCODE) == RECEIVED_SEND {
-        read_receive(entry, qpn, RECEIVED_SEND, routes, out)
-    } else if kind & OPCODE == FAILED {
-        read_failure(entry, routes, out)
-    } else if kind & IS_SEND == 0 {
-        read_receive(entry, qpn, kind & OPCODE, routes, out)
-    } else {
-        // It stands for the unsignalled sends before it too.
-        let queue = &routes.sender(qpn)?.queue;
-        let wr_id = queue.retire(queue.position_of(entry.load16(WQE_INDEX)));
-        out.write(Completion::sent(wr_id, qpn, kind & OPCODE, entry.load32(BYTE_COUNT).get()));
-        Some(())
+    #[inline(always)]
+    fn timestamp(cqe: Cqe) -> u64 {
+        let low = cqe.slot.load::<Be32>(LAST_WORD).get() >> 8 & 0xffff;
+        u64::from(cqe.slot.load::<Be32>(TIMESTAMP_HIGH).get()) << 16 | u64::from(low)
     }
-}
 
-#[inline(always)]
-fn read_receive(
-    entry: Cqe,
-    qpn: u32,
-    opcode: u8,
-    routes: &Routes,
-    out: &mut MaybeUninit<Completion>,
-) -> Option<()> {
-    let receiver = routes.receiver(receiver_of(entry, qpn))?;
-    let wr_id = match &receiver.source {
-        Source::Own(queue) => queue.retire(queue.oldest()),
-        Source::Shared(srq) => retire_shared(entry, srq)?,
-    };
-    let (opcode, wc_flags, imm_data) = match opcode {
-        RECEIVED_WRITE_IMMEDIATE => {
-            (Operation::ReceiveWriteImmediate, flags::WITH_IMMEDIATE, entry.load32(IMMEDIATE).raw())
-        }
-        RECEIVED_SEND_IMMEDIATE => {
-            (Operation::Receive, flags::WITH_IMMEDIATE, entry.load32(IMMEDIATE).raw())
-        }
-        RECEIVED_SEND_INVALIDATE => {
-            (Operation::Receive, flags::WITH_INVALIDATE, entry.load32(IMMEDIATE).get())
-        }
-        _ => (Operation::Receive, 0, 0),
-    };
-    // Each field is stored as soon as it is read, so that few registers are needed.
-    let completion =
-        out.write(Completion { wr_id, opcode, qp_num: qpn, imm_data, ..Completion::default() });
-    completion.byte_len = entry.load32(BYTE_COUNT).get();
-    completion.src_qp = entry.load32(SOURCE).get() & NUMBER;
-    completion.pkey_index = (entry.load8(PKEY_INDEX) & 0x7f).into();
-    completion.slid = entry.load16(REMOTE_LID);
-    completion.sl = entry.load8(SERVICE_LEVEL) >> 4;
-    let path = entry.load8(SOURCE);
-    completion.wc_flags = wc_flags | (u32::from(path >> 7) * flags::GRH);
-    completion.dlid_path_bits = path & 0x7f;
-    if let Some(Link { is_ethernet, has_checksums }) = receiver.link {
-        unlikely();
-        // On Ethernet the level is the priority of the VLAN tag, which is one bit shorter.
-        completion.sl >>= u8::from(is_ethernet);
-        if has_checksums && entry.load32(PACKET_STATUS).get() & CHECKSUMS_OK == CHECKSUMS_OK {
-            completion.wc_flags |= flags::IP_CHECKSUM_OK;
-        }
+    fn head_of(ring: &Ring<64>, index: u32) -> Head {
+        Head(ring.at(index).load(0))
     }
-    Some(())
-}
 
-#[cold]
-#[inline(never)]
-fn read_failure(entry: Cqe, routes: &Routes, out: &mut MaybeUninit<Completion>) -> Option<()> {
-    let (subject, index) = (subject(entry), entry.load16(WQE_INDEX));
-    let mut fail = |wr_id, wqe: &dyn std::fmt::Display| {
-        let (syndrome, vendor_error) = (entry.load8(SYNDROME), entry.load8(VENDOR_ERROR));
-        let completion = Completion::failed(wr_id, subject, qpn(entry), syndrome, vendor_error);
-        log_failure(subject, out.write(completion), wqe);
-    };
-    if let Subject::Send(qpn) = subject {
-        let sender = routes.sender(qpn)?;
-        let position = sender.queue.position_of(index);
-        let slot = sender.queue.ring.wrapping(position);
-        let (opcode, units) = (slot.load8(3) & OPCODE, (slot.load8(SIZE_BYTE) & SIZE_MASK).into());
-        let wqe = describe::Send { slot, opcode, units, is_datagram: sender.is_datagram };
-        fail(sender.queue.id(position), &wqe);
-        sender.queue.retire(position);
-        return Some(());
+    fn receive_bytes(ring: &Ring<16>, _index: u32) -> u32 {
+        ring.geometry().stride
     }
-    match &routes.receiver(subject)?.source {
-        Source::Own(queue) => {
-            let slot = queue.ring.wrapping(queue.oldest());
-            fail(queue.id(queue.oldest()), &describe::Entries { slot, start: 0, end: slot.len() });
-            queue.retire(queue.oldest());
-        }
-        Source::Shared(srq) => {
-            let slot = srq.ring.get(index.into())?;
-            fail(srq.id(index.into()), &describe::Entries { slot, start: UNIT, end: slot.len() });
-            retire_shared(entry, srq);
-        }
+
+    #[inline(always)]
+    #[expect(clippy::cast_possible_truncation, reason = "an SRQ has at most 2^16 WQEs")]
+    fn link_srq(wqe: Slot, next: u32) {
+        wqe.store(NEXT_WQE_INDEX, Be16::new(next as u16));
     }
-    Some(())
 }

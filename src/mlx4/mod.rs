@@ -3,20 +3,10 @@
 //! The card reads send WQEs ahead of any doorbell, and starts one as soon as its owner bit is right.
 //! So the order of the stores in [`wqe`] is part of the format.
 
-mod abi;
-pub mod address;
-mod blue_flame;
-mod context;
-mod cq;
+pub mod av;
 mod cqe;
-mod direct;
-mod qp;
-mod send;
+mod dialect;
+#[cfg(feature = "provider")]
+pub(crate) mod provider;
 pub mod sizing;
-mod srq;
-mod work_queue;
 pub mod wqe;
-
-pub(crate) use context::ConnectX;
-pub(crate) use qp::QpOptions;
-pub(crate) use work_queue::Wq;

@@ -1,144 +1,195 @@
-//! The geometry of a QP's rings. Sizing is stable: asking for what was granted grants the same.
+//! The geometry of a QP's rings.
+//!
+//! No queue is granted less than the stock provider grants it, unless that would not fit in a WQE or
+//! exceeds the device's limits. Asking for what was granted grants the same, except on a raw-packet
+//! QP, where the stock provider's sizing leaves room for a header that is not there.
 
-use super::wqe::CHUNK;
+use crate::error::{Error, Result};
 use crate::request::QpType;
-use crate::wqe::{INLINE_HEADER, SendLimits, UNIT};
-use crate::{Error, Result};
+use crate::wqe::payload::CHUNK;
+use crate::wqe::{Geometry, INLINE_HEADER, SEGMENT, SendLimits};
 
-/// A WQE's size is six bits of units, so it cannot fill a 1024-byte stride.
-pub const LARGEST_WQE: u32 = 63 * UNIT;
+/// A WQE's size is six bits of segments, so it cannot fill a 1024-byte stride.
+pub const LARGEST_WQE: u32 = 63 * SEGMENT;
+
+const LARGEST_STRIDE: u32 = 1024;
 
 /// An RDMA read may take 512 bytes.
-const READ_ENTRIES: u32 = 30;
+const MAX_SGE_RD: u32 = 30;
 
 /// How far the card reads ahead of the WQE that it is working on.
 const PREFETCH_BYTES: u32 = 2048;
 
+/// The ring of a send queue, and what it can hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SendLayout {
-    pub stride: u32,
-    /// A power of two.
-    pub slots: u32,
-    /// The slots that always stay unposted, so that the card never reads ahead into live ones.
-    pub headroom: u32,
-    /// `max_send_wr`.
-    pub depth: u32,
-    pub limits: SendLimits,
+    qp_type: QpType,
+    stride: u32,
+    slots: u32,
+    max_send_wr: u32,
+    limits: SendLimits,
 }
 
 impl SendLayout {
-    /// The smallest ring with room for `depth` requests of `entries` entries or `inline_bytes`.
-    pub fn new(qp_type: QpType, depth: u32, entries: u32, inline_bytes: u32) -> Result<Self> {
-        Self::with_reserve(qp_type, depth, entries, inline_bytes, 0)
+    /// The ring that a QP gets when it asks for these capabilities.
+    pub fn new(
+        qp_type: QpType,
+        max_send_wr: u32,
+        max_send_sge: u32,
+        max_inline_data: u32,
+    ) -> Result<Self> {
+        Self::with_reserve(qp_type, max_send_wr, max_send_sge, max_inline_data, 0)
     }
 
-    /// Also leaves `reserved` bytes of each WQE to a program that builds its own.
+    /// Makes the stride longer by `reserved` bytes, for a program that builds its own WQEs.
     pub(super) fn with_reserve(
         qp_type: QpType,
-        depth: u32,
-        entries: u32,
-        inline_bytes: u32,
+        max_send_wr: u32,
+        max_send_sge: u32,
+        max_inline_data: u32,
         reserved: u32,
     ) -> Result<Self> {
-        let header = header_bytes(qp_type) + reserved;
-        let most = capacity(header, 1024).unwrap_or(NOTHING);
-        Error::at_most("max_send_sge", entries, "the most that a WQE holds", most.entries)?;
-        Error::at_most(
-            "max_inline_data",
-            inline_bytes,
-            "the most that a WQE holds",
-            most.inline_bytes,
-        )?;
+        let (header, in_wqe) = (header_bytes(qp_type), "the most that a WQE holds");
+        let most = limits(header + reserved, LARGEST_STRIDE);
+        Error::at_most("max_send_sge", max_send_sge, in_wqe, most.max_sge)?;
+        Error::at_most("max_inline_data", max_inline_data, in_wqe, most.max_inline_data)?;
         // A completion names its WQE in 16 bits.
-        Error::at_most("max_send_wr", depth, "the most that a ring holds", 1 << 15)?;
+        Error::at_most("max_send_wr", max_send_wr, "the most that a ring holds", 1 << 15)?;
 
-        let fits = |stride| {
-            let limits = capacity(header, stride)?;
-            (limits.entries >= entries && limits.inline_bytes >= inline_bytes)
-                .then_some((stride, limits))
-        };
-        let (stride, limits) =
-            [64, 128, 256, 512].into_iter().find_map(fits).unwrap_or((1024, most));
-        let headroom = PREFETCH_BYTES / stride + 1;
-        let slots = (depth + headroom).next_power_of_two();
-        Ok(Self { stride, slots, headroom, depth: slots - headroom, limits })
+        // Inline data has a header in every chunk that it reaches. Unless it is a datagram's, it is
+        // taken to start in the middle of one.
+        let start = if qp_type == QpType::Ud { 0 } else { CHUNK / 2 };
+        let headers = (start + max_inline_data).div_ceil(CHUNK - INLINE_HEADER);
+        let data = (max_inline_data + headers * INLINE_HEADER).max(max_send_sge * SEGMENT);
+        // Even without data there is room for a bind, and for an atomic if the QP has those.
+        let least =
+            if matches!(qp_type, QpType::Rc | QpType::XrcSend) { CHUNK } else { 3 * SEGMENT };
+        let bytes = (header + data).max(least) + reserved;
+        let stride = bytes.next_power_of_two().clamp(CHUNK, LARGEST_STRIDE);
+        let slots = (max_send_wr + headroom(stride)).next_power_of_two();
+        let max_send_wr = slots - headroom(stride);
+        Ok(Self { qp_type, stride, slots, max_send_wr, limits: limits(header, stride) })
     }
 
     /// Grants no more than the device reports, since it would refuse to be asked for more.
     #[must_use]
     pub fn within(mut self, max_qp_wr: u32, max_sge: u32) -> Self {
-        self.depth = self.depth.min(max_qp_wr);
-        self.limits.entries = self.limits.entries.min(max_sge);
-        self.limits.read_entries = self.limits.read_entries.min(max_sge);
+        self.max_send_wr = self.max_send_wr.min(max_qp_wr);
+        self.limits.max_sge = self.limits.max_sge.min(max_sge);
+        self.limits.max_sge_rd = self.limits.max_sge_rd.min(max_sge);
         self
+    }
+
+    /// The type of QP that it is for.
+    pub fn qp_type(&self) -> QpType {
+        self.qp_type
+    }
+
+    /// The bytes from one WQE to the next: a power of two from 64 to 1024.
+    pub fn stride(&self) -> u32 {
+        self.stride
+    }
+
+    /// How many WQEs the ring has: a power of two.
+    pub fn slots(&self) -> u32 {
+        self.slots
+    }
+
+    /// The slots that always stay unposted, so that the card never reads ahead into live ones.
+    pub fn headroom(&self) -> u32 {
+        headroom(self.stride)
+    }
+
+    /// How many requests may be outstanding.
+    pub fn max_send_wr(&self) -> u32 {
+        self.max_send_wr
+    }
+
+    /// What one WQE can hold.
+    pub fn limits(&self) -> SendLimits {
+        self.limits
     }
 }
 
-const NOTHING: SendLimits = SendLimits { entries: 0, read_entries: 0, inline_bytes: 0 };
+fn headroom(stride: u32) -> u32 {
+    PREFETCH_BYTES / stride + 1
+}
 
 /// The control segment, and the largest segment that precedes data on this type of QP.
 fn header_bytes(qp_type: QpType) -> u32 {
     match qp_type {
-        QpType::RawPacket => UNIT,
-        QpType::Ud => 4 * UNIT,
-        _ => 2 * UNIT,
+        QpType::RawPacket => SEGMENT,
+        QpType::Ud => 4 * SEGMENT,
+        _ => 2 * SEGMENT,
     }
 }
 
-fn capacity(header: u32, stride: u32) -> Option<SendLimits> {
+fn limits(header: u32, stride: u32) -> SendLimits {
     let end = stride.min(LARGEST_WQE);
-    let room = end.checked_sub(header)?;
-    // Inline data has a header in every chunk that it reaches.
+    let room = end.saturating_sub(header);
     let chunks = if room == 0 { 0 } else { end.div_ceil(CHUNK) - header / CHUNK };
-    let entries = room / UNIT;
-    let inline_bytes = room - chunks * INLINE_HEADER;
-    Some(SendLimits { entries, read_entries: entries.min(READ_ENTRIES), inline_bytes })
+    let max_sge = room / SEGMENT;
+    SendLimits {
+        max_sge,
+        max_sge_rd: max_sge.min(MAX_SGE_RD),
+        max_inline_data: room - chunks * INLINE_HEADER,
+    }
 }
 
+/// The ring of a receive queue, and what it can hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct ReceiveLayout {
+    /// The bytes from one WQE to the next.
     pub stride: u32,
-    /// A power of two.
+    /// How many WQEs the ring has: a power of two.
     pub slots: u32,
-    /// `max_recv_wr`.
-    pub depth: u32,
-    /// `max_recv_sge`.
-    pub entries: u32,
+    /// How many requests may be outstanding.
+    pub max_recv_wr: u32,
+    /// The most entries of a request.
+    pub max_recv_sge: u32,
 }
 
 impl ReceiveLayout {
     /// The kernel works the same geometry out for itself. It insists on one WQE of one entry.
-    pub fn new(depth: u32, entries: u32, inline_bytes: u32) -> Result<Self> {
-        Error::at_most("max_recv_wr", depth, "the most that a ring holds", 1 << 16)?;
-        Error::at_most("max_recv_sge", entries, "the most that a WQE holds", 64)?;
-        Error::at_most("inl_recv_sz", inline_bytes, "the most that a WQE holds", 1024)?;
-        let (slots, entries) = (depth.next_power_of_two(), entries.next_power_of_two());
-        let stride = (entries * UNIT).max(inline_bytes.next_power_of_two());
-        Ok(Self { stride, slots, depth: slots, entries })
+    pub fn new(max_recv_wr: u32, max_recv_sge: u32, inl_recv_sz: u32) -> Result<Self> {
+        Error::at_most("max_recv_wr", max_recv_wr, "the most that a ring holds", 1 << 16)?;
+        Error::at_most("max_recv_sge", max_recv_sge, "the most that a WQE holds", 64)?;
+        Error::at_most("inl_recv_sz", inl_recv_sz, "the most that a WQE holds", 1024)?;
+        let (slots, max_recv_sge) =
+            (max_recv_wr.next_power_of_two(), max_recv_sge.next_power_of_two());
+        let stride = (max_recv_sge * SEGMENT).max(inl_recv_sz.next_power_of_two());
+        Ok(Self { stride, slots, max_recv_wr: slots, max_recv_sge })
     }
 
     /// Grants no more than the device reports.
     #[must_use]
     pub fn within(self, max_qp_wr: u32, max_sge: u32) -> Self {
-        Self { depth: self.depth.min(max_qp_wr), entries: self.entries.min(max_sge), ..self }
+        let (max_recv_wr, max_recv_sge) =
+            (self.max_recv_wr.min(max_qp_wr), self.max_recv_sge.min(max_sge));
+        Self { max_recv_wr, max_recv_sge, ..self }
     }
 }
 
-/// Where a QP's two rings lie in its buffer. The kernel is not told: it assumes the same.
-pub(super) struct BufferLayout {
-    pub send_offset: u32,
-    pub receive_offset: u32,
-    pub bytes: usize,
+/// Where a QP's send ring and receive ring lie in its buffer. The kernel is not told, and assumes
+/// the same: the ring with the larger stride comes first, which keeps both aligned.
+pub fn place_rings(
+    send_stride: u32,
+    send_slots: u32,
+    receive: Option<&ReceiveLayout>,
+) -> [Geometry; 2] {
+    let mut sq = Geometry { offset: 0, stride: send_stride, count: send_slots };
+    let (stride, count) = receive.map_or((SEGMENT, 0), |layout| (layout.stride, layout.slots));
+    let mut rq = Geometry { offset: 0, stride, count };
+    let (first, second) = if rq.stride > sq.stride { (rq, &mut sq) } else { (sq, &mut rq) };
+    second.offset = first.offset_of(first.count);
+    [sq, rq]
 }
 
-impl BufferLayout {
-    /// The ring with the larger stride comes first, which keeps both aligned.
-    pub fn new(send_stride: u32, send_slots: u32, receive: Option<&ReceiveLayout>) -> Self {
-        let send_bytes = send_stride * send_slots;
-        let (receive_stride, receive_bytes) =
-            receive.map_or((0, 0), |r| (r.stride, r.stride * r.slots));
-        let (send_offset, receive_offset) =
-            if receive_stride > send_stride { (receive_bytes, 0) } else { (0, send_bytes) };
-        Self { send_offset, receive_offset, bytes: (send_bytes + receive_bytes) as usize }
-    }
+/// The ring of an SRQ, which keeps one WQE back.
+pub fn srq_ring(max_wr: u32, max_sge: u32) -> Result<Geometry> {
+    Error::at_most("max_wr", max_wr, "the most that a ring holds", (1 << 16) - 1)?;
+    Error::at_most("max_sge", max_sge, "the most that a WQE holds", 63)?;
+    let stride = ((1 + max_sge) * SEGMENT).next_power_of_two().max(2 * SEGMENT);
+    Ok(Geometry { offset: 0, stride, count: (max_wr + 1).next_power_of_two() })
 }

@@ -1,20 +1,18 @@
-//! The fields of a CQE, and the completion that they make.
+//! The fields of a CQE.
 
-use std::fmt::Display;
 use std::mem::MaybeUninit;
 
-use super::wqe::{HAS_DOORBELL, LOW_BITS, NEXT_ADDRESS, NEXT_SIZE};
-use super::{Generation, srq};
-use crate::completion::{Completion, Operation, flags};
-use crate::endian::Be32;
-use crate::family::{Cqe, Reading};
-use crate::mem::{Ring, Slot};
-use crate::object::log_failure;
-use crate::queue::{Routes, SharedQueue, Source, Subject};
-use crate::wqe::{UNIT, describe};
+use super::wqe::{HAS_DOORBELL, NEXT_ADDRESS, NEXT_SIZE, RECEIVE};
+use crate::completion::{Wc, WcOpcode};
+use crate::endian::{Be16, Be32};
+use crate::error::unlikely;
+use crate::mem::{Ring, Slot, barrier};
+use crate::wqe::SEGMENT;
+use crate::wqe::control::{Head, SIZE_MASK};
+use crate::wqe::cqe::{BYTE_COUNT, CQE_BYTES, Cqe, CqeFormat, CqeKind, NUMBER};
+use crate::wqe::send::PortFeatures;
 
 // Offsets.
-const QPN: u32 = 0;
 const REMOTE_QPN: u32 = 8;
 const SERVICE_LEVEL: u32 = 12;
 /// The GRH flag and the path bits.
@@ -23,170 +21,147 @@ const REMOTE_LID: u32 = 14;
 /// Without immediate data, the P_Key index.
 const IMMEDIATE: u32 = 16;
 const SYNDROME: u32 = 16;
-const VENDOR_ERROR: u32 = 17;
+const VENDOR_SYNDROME: u32 = 17;
 const DOORBELL_COUNT: u32 = 18;
-const BYTE_COUNT: u32 = 20;
 const WQE_OFFSET: u32 = 24;
 const OPCODE: u32 = 28;
 const DIRECTION: u32 = 29;
+const OWNER: u32 = 31;
 
 const IS_SEND: u8 = 0x80;
+const OWNED_BY_CARD: u8 = 0x80;
 const FAILED_RECEIVE: u8 = 0xfe;
 const FAILED_SEND: u8 = 0xff;
 const FLUSHED: u8 = 0x05;
-const NUMBER: u32 = 0xff_ffff;
 
 // Sets of a receive's opcodes, which are those of the message's last or only packet.
 const WRITE: u32 = 1 << 0x09 | 1 << 0x0b;
 const WITH_IMMEDIATE: u32 = 1 << 0x03 | 1 << 0x05 | WRITE;
 
-#[inline(always)]
-fn qpn(entry: Cqe) -> u32 {
-    entry.load32(QPN).get() & NUMBER
-}
+pub struct MthcaCqe;
 
-pub fn subject(entry: Cqe) -> Subject {
-    let is_send = match entry.load8(OPCODE) {
-        FAILED_RECEIVE => false,
-        FAILED_SEND => true,
-        _ => entry.load8(DIRECTION) & IS_SEND != 0,
-    };
-    if is_send { Subject::Send(qpn(entry)) } else { Subject::Receive(qpn(entry)) }
-}
-
-#[inline(always)]
-fn slot_index<const MIN: u32>(entry: Cqe, ring: &Ring<MIN>) -> Option<u32> {
-    ring.index_of(entry.load32(WQE_OFFSET).get())
-}
-
-#[inline(always)]
-pub fn retire_shared(entry: Cqe, srq: &SharedQueue) -> Option<u64> {
-    srq.retire(slot_index(entry, &srq.ring)?, srq::link)
-}
-
-#[inline(always)]
-pub fn read(
-    entry: Cqe,
-    generation: impl FnOnce() -> Generation,
-    routes: &Routes,
-    out: &mut MaybeUninit<Completion>,
-) -> Option<Reading> {
-    let (opcode, qpn) = (entry.load8(OPCODE), qpn(entry));
-    if opcode >= FAILED_RECEIVE {
-        return read_failure(entry, generation(), routes, out);
+impl MthcaCqe {
+    /// Tavor writes one error CQE for a whole chain: the failed WQE, the rest of its doorbell's WQEs,
+    /// and those of as many more doorbells as the CQE counts. So unless `wqe` is the last of them,
+    /// this turns the CQE into the flush of the next one, and says so.
+    pub fn continue_chain(cqe: Slot, wqe: Slot) -> bool {
+        let [address, size] =
+            [NEXT_ADDRESS, NEXT_SIZE].map(|offset| wqe.load::<Be32>(offset).get());
+        let segments = size & u32::from(SIZE_MASK);
+        let doorbells =
+            cqe.load::<Be16>(DOORBELL_COUNT).get().checked_sub((size & HAS_DOORBELL != 0).into());
+        let Some(doorbells) = doorbells.filter(|_| segments > 0) else { return false };
+        cqe.store(DOORBELL_COUNT, Be16::new(doorbells));
+        cqe.store(WQE_OFFSET, Be32::new(address & !u32::from(SIZE_MASK) | segments));
+        cqe.store(SYNDROME, FLUSHED);
+        true
     }
-    if entry.load8(DIRECTION) & IS_SEND != 0 {
-        let queue = &routes.sender(qpn)?.queue;
-        let wr_id = queue.retire_slot(slot_index(entry, &queue.ring)?);
-        out.write(Completion::sent(wr_id, qpn, opcode, entry.load32(BYTE_COUNT).get()));
-    } else {
-        let wr_id = match &routes.receiver(Subject::Receive(qpn))?.source {
-            Source::Own(queue) => queue.retire_slot(slot_index(entry, &queue.ring)?),
-            Source::Shared(srq) => retire_shared(entry, srq)?,
-        };
-        let completion = out.write(Completion { wr_id, qp_num: qpn, ..received(entry) });
-        if WITH_IMMEDIATE >> (opcode % 32) & 1 != 0 {
-            completion.wc_flags |= flags::WITH_IMMEDIATE;
-            completion.imm_data = entry.load32(IMMEDIATE).raw();
-            if WRITE >> (opcode % 32) & 1 != 0 {
-                completion.opcode = Operation::ReceiveWriteImmediate;
+}
+
+/// The link that leads to the WQE at `index`, which has the WQE's opcode and size.
+fn link_to<const MIN: u32>(ring: &Ring<MIN>, index: u32) -> Head {
+    Head(ring.at(ring.before(index)).load(NEXT_ADDRESS))
+}
+
+impl CqeFormat for MthcaCqe {
+    const RECEIVE_HEADER: u32 = SEGMENT;
+
+    #[inline(always)]
+    fn pending<'a>(ring: &'a Ring<CQE_BYTES>, index: u32) -> Option<Cqe<'a>> {
+        let slot = ring.wrapping(index);
+        if slot.load::<u8>(OWNER) & OWNED_BY_CARD != 0 {
+            return None;
+        }
+        // Otherwise the other fields could be read from before the card wrote them.
+        barrier::from_device();
+        Some(Self::in_slot(slot))
+    }
+
+    #[inline(always)]
+    fn in_slot(slot: Slot) -> Cqe {
+        Cqe { slot, opcode: slot.load(OPCODE) }
+    }
+
+    #[inline(always)]
+    fn hand_back(cqe: Slot) {
+        cqe.store(OWNER, OWNED_BY_CARD);
+    }
+
+    fn overwrite(target: Slot, source: Slot) {
+        target.copy_words(source, CQE_BYTES);
+    }
+
+    #[inline(always)]
+    fn kind(cqe: Cqe) -> CqeKind {
+        match cqe.opcode {
+            FAILED_RECEIVE.. => CqeKind::Error,
+            _ if Self::is_send(cqe) => CqeKind::Send,
+            _ => CqeKind::Receive,
+        }
+    }
+
+    #[inline(always)]
+    fn is_send(cqe: Cqe) -> bool {
+        match cqe.opcode {
+            FAILED_RECEIVE.. => cqe.opcode == FAILED_SEND,
+            _ => cqe.slot.load::<u8>(DIRECTION) & IS_SEND != 0,
+        }
+    }
+
+    #[inline(always)]
+    fn wqe_index<const MIN: u32>(cqe: Cqe, ring: &Ring<MIN>) -> Option<u32> {
+        ring.index_of(cqe.slot.load::<Be32>(WQE_OFFSET).get())
+    }
+
+    #[inline(always)]
+    fn receive_index(cqe: Cqe, ring: &Ring<16>, _oldest: u32) -> Option<u32> {
+        // In an error, some firmware names the last WQE as the one before the first.
+        let is_before_first = cqe.opcode == FAILED_RECEIVE
+            && cqe.slot.load::<Be32>(WQE_OFFSET).get().cast_signed() < 0;
+        if is_before_first { Some(ring.before(0)) } else { Self::wqe_index(cqe, ring) }
+    }
+
+    #[inline(always)]
+    fn read_receive(cqe: Cqe, base: Wc, _: &Option<PortFeatures>, out: &mut MaybeUninit<Wc>) {
+        // Each field is stored as soon as it is read, so that few registers are needed.
+        let (slot, wc) = (cqe.slot, out.write(Wc { opcode: WcOpcode::Receive, ..base }));
+        wc.byte_len = slot.load::<Be32>(BYTE_COUNT).get();
+        wc.src_qp = slot.load::<Be32>(REMOTE_QPN).get() & NUMBER;
+        wc.pkey_index = slot.load::<Be16>(IMMEDIATE).get();
+        wc.slid = slot.load::<Be16>(REMOTE_LID).get();
+        wc.sl = slot.load::<u8>(SERVICE_LEVEL) >> 4;
+        let path = slot.load::<u8>(PATH);
+        wc.wc_flags = u32::from(path >> 7) * Wc::GRH;
+        wc.dlid_path_bits = path & 0x7f;
+        if WITH_IMMEDIATE >> (cqe.opcode % 32) & 1 != 0 {
+            unlikely();
+            wc.wc_flags |= Wc::WITH_IMM;
+            wc.imm_data = slot.load::<Be32>(IMMEDIATE).0;
+            if WRITE >> (cqe.opcode % 32) & 1 != 0 {
+                wc.opcode = WcOpcode::ReceiveWriteImmediate;
             }
         }
     }
-    Some(Reading::Consumed)
-}
 
-#[inline(always)]
-fn received(entry: Cqe) -> Completion {
-    let path = entry.load8(PATH);
-    Completion {
-        opcode: Operation::Receive,
-        wc_flags: u32::from(path >> 7) * flags::GRH,
-        byte_len: entry.load32(BYTE_COUNT).get(),
-        src_qp: entry.load32(REMOTE_QPN).get() & NUMBER,
-        pkey_index: entry.load16(IMMEDIATE),
-        slid: entry.load16(REMOTE_LID),
-        sl: entry.load8(SERVICE_LEVEL) >> 4,
-        dlid_path_bits: path & 0x7f,
-        ..Completion::default()
+    fn syndromes(cqe: Cqe) -> [u8; 2] {
+        [SYNDROME, VENDOR_SYNDROME].map(|offset| cqe.slot.load(offset))
     }
-}
 
-#[cold]
-#[inline(never)]
-fn read_failure(
-    entry: Cqe,
-    generation: Generation,
-    routes: &Routes,
-    out: &mut MaybeUninit<Completion>,
-) -> Option<Reading> {
-    let subject = subject(entry);
-    let mut fail = |wr_id, wqe: &dyn Display| {
-        let (syndrome, vendor_error) = (entry.load8(SYNDROME), entry.load8(VENDOR_ERROR));
-        let completion =
-            Completion::failed(wr_id, subject, subject.number(), syndrome, vendor_error);
-        log_failure(subject, out.write(completion), wqe);
-    };
-    // Each WQE is read before it is retired, since it may then be posted again.
-    let reading;
-    if let Subject::Send(qpn) = subject {
-        let sender = routes.sender(qpn)?;
-        let (ring, index) = (&sender.queue.ring, slot_index(entry, &sender.queue.ring)?);
-        let (opcode, units) = link_to(ring, index);
-        let wqe =
-            describe::Send { slot: ring.at(index), opcode, units, is_datagram: sender.is_datagram };
-        fail(sender.queue.id(index), &wqe);
-        reading = continue_chain(entry, generation, ring.at(index));
-        sender.queue.retire_slot(index);
-        return Some(reading);
+    /// These cards have no clock, and no CQ is granted timestamps.
+    fn timestamp(_: Cqe) -> u64 {
+        0
     }
-    match &routes.receiver(subject)?.source {
-        Source::Own(queue) => {
-            // Some firmware names the last WQE as the one before the first.
-            let is_before_first = entry.load32(WQE_OFFSET).get().cast_signed() < 0;
-            let index = if is_before_first {
-                queue.ring.count() - 1
-            } else {
-                slot_index(entry, &queue.ring)?
-            };
-            let (slot, end) = (queue.ring.at(index), link_to(&queue.ring, index).1 * UNIT);
-            fail(queue.id(index), &describe::Entries { slot, start: UNIT, end });
-            reading = continue_chain(entry, generation, slot);
-            queue.retire_slot(index);
-        }
-        Source::Shared(srq) => {
-            let index = slot_index(entry, &srq.ring)?;
-            let slot = srq.ring.at(index);
-            fail(srq.id(index), &describe::Entries { slot, start: UNIT, end: slot.len() });
-            reading = Reading::Consumed;
-            retire_shared(entry, srq);
-        }
+
+    fn head_of(ring: &Ring<64>, index: u32) -> Head {
+        link_to(ring, index)
     }
-    Some(reading)
-}
 
-/// The opcode and the size of the WQE at `index`, from the link that leads to it.
-fn link_to<const MIN: u32>(ring: &Ring<MIN>, index: u32) -> (u8, u32) {
-    let previous = ring.at(index.checked_sub(1).unwrap_or(ring.count() - 1));
-    (previous.load8(NEXT_ADDRESS + 3) & 0x1f, previous.load32(NEXT_SIZE).get() & LOW_BITS)
-}
+    fn receive_bytes(ring: &Ring<16>, index: u32) -> u32 {
+        link_to(ring, index).segments() * SEGMENT
+    }
 
-/// Tavor writes one error CQE for a whole chain: the failed WQE, the rest of its doorbell's WQEs,
-/// and those of as many more doorbells as the entry counts. So unless `wqe` is the last of them,
-/// this turns the entry into the flush of the next one.
-fn continue_chain<const MIN: u32>(entry: Cqe, generation: Generation, wqe: Slot<MIN>) -> Reading {
-    let size_word = wqe.load32(NEXT_SIZE).get();
-    let units = size_word & LOW_BITS;
-    let doorbells =
-        entry.load16(DOORBELL_COUNT).checked_sub(u16::from(size_word & HAS_DOORBELL != 0));
-    match doorbells {
-        Some(doorbells) if generation == Generation::Tavor && units > 0 => {
-            entry.store16(DOORBELL_COUNT, doorbells);
-            entry
-                .store32(WQE_OFFSET, Be32::new(wqe.load32(NEXT_ADDRESS).get() & !LOW_BITS | units));
-            entry.store8(SYNDROME, FLUSHED);
-            Reading::Kept
-        }
-        _ => Reading::Consumed,
+    #[inline(always)]
+    fn link_srq(wqe: Slot, next: u32) {
+        wqe.store(NEXT_ADDRESS, Be32::new(next.wrapping_mul(wqe.len()) | RECEIVE));
     }
 }

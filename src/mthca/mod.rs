@@ -1,27 +1,21 @@
 //! InfiniHost, in its two generations.
 //!
-//! Tavor keeps its queues' state in memory on the card, and is told of everything by doorbell.
-//! Arbel, which is "mem-free", keeps it in the host, and reads counters from records. In both, WQEs
-//! form a linked list, and each one's opcode and size are stored in the link that leads to it.
+//! In both, WQEs form a linked list, and each one's opcode and size are stored in the link that
+//! leads to it.
 
-mod abi;
-pub mod address;
-mod context;
-mod cq;
+pub mod av;
 mod cqe;
-mod cursor;
-mod qp;
-mod receive;
-mod records;
-mod send;
+mod dialect;
+#[cfg(feature = "provider")]
+pub(crate) mod provider;
 pub mod sizing;
-mod srq;
 pub mod wqe;
 
-pub(crate) use context::InfiniHost;
-
+/// Which InfiniHost a queue is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Generation {
+    /// It keeps its queues' state in memory on the card, and is told of everything by doorbell.
     Tavor,
+    /// It is "mem-free": it keeps that state in the host, and reads counters from doorbell records.
     Arbel,
 }

@@ -1,155 +1,126 @@
-//! Builders for WQEs, links and doorbells. The segments that ConnectX has too are in [`crate::wqe`].
+//! WQEs, links and doorbells. The segments are in [`crate::wqe`].
 //!
-//! A WQE starts with its link to the next one, then its own flags and immediate data.
+//! A WQE starts with its link to the next one, then has its own flags and immediate data.
 
 use super::Generation;
-use crate::Result;
+use super::dialect::{Mthca, encoder};
+use super::sizing::QpLayout;
 use crate::endian::{Be32, Be64};
-use crate::request::{InlineData, Opcode, Opcodes, QpType, SendFlags, SendRequest};
-use crate::wqe::form::{Form, write_transfer};
-use crate::wqe::payload::InlineFormat;
-use crate::wqe::{self, Descriptor, INLINE_HEADER, SendLimits, Sink, Unit, join};
+use crate::error::Result;
+use crate::mem::{Ring, Slot, barrier};
+use crate::request::SendRequest;
+use crate::wqe::control::{FENCE, Head, SIGNALED, SIZE_MASK, TAIL};
+use crate::wqe::{END_OF_LIST, SEGMENT, Wqe};
 
-pub(super) const OPCODES: Opcodes = Opcodes::ALL.without(Opcodes::of(&[
-    Opcode::LocalInvalidate,
-    Opcode::BindWindow,
-    Opcode::SendInvalidate,
-]));
-
-// The offsets of a WQE's first three words.
+// The offsets of a link's two words.
 pub(super) const NEXT_ADDRESS: u32 = 0;
 pub(super) const NEXT_SIZE: u32 = 4;
-pub(super) const FLAGS: u32 = 8;
 
-/// In the first word, the opcode's place when it leads to a receive.
+/// In the first word, in the opcode's place, when it leads to a receive.
 pub(super) const RECEIVE: u32 = 1;
-/// In the second word: a doorbell is rung for the next WQE, which counts against it.
+/// In the second word, the DBD bit: a doorbell is rung for the next WQE, which counts against it.
 pub(super) const HAS_DOORBELL: u32 = 1 << 7;
-const FENCE: u32 = 1 << 6;
-/// The size in the second word, and the opcode in the first.
-pub(super) const LOW_BITS: u32 = 0x3f;
 
-pub(super) const COMPLETION: u32 = 1 << 3;
-const SOLICITED: u32 = 1 << 1;
-/// Every send has it.
-const SEND: u32 = 1;
-
-/// What the card must know of a send before it fetches it, from the link or the doorbell.
+/// What the card must know of a send before it fetches it: its place, opcode, size and fence. It
+/// learns that from the WQE before, or from the doorbell.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Summary {
-    pub opcode: u8,
-    pub units: u32,
-    pub is_fenced: bool,
-}
+pub struct Link(pub(super) Be64);
 
-impl Summary {
-    /// The two words of the link to this WQE, at `offset` in its buffer.
+impl Link {
     #[inline(always)]
-    pub fn link(self, generation: Generation, offset: u32, starts_doorbell: bool) -> [Be32; 2] {
-        let has_doorbell = starts_doorbell || generation == Generation::Arbel;
-        let marks =
-            if has_doorbell { HAS_DOORBELL } else { 0 } | if self.is_fenced { FENCE } else { 0 };
-        [Be32::new(offset | u32::from(self.opcode)), Be32::low_byte(marks | self.units)]
+    pub(super) fn to(head: Head, offset: u32) -> Self {
+        Self(head.0 | Be64::pair(Be32::new(offset), Be32::ZERO))
     }
 
-    /// Tavor's doorbell for a chain that starts with this WQE, at `offset`.
+    /// The first two words of the WQE before. On Tavor, only the first WQE of a doorbell `starts_doorbell`.
     #[inline(always)]
-    pub fn tavor_doorbell(self, qpn: u32, offset: u32) -> Be64 {
-        self.doorbell(qpn, offset)
+    pub fn words(self, generation: Generation, starts_doorbell: bool) -> [Be32; 2] {
+        let has_doorbell = starts_doorbell || generation == Generation::Arbel;
+        (self.0 | Be64::join(0, if has_doorbell { HAS_DOORBELL } else { 0 })).words()
+    }
+
+    /// Makes `previous` lead to the send in `slot`.
+    #[inline(always)]
+    pub(super) fn store(
+        self,
+        generation: Generation,
+        [previous, slot]: [Slot; 2],
+        starts_doorbell: bool,
+    ) {
+        if generation == Generation::Tavor {
+            // Tavor follows links until one is empty, so the last lap's must go.
+            slot.store(NEXT_ADDRESS, Be64::ZERO);
+        }
+        let [address, size] = self.words(generation, starts_doorbell);
+        previous.store(NEXT_ADDRESS, address);
+        // A card that is still at work follows the link as soon as it has a size.
+        barrier::to_device();
+        previous.store(NEXT_SIZE, size);
+    }
+
+    /// Tavor's doorbell for a chain that starts with this WQE.
+    #[inline(always)]
+    pub fn tavor_doorbell(self, qp_num: u32) -> Be64 {
+        self.doorbell(u32::MAX) | Be64::join(0, qp_num << 8)
     }
 
     /// Arbel's doorbell for `count` WQEs, at most 255, of which this is the queue's `position`th.
     #[inline(always)]
-    pub fn arbel_doorbell(self, qpn: u32, position: u32, count: u32) -> Be64 {
-        self.doorbell(qpn, count << 24 | (position & 0xffff) << 8)
+    pub fn arbel_doorbell(self, qp_num: u32, position: u32, count: u32) -> Be64 {
+        self.doorbell(0x1f) | Be64::join(count << 24 | (position & 0xffff) << 8, qp_num << 8)
     }
 
+    /// The size, the fence, and the bits of the first word that are in `mask`.
     #[inline(always)]
-    fn doorbell(self, qpn: u32, place: u32) -> Be64 {
-        let fence = u32::from(self.is_fenced) << 5;
-        join(place | fence | u32::from(self.opcode), qpn << 8 | self.units)
+    fn doorbell(self, mask: u32) -> Be64 {
+        // The fence moves from bit 6 of the last byte to bit 5 of the fourth.
+        let fence = Be64(u64::from_le((self.0 & Be64::new(FENCE.into())).0.to_le() >> 33));
+        self.0 & Be64::join(mask, SIZE_MASK.into()) | fence
     }
 }
 
-/// Tavor's doorbell for `count` receives, at most 256. The first is at `offset` and is `units` long;
-/// an SRQ gives no size.
+/// Tavor's doorbell for `count` receives, at most 256. The first is at `offset` in its buffer, and
+/// is `segments` long; an SRQ gives no size.
 #[inline(always)]
-pub fn tavor_receive_doorbell(queue: u32, offset: u32, units: u32, count: u32) -> Be64 {
-    join(offset | units, queue << 8 | count & 0xff)
+pub fn tavor_receive_doorbell(queue_num: u32, offset: u32, segments: u32, count: u32) -> Be64 {
+    Be64::join(offset | segments, queue_num << 8 | count & 0xff)
 }
 
-/// Writes one inline segment of `total` bytes at `offset`, and returns the offset after it.
-#[inline(always)]
-pub fn inline(sink: impl Sink, offset: u32, pieces: &[InlineData], total: u32) -> u32 {
-    sink.put_word(offset, wqe::inline_header(total));
-    let mut next = offset + INLINE_HEADER;
-    for piece in pieces {
-        sink.put_bytes(next, piece.bytes());
-        next += piece.len();
-    }
-    next
-}
-
-struct Contiguous;
-
-impl InlineFormat for Contiguous {
-    #[inline(always)]
-    fn write(sink: impl Sink, offset: u32, pieces: &[InlineData], total: u32) -> u32 {
-        inline(sink, offset, pieces, total)
+/// Sets up a new, zeroed send ring.
+pub(super) fn prepare_sq(generation: Generation, ring: &Ring<64>) {
+    for (index, slot) in ring.slots().filter(|_| generation == Generation::Arbel) {
+        slot.store(NEXT_ADDRESS, Be32::new(ring.geometry().offset_of(ring.after(index))));
     }
 }
 
-#[inline(always)]
-#[expect(clippy::indexing_slicing, reason = "the table covers two bits")]
-fn flags_word(asked: SendFlags) -> Be32 {
-    const fn word(flags: u32) -> Be32 {
-        Be32::new(SEND | flags)
-    }
-    // By `SIGNALED` and `SOLICITED`, which are neighbours.
-    const WORDS: [Be32; 4] =
-        [word(0), word(COMPLETION), word(SOLICITED), word(COMPLETION | SOLICITED)];
-    WORDS[(asked.0 / SendFlags::SIGNALED.0 % 4) as usize]
-}
-
-/// Writes a send WQE, which nothing leads to yet. A refusal writes nothing.
-#[inline(always)]
-pub(super) fn body<'a>(
-    sink: impl Sink,
-    generation: Generation,
-    qp_type: QpType,
-    limits: &SendLimits,
-    form: impl Form<'a>,
-) -> Result<Summary> {
-    let opcode = Opcodes(OPCODES.0 & qp_type.opcodes().0).admit(form.opcode(), qp_type)?;
-    let asked = form.request().send_flags();
-    let written = write_transfer::<Contiguous>(sink, qp_type, opcode, limits, form)?;
-    let flags = flags_word(asked);
-    let immediate = wqe::immediate(opcode, form.request().immediate());
-    match generation {
-        // Tavor follows links until one is empty, so the previous lap's must go.
-        Generation::Tavor => {
-            sink.put(0, Unit::from_words([Be32::ZERO, Be32::ZERO, flags, immediate]))
-        }
-        Generation::Arbel => {
-            sink.put_word(FLAGS, flags);
-            sink.put_word(FLAGS + 4, immediate);
+/// Sets up a new, zeroed receive ring whose WQEs have up to `max_sge` entries.
+pub(super) fn prepare_rq(generation: Generation, ring: &Ring<16>, max_sge: u32) {
+    for (index, slot) in ring.slots() {
+        let next = ring.geometry().offset_of(ring.after(index));
+        match generation {
+            Generation::Tavor => {
+                slot.store(NEXT_ADDRESS, Be32::new(next | RECEIVE));
+                slot.store(TAIL, Be32::new(SIGNALED));
+            }
+            // Every WQE is taken to have the full size, and its list ends itself.
+            Generation::Arbel => {
+                slot.store(NEXT_ADDRESS, Be64::join(next, 1 + max_sge));
+                (1..slot.len() / SEGMENT)
+                    .for_each(|entry| END_OF_LIST.store(slot, entry * SEGMENT));
+            }
         }
     }
-    let is_fenced = asked.has(SendFlags::FENCE);
-    Ok(Summary { opcode: wqe::hardware_opcode(opcode), units: written.units, is_fenced })
 }
 
-/// The WQE for `request`, with an empty link, and what leads to it.
-pub fn build(
-    generation: Generation,
-    qp_type: QpType,
-    limits: &SendLimits,
-    request: &SendRequest,
-) -> Result<(Descriptor, Summary)> {
-    let mut summary = Summary::default();
-    let descriptor = Descriptor::build(|sink| {
-        summary = body(sink, generation, qp_type, limits, request)?;
-        Ok(summary.units)
+/// The WQE for `request` as the `position`th of its queue, with an empty link of its own, and the
+/// link that leads to it.
+pub fn build(layout: &QpLayout, request: &SendRequest, position: u32) -> Result<(Wqe, Link)> {
+    let (mut link, ring) = (Link::default(), layout.sq());
+    let wqe = Wqe::build(|slot| {
+        let encoder = encoder(layout.qp_type(), layout.send_limits());
+        let head = encoder.encode_request::<Mthca>(slot, request)?.head;
+        link = Link::to(head, ring.offset_of(position % ring.count.max(1)));
+        Ok(head.segments())
     })?;
-    Ok((descriptor, summary))
+    Ok((wqe, link))
 }

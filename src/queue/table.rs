@@ -1,37 +1,39 @@
 //! A map from queue numbers, with open addressing.
 
-use crate::Result;
-use crate::mem::Cyclic;
+use crate::error::{Result, unlikely};
+use crate::heap::Cyclic;
 
 pub struct Table<V> {
     /// Never more than half full, so every search meets an empty place.
-    places: Cyclic<Option<(u32, V)>>,
+    places: Cyclic<Place<V>>,
     used: u32,
-    /// Cuts a 32-bit hash down to a place.
-    shift: u32,
+}
+
+/// The size is a power of two, which saves a lookup a multiplication.
+#[repr(align(16))]
+struct Place<V> {
+    number: u32,
+    value: Option<V>,
+}
+
+impl<V> Default for Place<V> {
+    fn default() -> Self {
+        Self { number: 0, value: None }
+    }
 }
 
 impl<V> Table<V> {
     pub fn new() -> Result<Self> {
-        Ok(Self { places: Cyclic::with_at_least(2)?, used: 0, shift: 31 })
+        Ok(Self { places: Cyclic::with_at_least(2)?, used: 0 })
     }
 
     #[inline(always)]
     pub fn get(&self, number: u32) -> Option<&V> {
-        let mut place = self.home(number);
-        loop {
-            match self.places.at(place) {
-                Some((key, value)) if *key == number => return Some(value),
-                Some(_) => place = place.wrapping_add(1),
-                None => return None,
-            }
-            crate::error::unlikely();
-        }
+        self.place_of(number).1.value.as_ref()
     }
 
     pub fn get_mut(&mut self, number: u32) -> Option<&mut V> {
-        let place = self.place_of(number);
-        self.places.at_mut(place).as_mut().map(|(_, value)| value)
+        self.places.at_mut(self.place_of(number).0).value.as_mut()
     }
 
     /// Makes room for one [`Table::insert`], which must not fail once the kernel has made a queue.
@@ -39,11 +41,8 @@ impl<V> Table<V> {
         if self.used >= self.places.len() / 2 {
             let larger = Cyclic::with_at_least(self.places.len() * 2)?;
             let mut old = std::mem::replace(&mut self.places, larger);
-            self.shift -= 1;
-            for place in 0..old.len() {
-                if let Some(entry) = old.at_mut(place).take() {
-                    self.put(entry);
-                }
+            for index in 0..old.len() {
+                self.put(std::mem::take(old.at_mut(index)));
             }
         }
         Ok(())
@@ -51,40 +50,50 @@ impl<V> Table<V> {
 
     pub fn insert(&mut self, number: u32, value: V) {
         debug_assert!(self.used < self.places.len() / 2, "no room was reserved");
-        self.used += u32::from(self.put((number, value)).is_none());
+        self.used += u32::from(self.get(number).is_none());
+        self.put(Place { number, value: Some(value) });
     }
 
     pub fn remove(&mut self, number: u32) -> Option<V> {
-        let mut place = self.place_of(number);
-        let (_, value) = self.places.at_mut(place).take()?;
+        let mut index = self.place_of(number).0;
+        let removed = std::mem::take(self.places.at_mut(index)).value?;
         self.used -= 1;
         // Entries that had stepped over this place must find theirs again.
-        loop {
-            place = place.wrapping_add(1);
-            let Some(entry) = self.places.at_mut(place).take() else { return Some(value) };
-            self.put(entry);
+        while self.places.at(index + 1).value.is_some() {
+            index += 1;
+            let moved = std::mem::take(self.places.at_mut(index));
+            self.put(moved);
         }
+        Some(removed)
     }
 
-    fn put(&mut self, entry: (u32, V)) -> Option<(u32, V)> {
-        let place = self.place_of(entry.0);
-        self.places.at_mut(place).replace(entry)
+    fn put(&mut self, place: Place<V>) {
+        if place.value.is_some() {
+            let index = self.place_of(place.number).0;
+            *self.places.at_mut(index) = place;
+        }
     }
 
     /// Where the search for `number` starts. The kernel hands numbers out in sequence, and the golden
     /// ratio spreads a sequence most evenly, so a lookup is nearly always one comparison.
     #[inline(always)]
-    fn home(&self, number: u32) -> u32 {
-        number.wrapping_mul(0x9e37_79b9) >> self.shift
+    fn home(&self, number: u32) -> (u32, &Place<V>) {
+        self.places.at_fraction(number.wrapping_mul(0x9e37_79b9))
     }
 
     /// Where `number` is, or else where it would go.
-    fn place_of(&self, number: u32) -> u32 {
-        let mut place = self.home(number);
-        while self.places.at(place).as_ref().is_some_and(|(key, _)| *key != number) {
-            place = place.wrapping_add(1);
+    #[inline(always)]
+    fn place_of(&self, number: u32) -> (u32, &Place<V>) {
+        let (mut index, mut place) = self.home(number);
+        while place.number != number {
+            unlikely();
+            if place.value.is_none() {
+                break;
+            }
+            index += 1;
+            place = self.places.at(index);
         }
-        place
+        (index, place)
     }
 }
 
@@ -106,7 +115,7 @@ mod tests {
             table.remove(number.wrapping_sub(50));
         }
         assert_eq!(table.places.len(), 128);
-        assert!((950..1000).all(|number| table.place_of(number) == table.home(number)));
+        assert!((950..1000).all(|number| table.place_of(number).0 == table.home(number).0));
     }
 
     proptest! {

@@ -1,225 +1,287 @@
-//! What the two ends of a send or receive queue share: the ring, each slot's `wr_id`, and how far
-//! completions have retired it.
+//! The bookkeeping of a send or receive queue: which slots are free, and each one's `wr_id`.
+//!
+//! A WQE's *position* counts on from lap to lap, and its low bits are its index in the ring. Tavor's
+//! rings need not have 2^n slots, so there positions skip the unused indices at the end of a lap.
+#![expect(unsafe_code)]
 
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
-use crate::error::{refuse, unlikely};
-use crate::mem::{Cyclic, Ring, Shared, Slot, Tagged, TaggedSlot, TaggedView};
-use crate::sys::request::Posted;
-use crate::{Backlog, Error, Result};
+use crate::dma::DmaRing;
+use crate::endian::Be64;
+use crate::error::{Backlog, Error, Result, refuse, unlikely};
+use crate::heap::{Arc, Cyclic};
+use crate::mem::{Ring, Slot};
+use crate::wqe::SEGMENT;
 
-/// The posting side writes it under the queue's lock, and the polling side under the CQ's.
+/// A ring of WQEs, with the `wr_id` of each.
+///
+/// Debuggers and the software card's findings name requests by reading this: each queue's object
+/// points at one, and it starts with the array, the array's mask and the address of the first WQE.
 #[repr(C)]
-pub struct WorkQueue<const MIN: u32> {
-    ids: Cyclic<AtomicU64>,
-    pub ring: Ring<MIN>,
-    /// How many requests may be outstanding.
-    depth: u32,
-    /// A closed queue has no room at all.
-    is_closed: AtomicBool,
-    /// How many requests have been retired. Releasing it hands their slots back to the poster.
-    tail: AtomicU32,
-    /// The slot of the oldest outstanding request, for cards that name slots.
-    oldest_slot: AtomicU32,
+pub struct Wqes<const MIN: u32> {
+    wr_ids: Cyclic<AtomicU64>,
+    pub ring: DmaRing<MIN>,
 }
 
-/// The posting side's own counters.
-#[cfg_attr(not(test), derive(Default))]
-pub struct Head {
-    /// How many requests have been posted.
-    pub position: u32,
-    /// Posting may go this far without another look at the tail, which another core may own.
-    limit: u32,
+impl<const MIN: u32> Wqes<MIN> {
+    pub fn new(ring: DmaRing<MIN>) -> Result<Self> {
+        Ok(Self { wr_ids: Cyclic::with_at_least(ring.count())?, ring })
+    }
+
+    /// `index` may also be a position.
+    #[inline(always)]
+    pub fn wr_id(&self, index: u32) -> &AtomicU64 {
+        self.wr_ids.at(index)
+    }
+}
+
+/// What the two sides of a queue share. The posting side writes it under the queue's lock, and the
+/// polling side under the CQ's.
+#[repr(C)]
+pub struct WorkQueue<const MIN: u32> {
+    pub wqes: Wqes<MIN>,
+    /// The position after the last request that was retired. Releasing it frees their slots.
+    tail: AtomicU32,
 }
 
 impl<const MIN: u32> WorkQueue<MIN> {
-    const NAME: &str = if MIN == 64 { "send queue" } else { "receive queue" };
-
-    pub fn new(ring: Ring<MIN>, depth: u32) -> Result<Shared<Self>> {
-        let ids = Cyclic::with_at_least(ring.count())?;
-        Shared::new(Self {
-            ids,
-            ring,
-            depth,
-            is_closed: AtomicBool::new(false),
-            tail: AtomicU32::new(0),
-            oldest_slot: AtomicU32::new(0),
-        })
-    }
-
-    /// How many more requests fit, once `position` have been posted.
     #[inline(always)]
-    pub fn room(&self, position: u32) -> u32 {
-        let depth = if self.is_closed.load(Ordering::Relaxed) { 0 } else { self.depth };
-        depth.saturating_sub(position.wrapping_sub(self.tail.load(Ordering::Acquire)))
-    }
-
-    /// Only for a queue that is new or has just been reset, since a [`Head`] remembers its room.
-    pub fn set_closed(&self, is_closed: bool) {
-        self.is_closed.store(is_closed, Ordering::Relaxed);
-    }
-
-    /// Checks that a request may be posted at `position`.
-    #[inline(always)]
-    fn check_room(&self, head: &mut Head, position: u32) -> Result<()> {
-        if position == head.limit {
-            unlikely();
-            match self.room(position) {
-                0 => {
-                    let (queue, depth) = (Self::NAME, self.depth);
-                    return refuse(Error::QueueFull { queue, depth, backlog: Backlog::Unknown });
-                }
-                room => head.limit = position.wrapping_add(room),
-            }
-        }
-        Ok(())
-    }
-
-    /// `slot` is an index, or a position in a ring of 2^n slots.
-    #[inline(always)]
-    pub fn id(&self, slot: u32) -> u64 {
-        self.ids.at(slot).load(Ordering::Relaxed)
-    }
-
-    /// The position of the oldest outstanding request.
-    #[inline(always)]
-    pub fn oldest(&self) -> u32 {
+    pub fn tail(&self) -> u32 {
         self.tail.load(Ordering::Relaxed)
     }
 
-    /// The outstanding position whose low 16 bits are `index`.
+    /// Retires the request at `index` and the unsignalled ones before it, and returns its `wr_id`.
     #[inline(always)]
-    pub fn position_of(&self, index: u16) -> u32 {
-        let oldest = self.oldest();
-        oldest.wrapping_add(u32::from(index).wrapping_sub(oldest) & 0xffff)
-    }
-
-    /// Retires the request at `position` and all before it, and returns its `wr_id`.
-    #[inline(always)]
-    pub fn retire(&self, position: u32) -> u64 {
-        let wr_id = self.id(position);
-        self.tail.store(position.wrapping_add(1), Ordering::Release);
+    pub fn retire(&self, index: u32) -> u64 {
+        let (wr_id, tail) = (self.wqes.wr_id(index).load(Ordering::Relaxed), self.tail());
+        let skipped = index.wrapping_sub(tail) & self.wqes.wr_ids.mask();
+        self.tail.store(tail.wrapping_add(skipped).wrapping_add(1), Ordering::Release);
         wr_id
-    }
-
-    /// Like [`Self::retire`], for the request in `slot` of a ring of any length.
-    #[inline(always)]
-    pub fn retire_slot(&self, slot: u32) -> u64 {
-        let wr_id = self.id(slot);
-        let (oldest, count) = (self.oldest_slot.load(Ordering::Relaxed), self.ring.count());
-        // `oldest` may equal `count`, which stands for 0 and gives the same distance.
-        let before =
-            slot.checked_sub(oldest).unwrap_or(slot.wrapping_add(count).wrapping_sub(oldest));
-        self.oldest_slot.store(slot.wrapping_add(1), Ordering::Relaxed);
-        self.tail.store(self.oldest().wrapping_add(before).wrapping_add(1), Ordering::Release);
-        wr_id
-    }
-
-    /// Forgets every request. The CQ must hold no completion for them.
-    pub fn reset(&self, head: &mut Head) {
-        *head = Head::default();
-        self.oldest_slot.store(0, Ordering::Relaxed);
-        self.tail.store(0, Ordering::Release);
     }
 }
 
-/// The posting side's share in a [`WorkQueue`].
-pub struct PostingEnd<const MIN: u32>(Tagged<WorkQueue<MIN>, MIN>);
+/// The posting side of a queue.
+#[repr(C)]
+pub struct Producer<const MIN: u32> {
+    window: Window,
+    slots: Slots<MIN>,
+}
 
-impl<const MIN: u32> PostingEnd<MIN> {
-    pub fn new(queue: Shared<WorkQueue<MIN>>) -> Self {
-        Self(Tagged::new(queue, |queue| (&queue.ring, &queue.ids)))
+/// Where posting has got to, and how far it may go without a second look.
+#[derive(Default)]
+struct Window {
+    index: u32,
+    /// The end of the free slots or of the lap, whichever is nearer, so that one comparison covers
+    /// both. It spares most posts a look at the tail, which another core may own. At most the count.
+    limit: u32,
+    /// The position of this lap's first slot.
+    lap_start: u32,
+    /// Has the top bit of a WQE set on odd laps.
+    owner_bit: Be64,
+}
+
+/// Has its own copy of where the ring and the array are, so that posting need not touch the cache
+/// line of the [`WorkQueue`], which is the polling side's.
+#[repr(C)]
+struct Slots<const MIN: u32> {
+    wr_ids: NonNull<AtomicU64>,
+    ring: DmaRing<MIN>,
+    queue: Arc<WorkQueue<MIN>>,
+    /// How many requests may be outstanding.
+    depth: u32,
+    /// A closed queue takes no requests at all.
+    is_closed: bool,
+}
+
+// SAFETY: the pointer leads to atomics in `queue`, which any thread may use.
+unsafe impl<const MIN: u32> Send for Slots<MIN> {}
+
+impl<const MIN: u32> Producer<MIN> {
+    pub fn new(ring: DmaRing<MIN>, depth: u32) -> Result<Self> {
+        let wqes = Wqes::new(DmaRing::new(ring.buffer(), ring.geometry())?)?;
+        let queue = Arc::new(WorkQueue { wqes, tail: AtomicU32::new(0) })?;
+        let slots =
+            Slots { wr_ids: queue.wqes.wr_ids.start(), ring, queue, depth, is_closed: false };
+        Ok(Self { window: Window::default(), slots })
     }
 
     #[inline(always)]
-    pub fn queue(&self) -> &Shared<WorkQueue<MIN>> {
-        self.0.owner()
+    pub fn ring(&self) -> &DmaRing<MIN> {
+        &self.slots.ring
     }
 
-    /// [`Slots::claim`] for a request on its own. Nothing else is loaded until there is room, which
-    /// leaves registers free.
-    #[inline(always)]
-    pub fn claim(&self, head: &mut Head, request: &impl Posted) -> Result<Slot<'_, MIN>> {
-        self.queue().check_room(head, head.position)?;
-        Ok(self.slots().take(head.position, request.wr_id()))
+    pub fn queue(&self) -> &Arc<WorkQueue<MIN>> {
+        &self.slots.queue
+    }
+
+    /// Forgets every request, and starts again at `position`, which is the start of an even lap.
+    /// The CQ must hold no completion for them.
+    pub fn restart_at(&mut self, position: u32) {
+        self.window = Window { lap_start: position, ..Window::default() };
+        self.slots.queue.tail.store(position, Ordering::Release);
+    }
+
+    pub fn set_closed(&mut self, is_closed: bool) {
+        (self.slots.is_closed, self.window.limit) = (is_closed, 0);
     }
 
     #[inline(always)]
-    pub fn slots(&self) -> Slots<'_, MIN> {
-        Slots { end: self, view: self.0.view() }
+    pub fn cursor(&mut self) -> Cursor<'_, MIN> {
+        let Self { window, slots } = self;
+        let (index, ring) = (window.index, &slots.ring);
+        // SAFETY: `before` gives an index in the ring.
+        let previous = unsafe { ring.slot_unchecked(ring.before(index)) }.part(0, SEGMENT);
+        Cursor { window, slots, index, previous }
+    }
+
+    /// The index of the free slot that has `count` free slots before it. Nothing is claimed.
+    #[inline(always)]
+    pub fn ahead(&self, count: u32) -> Result<u32> {
+        let index = self.window.index.wrapping_add(count);
+        if index < self.window.limit {
+            return Ok(index);
+        }
+        unlikely();
+        if index >= self.slots.end_of_room(self.window.lap_start) {
+            return refuse(if self.slots.is_closed {
+                IN_RESET
+            } else {
+                Error::NoRoom { room: count }
+            });
+        }
+        Ok(index.checked_sub(self.slots.ring.count()).unwrap_or(index))
+    }
+
+    /// The slot at `index`, and the place of its `wr_id`.
+    #[inline(always)]
+    pub fn at(&self, index: u32) -> (Slot<'_>, &AtomicU64) {
+        let slot = self.slots.ring.at(index);
+        // SAFETY: the index is in the ring, and the array is at least as long.
+        (slot, unsafe { self.slots.wr_ids.add(index as usize).as_ref() })
+    }
+
+    /// Whether `test` holds for any outstanding WQE. `cleared` has the positions for which the last
+    /// search found that it does not, so that asking again and again costs no more than asking once.
+    pub fn any_outstanding(&self, cleared: &mut Range<u32>, test: impl Fn(Slot) -> bool) -> bool {
+        let queue = &self.slots.queue;
+        let (tail, head) = (queue.tail(), self.window.lap_start.wrapping_add(self.window.index));
+        if cleared.start != tail {
+            *cleared = tail..tail;
+        }
+        while cleared.end != head {
+            if self.slots.ring.get(cleared.end & queue.wqes.wr_ids.mask()).is_some_and(&test) {
+                return true;
+            }
+            cleared.end = cleared.end.wrapping_add(1);
+        }
+        false
     }
 }
 
-/// A claimed slot stays free until its position is counted as posted, so the request may still be
-/// refused.
+const IN_RESET: Error = Error::Misuse { rule: "the QP is in the RESET state" };
+
+impl<const MIN: u32> Slots<MIN> {
+    const NAME: &str = if MIN == 64 { "send queue" } else { "receive queue" };
+
+    /// The index at which the free slots end. Beyond the count, they reach into the next lap.
+    #[inline(always)]
+    fn end_of_room(&self, lap_start: u32) -> u32 {
+        let retired = self.queue.tail.load(Ordering::Acquire).wrapping_sub(lap_start).cast_signed();
+        let skipped =
+            if retired < 0 { self.queue.wqes.wr_ids.len() - self.ring.count() } else { 0 };
+        if self.is_closed { 0 } else { (self.depth + skipped).saturating_add_signed(retired) }
+    }
+}
+
+/// A free slot. It stays free until [`Cursor::advance`], so its request may still be refused.
 #[derive(Clone, Copy)]
-pub struct Slots<'a, const MIN: u32> {
-    end: &'a PostingEnd<MIN>,
-    view: TaggedView<'a, MIN>,
+pub struct Entry<'a> {
+    pub slot: Slot<'a>,
+    /// The first segment of the WQE before, for cards that link each WQE to the next.
+    pub previous: Slot<'a>,
+    /// Where the slot starts in its buffer.
+    pub offset: u32,
+    pub wr_id: &'a AtomicU64,
 }
 
-impl<'a, const MIN: u32> Slots<'a, MIN> {
-    /// The slot for `position` in a ring of 2^n slots, if it is free.
-    #[inline(always)]
-    pub fn claim(&self, head: &mut Head, position: u32, wr_id: u64) -> Result<Slot<'a, MIN>> {
-        self.end.queue().check_room(head, position)?;
-        Ok(self.take(position, wr_id))
-    }
-
-    #[inline(always)]
-    fn take(&self, position: u32, wr_id: u64) -> Slot<'a, MIN> {
-        let claimed = self.view.wrapping(position);
-        claimed.tag.store(wr_id, Ordering::Relaxed);
-        claimed.slot
-    }
-
-    /// The same in a ring of any length, where it is the slot after `index`.
-    #[inline(always)]
-    pub fn claim_after(
-        &self,
-        head: &mut Head,
-        position: u32,
-        index: u32,
-        wr_id: u64,
-    ) -> Result<TaggedSlot<'a, MIN>> {
-        self.end.queue().check_room(head, position)?;
-        let claimed = self.view.after(index);
-        claimed.tag.store(wr_id, Ordering::Relaxed);
-        Ok(claimed)
-    }
-
-    #[inline(always)]
-    pub fn wrapping(&self, position: u32) -> Slot<'a, MIN> {
-        self.view.wrapping(position).slot
-    }
-
-    #[inline(always)]
-    pub fn at(&self, index: u32) -> Slot<'a, MIN> {
-        self.view.at(index).slot
-    }
+/// A [`Producer`] during one call, with what changes from request to request in registers.
+pub struct Cursor<'a, const MIN: u32> {
+    window: &'a mut Window,
+    slots: &'a Slots<MIN>,
+    index: u32,
+    previous: Slot<'a>,
 }
 
-impl WorkQueue<64> {
-    /// Whether any request of a full send queue asked for a completion.
-    pub fn has_signalled(&self) -> bool {
-        // Both families keep that flag in the same place.
-        const FLAGS: u32 = 8;
-        const COMPLETION: u32 = 1 << 3;
-        let first = self.oldest() % self.ring.count();
-        let mut slots = (0..self.depth).map(|n| self.ring.at((first + n) % self.ring.count()));
-        slots.any(|slot| slot.load32(FLAGS).get() & COMPLETION != 0)
+impl<'a, const MIN: u32> Cursor<'a, MIN> {
+    #[inline(always)]
+    pub fn ring(&self) -> &'a Ring<'static, MIN> {
+        &self.slots.ring
     }
-}
 
-#[cfg(test)]
-thread_local! {
-    /// Where a new [`Head`] starts, so that a test can reach a wrap without 2^32 posts.
-    pub static FIRST_POSITION: std::cell::Cell<u32> = const { std::cell::Cell::new(0) };
-}
+    /// The position of the next WQE.
+    #[inline(always)]
+    pub fn position(&self) -> u32 {
+        self.window.lap_start.wrapping_add(self.index)
+    }
 
-#[cfg(test)]
-impl Default for Head {
-    fn default() -> Self {
-        Self { position: FIRST_POSITION.get(), limit: FIRST_POSITION.get() }
+    /// Its index, or the count at the end of a lap.
+    #[inline(always)]
+    pub fn index(&self) -> u32 {
+        self.index
+    }
+
+    /// ConnectX's owner bit for the slot that was claimed last.
+    #[inline(always)]
+    pub fn owner_bit(&self) -> Be64 {
+        self.window.owner_bit
+    }
+
+    #[inline(always)]
+    pub fn claim(&mut self) -> Result<Entry<'a>> {
+        if self.index >= self.window.limit {
+            unlikely();
+            self.look_for_room()?;
+        }
+        let Slots { wr_ids, ring, .. } = self.slots;
+        // SAFETY: the index is below the limit, so it is in the ring, and in the array too.
+        let (slot, wr_id) =
+            unsafe { (ring.slot_unchecked(self.index), wr_ids.add(self.index as usize).as_ref()) };
+        Ok(Entry {
+            slot,
+            previous: self.previous,
+            offset: ring.geometry().offset_of(self.index),
+            wr_id,
+        })
+    }
+
+    /// Moves the limit past the index, or fails.
+    #[inline(always)]
+    fn look_for_room(&mut self) -> Result<()> {
+        let (window, slots) = (&mut *self.window, self.slots);
+        if self.index >= slots.ring.count() {
+            window.lap_start = window.lap_start.wrapping_add(slots.queue.wqes.wr_ids.len());
+            window.owner_bit = Be64(window.owner_bit.0 ^ Be64::new(1 << 63).0);
+            (window.index, self.index) = (0, 0);
+        }
+        window.limit = slots.end_of_room(window.lap_start).min(slots.ring.count());
+        if self.index < window.limit {
+            return Ok(());
+        }
+        let (queue, depth, backlog) = (Slots::<MIN>::NAME, slots.depth, Backlog::Unknown);
+        refuse(if slots.is_closed { IN_RESET } else { Error::QueueFull { queue, depth, backlog } })
+    }
+
+    /// Counts the claimed slot as posted.
+    #[inline(always)]
+    pub fn advance(&mut self, entry: Entry<'a>) {
+        (self.index, self.previous) = (self.index + 1, entry.slot.part(0, SEGMENT));
+    }
+
+    /// Keeps the cursor's place for the next call.
+    #[inline(always)]
+    pub fn save(&mut self) {
+        self.window.index = self.index;
     }
 }

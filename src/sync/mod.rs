@@ -1,73 +1,85 @@
 //! The lock that guards each queue.
 #![expect(unsafe_code)]
 
-mod gate;
+mod biased;
 mod platform;
 
 use std::cell::UnsafeCell;
+use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use gate::{Gate, Key, Policy};
-pub use platform::allow_favourites;
+use biased::{Policy, RawLock};
+pub use platform::allow_bias;
 
-/// How an object's locks work.
+/// How a lock works.
 #[derive(Clone, Copy)]
-pub struct Threading(Policy);
+pub struct Locking(Policy);
 
-impl Threading {
+impl Locking {
     /// Any thread may take the lock. It is cheapest for one that keeps doing so.
-    pub const SHARED: Self = Self(Policy::Favouring);
+    pub const BIASED: Self = Self(Policy::Biased);
 
     /// Any thread may take the lock, and always does so with an atomic instruction.
-    pub const ATOMIC: Self = Self(Policy::Impartial);
+    pub const UNBIASED: Self = Self(Policy::Unbiased);
 
     /// The lock excludes nobody.
     ///
     /// # Safety
     /// Each such lock must be used by one thread at a time, and never while it is held.
-    pub const unsafe fn exclusive() -> Self {
-        Self(Policy::Open)
+    pub const unsafe fn none() -> Self {
+        Self(Policy::Unlocked)
     }
 }
 
 #[repr(C)]
 pub struct Lock<T> {
-    gate: Gate,
-    /// The key of a guard that was put down with [`Guard::keep`].
-    kept: AtomicU8,
+    raw: RawLock,
     value: UnsafeCell<T>,
 }
 
-// SAFETY: the value is reached only by the thread that has passed the gate.
+// SAFETY: only the thread that holds the lock reaches the value.
 unsafe impl<T: Send> Sync for Lock<T> {}
 
 impl<T> Lock<T> {
-    pub fn new(value: T, threading: Threading) -> Self {
-        Self { gate: Gate::new(threading.0), kept: AtomicU8::new(0), value: UnsafeCell::new(value) }
+    pub fn new(value: T, locking: Locking) -> Self {
+        Self { raw: RawLock::new(locking.0), value: UnsafeCell::new(value) }
     }
 
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, T> {
-        Guard { lock: self, key: self.gate.enter() }
+        self.raw.lock();
+        Guard(self, PhantomData)
     }
 
-    /// Like [`Lock::lock`], and quicker if the lock is [`Threading::ATOMIC`].
+    /// [`Lock::lock`] as a call, for paths where the size of the code matters more than its speed.
+    #[inline(never)]
+    pub fn lock_slowly(&self) -> Guard<'_, T> {
+        self.lock()
+    }
+
+    /// Like [`Lock::lock`], and quicker if the lock is [`Locking::UNBIASED`].
     #[inline(always)]
-    pub fn lock_atomically(&self) -> Guard<'_, T> {
-        Guard { lock: self, key: self.gate.enter_impartially() }
+    pub fn lock_unbiased(&self) -> Guard<'_, T> {
+        self.raw.lock_unbiased();
+        Guard(self, PhantomData)
     }
 
-    /// Like [`Lock::lock`], but gives up where that would wait. It calls no function.
+    /// Gives up where [`Lock::lock`] would wait. It calls no function.
     #[inline(always)]
-    pub fn lock_at_once(&self) -> Option<Guard<'_, T>> {
-        Some(Guard { lock: self, key: self.gate.try_enter()? })
-    }
-
-    /// For a thread that only wants to look, and need not belong to the lock's thread domain.
     pub fn try_lock(&self) -> Option<Guard<'_, T>> {
-        if self.gate.policy() == Policy::Open { None } else { self.lock_at_once() }
+        self.raw.try_lock().then(|| Guard(self, PhantomData))
+    }
+
+    /// Succeeds only for the first thread that the lock was biased to, and takes fewest registers.
+    #[inline(always)]
+    pub fn try_lock_as_first_owner(&self) -> Option<Guard<'_, T>> {
+        self.raw.try_lock_as_first_owner().then(|| Guard(self, PhantomData))
+    }
+
+    /// For a thread that only wants a look, and must not slow down another that uses the lock.
+    pub fn try_peek(&self) -> Option<Guard<'_, T>> {
+        if self.raw.is_used_elsewhere() { None } else { self.try_lock() }
     }
 
     /// Takes up a guard that an earlier call put down with [`Guard::keep`].
@@ -76,30 +88,18 @@ impl<T> Lock<T> {
     /// The guard must have been kept, and not taken up since.
     #[inline(always)]
     pub unsafe fn resume(&self) -> Guard<'_, T> {
-        Guard { lock: self, key: Key::from_byte(self.kept.load(Ordering::Relaxed)) }
-    }
-
-    /// Uses the value under a guard that was put down, and leaves it so.
-    ///
-    /// # Safety
-    /// As for [`Lock::resume`].
-    #[inline(always)]
-    pub unsafe fn with_kept<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
-        // SAFETY: the kept guard is the only one.
-        work(unsafe { &mut *self.value.get() })
+        Guard(self, PhantomData)
     }
 }
 
-pub struct Guard<'a, T> {
-    lock: &'a Lock<T>,
-    key: Key,
-}
+/// The marker makes it `Sync` only if `T` is, since it lends out `&T`.
+#[repr(transparent)]
+pub struct Guard<'a, T>(&'a Lock<T>, PhantomData<&'a mut T>);
 
 impl<T> Guard<'_, T> {
     /// Leaves the lock held, for the verbs that lock in one call and unlock in another.
     #[inline(always)]
     pub fn keep(self) {
-        self.lock.kept.store(self.key.to_byte(), Ordering::Relaxed);
         std::mem::forget(self);
     }
 }
@@ -109,23 +109,23 @@ impl<T> Deref for Guard<'_, T> {
 
     #[inline(always)]
     fn deref(&self) -> &T {
-        // SAFETY: this is the only guard.
-        unsafe { &*self.lock.value.get() }
+        // SAFETY: the lock is held, and this is its only guard.
+        unsafe { &*self.0.value.get() }
     }
 }
 
 impl<T> DerefMut for Guard<'_, T> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut T {
-        // SAFETY: this is the only guard.
-        unsafe { &mut *self.lock.value.get() }
+        // SAFETY: the lock is held, and its only guard is borrowed exclusively.
+        unsafe { &mut *self.0.value.get() }
     }
 }
 
 impl<T> Drop for Guard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.lock.gate.leave(self.key);
+        self.0.raw.unlock();
     }
 }
 

@@ -1,4 +1,4 @@
-//! What the gate needs from the machine. `tests/lock.rs` has loom's version of this file.
+//! What the biased lock needs from the machine. `tests/lock.rs` has loom's version of this file.
 
 use std::arch::asm;
 use std::sync::atomic::{AtomicBool, Ordering, compiler_fence};
@@ -9,13 +9,13 @@ pub use crossbeam_utils::Backoff;
 
 pub(super) use crate::error::unlikely;
 
-/// How many entries in a row make a lock's first favourite.
+/// How many entries in a row make a lock's first owner.
 pub const FIRST_STREAK: u32 = 15;
 
 static HAS_HEAVY_FENCE: AtomicBool = AtomicBool::new(false);
 
 /// Asks the kernel for the heavy fence. Without it, every lock stays a plain spinlock.
-pub fn allow_favourites() {
+pub fn allow_bias() {
     if !has_heavy_fence() && membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) {
         HAS_HEAVY_FENCE.store(true, Ordering::Relaxed);
     }
@@ -24,6 +24,25 @@ pub fn allow_favourites() {
 #[inline(always)]
 pub fn has_heavy_fence() -> bool {
     HAS_HEAVY_FENCE.load(Ordering::Relaxed)
+}
+
+/// Changes `flag` from 1 to 0, and says whether it was 1. It is one instruction, so a signal that
+/// switches user-level threads cannot split it. It need not be atomic towards other CPUs.
+#[inline(always)]
+pub fn take(flag: &AtomicU8) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    {
+        // SAFETY: it reads and writes only the flag's byte, which no other thread writes meanwhile.
+        unsafe {
+            asm!(
+                "shr byte ptr [{}], 1", "jnc {}", in(reg) flag.as_ptr(), label { return false },
+                options(nostack),
+            );
+        }
+        true
+    }
+    #[cfg(target_arch = "aarch64")]
+    return flag.swap(0, Ordering::Relaxed) == 1;
 }
 
 /// A full fence, but only against [`heavy_fence`].

@@ -2,32 +2,34 @@
 
 use std::fmt;
 
-use super::{INLINE, INLINE_HEADER, INVALID_LKEY, UNIT, opcode_from_hardware};
+use super::control::Head;
+use super::segment::{INLINE, INVALID_LKEY};
+use super::{INLINE_HEADER, SEGMENT, opcode_from_hardware};
+use crate::endian::{Be32, Be64};
 use crate::mem::Slot;
 use crate::request::Opcode;
 
-/// A send WQE, given what its family keeps in the control segment or in the link to it.
+/// A send WQE, given its head.
 pub struct Send<'a> {
-    pub slot: Slot<'a, 64>,
-    pub opcode: u8,
-    pub units: u32,
+    pub slot: Slot<'a>,
+    pub head: Head,
     pub is_datagram: bool,
 }
 
 impl fmt::Display for Send<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let word = |offset| self.slot.load32(offset).get();
-        let long = |offset| self.slot.load64(offset).get();
-        let Some(opcode) = opcode_from_hardware(self.opcode) else {
-            return write!(f, "\n  unknown opcode {:#x}", self.opcode);
+        let word = |offset| self.slot.load::<Be32>(offset).get();
+        let long = |offset| self.slot.load::<Be64>(offset).get();
+        let Some(opcode) = opcode_from_hardware(self.head.opcode() & 0x1f) else {
+            return write!(f, "\n  unknown opcode {:#x}", self.head.opcode());
         };
         write!(f, "\n  {opcode}, flags {:#x}, immediate {:#x}", word(8), word(12))?;
         let header = match opcode {
             _ if self.is_datagram => {
                 write!(f, "\n  to QP {:#x}, Q_Key {:#x}", word(48), word(52))?;
-                4 * UNIT
+                4 * SEGMENT
             }
-            Opcode::Send | Opcode::SendImmediate | Opcode::SendInvalidate => UNIT,
+            Opcode::Send | Opcode::SendImmediate | Opcode::SendInvalidate => SEGMENT,
             Opcode::LocalInvalidate => return write!(f, "\n  key {:#x}", word(24)),
             Opcode::BindWindow => {
                 let (rkey, lkey, address, length) = (word(24), word(28), long(32), long(40));
@@ -35,40 +37,40 @@ impl fmt::Display for Send<'_> {
             }
             _ => {
                 write!(f, "\n  remote address {:#x}, rkey {:#x}", long(16), word(24))?;
-                if matches!(opcode, Opcode::CompareSwap | Opcode::FetchAdd) {
+                if opcode.is_atomic() {
                     write!(f, "\n  swap or add {:#x}, compare {:#x}", long(32), long(40))?;
-                    3 * UNIT
+                    3 * SEGMENT
                 } else {
-                    2 * UNIT
+                    2 * SEGMENT
                 }
             }
         };
-        Entries { slot: self.slot, start: header, end: self.units * UNIT }.fmt(f)
+        Entries { slot: self.slot, start: header, end: self.head.segments() * SEGMENT }.fmt(f)
     }
 }
 
 /// The data and inline segments between two offsets, up to the end of a scatter list.
-pub struct Entries<'a, const MIN: u32> {
-    pub slot: Slot<'a, MIN>,
+pub struct Entries<'a> {
+    pub slot: Slot<'a>,
     pub start: u32,
     pub end: u32,
 }
 
-impl<const MIN: u32> fmt::Display for Entries<'_, MIN> {
+impl fmt::Display for Entries<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let (mut offset, mut index) = (self.start, 0);
         while offset < self.end.min(self.slot.len()) {
             let (count, lkey) =
-                (self.slot.load32(offset).get(), self.slot.load32(offset + 4).get());
+                (self.slot.load::<Be32>(offset).get(), self.slot.load::<Be32>(offset + 4).get());
             if count & INLINE != 0 {
                 write!(f, "\n  {} inline bytes", count & !INLINE)?;
-                offset += ((count & 0xffff) + INLINE_HEADER).next_multiple_of(UNIT);
+                offset += ((count & 0xffff) + INLINE_HEADER).next_multiple_of(SEGMENT);
             } else if count == 0 && matches!(lkey, 0 | INVALID_LKEY) {
                 break;
             } else {
-                let address = self.slot.load64(offset + 8).get();
+                let address = self.slot.load::<Be64>(offset + 8).get();
                 write!(f, "\n  entry {index} is {address:#x} + {count}, lkey {lkey:#x}")?;
-                (offset, index) = (offset + UNIT, index + 1);
+                (offset, index) = (offset + SEGMENT, index + 1);
             }
         }
         Ok(())

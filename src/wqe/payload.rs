@@ -1,221 +1,200 @@
-//! The data of a request: gather lists, inline data and scatter lists.
+//! The data of a request: gather lists, scatter lists and inline data.
 //!
-//! Each function checks the whole payload before its first store, so a refused request leaves the
-//! ring as it was.
-//!
-//! Empty entries are dropped, because these cards do not take a byte count of 0 for empty.
+//! Each function checks all of it before the first store, so a refused request leaves the ring as
+//! it was. Empty entries are dropped, because these cards do not take a byte count of 0 for empty.
 
-use super::{Descriptor, END_OF_LIST, INLINE, Sink, UNIT, Unit, data};
-use crate::error::{refuse, unlikely};
-use crate::request::{InlineData, Sge};
-use crate::sys::request::EntryLimit;
-use crate::{Error, Result};
+use super::segment::shuffled_data;
+use super::{END_OF_LIST, INLINE_HEADER, SEGMENT, Segment, Wqe, data, inline_header};
+use crate::endian::Be32;
+use crate::error::{Error, Result, refuse, unlikely};
+use crate::mem::{Shuffle, Slot, barrier, unrolled_backwards};
+use crate::request::Sge;
 
-/// What one send WQE of a queue can hold.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SendLimits {
-    /// `max_send_sge`.
-    pub entries: u32,
-    /// The entries of an RDMA read.
-    pub read_entries: u32,
-    /// `max_inline_data`.
-    pub inline_bytes: u32,
+/// What ConnectX fetches at a time, and at any moment. It takes each chunk but a WQE's first for
+/// valid as soon as the chunk's first word is no longer a stamp, so that word is written last.
+pub const CHUNK: u32 = 64;
+
+/// How the words that can make a chunk valid get into the ring.
+pub trait Publish: Copy {
+    /// Writes the first word of `place`, after all that was written before.
+    fn word(self, place: Slot, word: Be32);
+
+    /// Writes a data segment, with its byte count last.
+    fn data(self, place: Slot, segment: Segment);
 }
 
-/// Which way a request's data goes, which decides what it may carry.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Direction {
-    Out,
-    Read,
-    Atomic,
-}
-
-impl SendLimits {
-    #[inline(always)]
-    pub(crate) fn entry_limit(&self, direction: Direction) -> EntryLimit {
-        match direction {
-            Direction::Out => EntryLimit { most: self.entries, name: "max_send_sge" },
-            Direction::Read if self.read_entries < self.entries => {
-                EntryLimit { most: self.read_entries, name: "max_sge_rd" }
-            }
-            Direction::Read => EntryLimit { most: self.entries, name: "max_send_sge" },
-            // The atomic segment takes the place of an entry.
-            Direction::Atomic => EntryLimit {
-                most: self.entries.saturating_sub(1),
-                name: "the limit for an atomic on this QP",
-            },
-        }
-    }
-}
-
-/// How a family lays out inline data.
-pub trait InlineFormat {
-    /// Writes `total` bytes, which is not 0, from `offset` on. Returns the offset after them.
-    fn write(sink: impl Sink, offset: u32, pieces: &[InlineData], total: u32) -> u32;
-
-    #[inline(always)]
-    fn write_one(sink: impl Sink, offset: u32, piece: InlineData) -> u32 {
-        Self::write(sink, offset, &[piece], piece.len())
-    }
-}
-
-/// What was written.
+/// Stores them in the ring at once.
 #[derive(Clone, Copy)]
-pub struct Written {
-    /// The size of the WQE, in units.
-    pub units: u32,
-    pub kind: Kind,
-}
+pub struct Now;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
-    Nothing,
-    Gather,
-    Inline,
-    /// Inline entries, all of them empty.
-    EmptyInline,
-}
-
-impl Written {
+impl Publish for Now {
     #[inline(always)]
-    fn up_to(end: u32, kind: Kind) -> Self {
-        // Rounding up cannot overflow here, which `div_ceil` would allow for.
-        Self { units: (end + UNIT - 1) >> UNIT.ilog2(), kind }
+    fn word(self, place: Slot, word: Be32) {
+        barrier::to_device();
+        place.store(0, word);
+    }
+
+    #[inline(always)]
+    fn data(self, place: Slot, Segment([count_and_lkey, address]): Segment) {
+        place.store(8, address);
+        barrier::to_device();
+        place.store(0, count_and_lkey);
     }
 }
 
-/// The segment of a plain entry, if the WQE may have one.
+/// Whether the SGE can go into a data segment as it is: not empty, and shorter than 2 GiB, since
+/// the top bit of a byte count means "inline".
 #[inline(always)]
-pub fn only_segment(entry: &Sge, limit: EntryLimit) -> Result<Unit> {
-    match limit.most {
-        0 => refuse(Error::TooManyEntries { count: 1, limit_name: limit.name, limit: 0 }),
-        _ => Ok(data(entry)),
-    }
+pub fn is_plain(sge: &Sge) -> bool {
+    sge.length.cast_signed() > 0
 }
 
+/// Writes a data segment for each entry from `offset` on, last to first, and says how many.
 #[inline(always)]
-pub fn write_entry(
-    sink: impl Sink,
+#[expect(clippy::cast_possible_truncation, reason = "the entries fit in the slot")]
+pub fn data_segments(
+    slot: Slot,
     offset: u32,
-    entry: &Sge,
-    limit: EntryLimit,
-) -> Result<Written> {
-    sink.publish(offset, only_segment(entry, limit)?);
-    Ok(Written::up_to(offset + UNIT, Kind::Gather))
-}
-
-#[inline(always)]
-pub fn write_entries(sink: impl Sink, offset: u32, entries: &[Sge]) -> Result<Written> {
-    let end = gather(sink, offset, entries)?;
-    Ok(Written {
-        units: end / UNIT,
-        kind: if end == offset { Kind::Nothing } else { Kind::Gather },
-    })
-}
-
-/// `piece` is not empty.
-#[inline(always)]
-pub fn write_piece<I: InlineFormat>(
-    sink: impl Sink,
-    offset: u32,
-    piece: InlineData,
-    limit: u32,
-) -> Result<Written> {
-    if piece.len() > limit {
-        return refuse(Error::TooMuchInline { bytes: piece.len().into(), limit });
-    }
-    Ok(Written::up_to(I::write_one(sink, offset, piece), Kind::Inline))
-}
-
-#[inline(always)]
-pub fn write_pieces<I: InlineFormat>(
-    sink: impl Sink,
-    offset: u32,
-    pieces: &[InlineData],
-    limit: u32,
-) -> Result<Written> {
-    let bytes = pieces.iter().map(|piece| u64::from(piece.len())).sum();
-    match (pieces, u32::try_from(bytes)) {
-        ([], _) => Ok(Written::up_to(offset, Kind::Nothing)),
-        (_, Ok(0)) => Ok(Written::up_to(offset, Kind::EmptyInline)),
-        ([piece], _) => write_piece::<I>(sink, offset, *piece, limit),
-        (_, Ok(total)) if total <= limit => {
-            Ok(Written::up_to(I::write(sink, offset, pieces, total), Kind::Inline))
+    sges: &[Sge],
+    shuffle: Option<Shuffle>,
+    store: impl Fn(Slot, Segment, bool) + Copy,
+) -> Result<u32> {
+    match (sges, shuffle) {
+        ([], _) => return Ok(0),
+        ([sge], _) if is_plain(sge) => {
+            store(slot.part(offset, SEGMENT), data(sge), false);
+            return Ok(1);
         }
-        _ => refuse(Error::TooMuchInline { bytes, limit }),
+        (_, Some(shuffle)) if unrolled_backwards(sges, |_, sge| is_plain(sge)) => {
+            slot.write_each(
+                offset,
+                sges,
+                #[inline(always)]
+                |place, sge| store(place, shuffled_data(shuffle, sge), true),
+            );
+            return Ok(sges.len() as u32);
+        }
+        _ => unlikely(),
     }
-}
-
-/// Writes the data segments last to first, so that the first word of each 64-byte chunk, which
-/// makes the chunk valid to a card that reads ahead, is the last one written in it.
-#[inline(always)]
-fn gather(sink: impl Sink, offset: u32, entries: &[Sge]) -> Result<u32> {
-    // The short lists are the usual ones, and a constant length does away with both loops.
-    let end = if let Ok(two) = <&[Sge; 2]>::try_from(entries) {
-        gather_plain(sink, offset, two)
-    } else if let Ok(three) = <&[Sge; 3]>::try_from(entries) {
-        gather_plain(sink, offset, three)
-    } else if let Ok(four) = <&[Sge; 4]>::try_from(entries) {
-        gather_plain(sink, offset, four)
-    } else {
-        gather_plain(sink, offset, entries)
-    };
-    if let Some(end) = end {
-        return Ok(end);
-    }
-    unlikely();
-    let end = offset + count_used(entries)? * UNIT;
-    let mut next = end;
-    for entry in entries.iter().rev().filter(|entry| entry.length != 0) {
-        next -= UNIT;
-        sink.publish(next, data(entry));
-    }
-    Ok(end)
-}
-
-#[inline(always)]
-fn gather_plain(sink: impl Sink, offset: u32, entries: &[Sge]) -> Option<u32> {
-    if !entries.iter().all(Sge::is_plain) {
-        unlikely();
-        return None;
-    }
-    Some(sink.publish_backwards(offset, entries, data))
-}
-
-/// How many of the entries are not empty.
-#[inline(always)]
-fn count_used(entries: &[Sge]) -> Result<u32> {
     let mut used = 0;
-    for entry in entries {
-        if entry.length & INLINE != 0 {
-            return refuse(Error::EntryTooLong { length: entry.length });
+    for sge in sges {
+        if sge.length.cast_signed() < 0 {
+            return refuse(Error::SgeTooLong { length: sge.length });
         }
-        used += u32::from(entry.length != 0);
+        used += u32::from(sge.length > 0);
+    }
+    let mut end = offset + used * SEGMENT;
+    for sge in sges.iter().rev().filter(|sge| sge.length > 0) {
+        end -= SEGMENT;
+        store(slot.part(end, SEGMENT), data(sge), false);
     }
     Ok(used)
 }
 
 /// Writes a scatter list at `offset`, and ends it if it has fewer than `room` entries. Returns the
-/// number of entries.
+/// number of entries. No card reads a receive before it is told, so the order does not matter.
 #[inline(always)]
-pub fn scatter(sink: impl Sink, offset: u32, entries: &[Sge], room: u32) -> Result<u32> {
-    let used = count_used(entries)?;
-    let mut next = offset;
-    for entry in entries.iter().filter(|entry| entry.length != 0) {
-        sink.put(next, data(entry));
-        next += UNIT;
-    }
+pub fn scatter(
+    slot: Slot,
+    offset: u32,
+    sges: &[Sge],
+    room: u32,
+    shuffle: Option<Shuffle>,
+) -> Result<u32> {
+    let store = |place: Slot, segment: Segment, is_shuffled| match is_shuffled {
+        true => segment.store_whole(place, 0),
+        false => segment.store(place, 0),
+    };
+    let used = data_segments(slot, offset, sges, shuffle, store)?;
     if used < room {
-        sink.put(next, END_OF_LIST);
+        END_OF_LIST.store_whole(slot, offset + used * SEGMENT);
     }
     Ok(used)
 }
 
-/// The scatter list of a receive WQE that has `room` entries, as far as the card reads it.
-pub fn scatter_list(entries: &[Sge], room: u32) -> Result<Descriptor> {
-    if entries.len() > room as usize {
-        let count = entries.len() as u64;
-        return Err(Error::TooManyEntries { count, limit_name: "max_recv_sge", limit: room });
+/// The scatter list of a receive WQE that has room for `max_sge` entries, as far as the card reads it.
+pub fn scatter_list(sges: &[Sge], max_sge: u32) -> Result<Wqe> {
+    Error::at_most("max_sge", max_sge, "the most that a WQE holds", 64)?;
+    if sges.len() > max_sge as usize {
+        let count = sges.len() as u64;
+        return Err(Error::TooManySges { count, limit_name: "max_recv_sge", limit: max_sge });
     }
-    Descriptor::build(|sink| Ok(room.min(scatter(sink, 0, entries, room)? + 1)))
+    Wqe::build(|slot| Ok(max_sge.min(scatter(slot, 0, sges, max_sge, Shuffle::detect())? + 1)))
+}
+
+/// One piece of a request's inline data.
+pub trait Piece {
+    fn len(&self) -> usize;
+
+    fn bytes(&self) -> &[u8];
+}
+
+impl Piece for &[u8] {
+    fn len(&self) -> usize {
+        <[u8]>::len(self)
+    }
+
+    fn bytes(&self) -> &[u8] {
+        self
+    }
+}
+
+/// Writes inline data at `offset`, and says how many segments it takes: none, if it is empty.
+#[inline(always)]
+pub fn inline(
+    slot: Slot,
+    offset: u32,
+    pieces: &[impl Piece],
+    limit: u32,
+    is_chunked: bool,
+    publish: impl Publish,
+) -> Result<u32> {
+    let bytes = pieces.iter().fold(0u64, |sum, piece| sum.saturating_add(piece.len() as u64));
+    let end = match u32::try_from(bytes) {
+        Ok(0) => return Ok(0),
+        Ok(total) if total > limit => return refuse(Error::TooMuchInline { bytes, limit }),
+        Ok(_) if is_chunked => inline_in_chunks(slot, offset, pieces, publish),
+        Ok(total) => {
+            slot.store(offset, inline_header(total));
+            pieces
+                .iter()
+                .fold(offset + INLINE_HEADER, |next, piece| copy(slot, next, piece.bytes()))
+        }
+        Err(_) => return refuse(Error::TooMuchInline { bytes, limit }),
+    };
+    Ok((end - offset + SEGMENT - 1) >> SEGMENT.ilog2())
+}
+
+/// On ConnectX no inline segment crosses into another chunk, so each chunk starts with a header.
+/// Returns the offset after the last byte.
+#[inline(always)]
+fn inline_in_chunks(slot: Slot, offset: u32, pieces: &[impl Piece], publish: impl Publish) -> u32 {
+    const WHOLE: usize = (CHUNK - INLINE_HEADER) as usize;
+    // Writes the header of the segment from `start` to `end`, and returns where the next one starts.
+    let close = |start: u32, end: u32| {
+        let length = (end - start - INLINE_HEADER) % CHUNK;
+        publish.word(slot.part(start, INLINE_HEADER), inline_header(length));
+        end
+    };
+    let (mut header, mut next) = (offset, offset + INLINE_HEADER);
+    for piece in pieces {
+        let (mut rest, room) = (piece.bytes(), next.wrapping_neg() % CHUNK);
+        if let Some((part, later @ [_, ..])) = rest.split_at_checked(room as usize) {
+            (header, rest) = (close(header, copy(slot, next, part)), later);
+            while let Some((part, later @ [_, ..])) = rest.split_at_checked(WHOLE) {
+                (header, rest) = (close(header, copy(slot, header + INLINE_HEADER, part)), later);
+            }
+            next = header + INLINE_HEADER;
+        }
+        next = copy(slot, next, rest.get(..rest.len().min(WHOLE)).unwrap_or_default());
+    }
+    close(header, next)
+}
+
+/// Returns the offset after the bytes.
+#[inline(always)]
+#[expect(clippy::cast_possible_truncation, reason = "the bytes fit in the slot")]
+fn copy(slot: Slot, offset: u32, bytes: &[u8]) -> u32 {
+    slot.copy(offset, bytes);
+    offset + bytes.len() as u32
 }

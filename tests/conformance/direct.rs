@@ -8,10 +8,11 @@ cases! {
         program_drives_the_rings_itself,
         exposed_cq_is_not_cleaned,
         exposed_srq,
+        receive_ring_of_a_qp_with_an_srq_lies_after_the_send_ring,
         inline_receive_size_sets_the_stride,
         buffer_allocators,
     ];
-    ROCE, BOTH => [exposed_work_queues_take_numbers_from_one_range, segmentation_is_advertised];
+    ROCE, BOTH => [exposed_work_queues_take_numbers_from_one_range];
     CONNECTX3, OURS => [
         allocators_free_only_what_they_made,
         an_allocator_must_give_whole_pages,

@@ -6,6 +6,7 @@ cases! {
     "domains":
     FORMATS, OURS => [
         threads_work_in_domains_of_their_own,
+        another_thread_may_add_qps_to_a_domains_cq,
         parent_domain_protects_as_its_pd_does,
         domains_in_use_cannot_be_freed,
         parent_domain_needs_a_pd,

@@ -11,11 +11,12 @@ cases! {
         rss_spreads_by_the_hash,
         roce_datagram_on_a_vlan_and_to_the_other_port,
         roce_needs_a_global_address,
+        segmentation_is_advertised,
+        raw_grant_is_no_less_than_stocks,
     ];
     ROCE, OURS => [
         raw_requests_that_are_refused,
-        raw_grant_is_stable_and_fits_a_descriptor,
-        segmentation_is_not_advertised,
+        raw_grant_fits_a_descriptor,
         work_queue_whose_depth_is_no_power_of_two,
     ];
 }

@@ -4,7 +4,7 @@ use crate::support::*;
 
 cases! {
     "life_cycle", elsewhere [everything_is_freed]:
-    FORMATS, OURS => [rings_are_kept_from_children, a_new_qp_takes_the_pages_of_a_destroyed_one];
+    FORMATS, OURS => [rings_are_kept_from_children];
 }
 
 const VALGRIND: &[&str] = &[

@@ -7,7 +7,7 @@ use crate::support::*;
 
 cases! {
     "loading", elsewhere [list_the_verbs_that_are_set, print_the_path_of_libibverbs]:
-    FORMATS, BOTH => [queries_write_no_more_than_they_are_given];
+    FORMATS, BOTH => [queries_write_no_more_than_they_are_given, queries_leave_the_loader_alone];
     CONNECTX3, BOTH => [late_loaded_mlx4dv_belongs_to_the_provider];
 }
 

@@ -5,6 +5,7 @@ use crate::support::*;
 cases! {
     "locks", elsewhere [plain_locks_do_without_the_system_call]:
     FORMATS, OURS => [locks_change_hands_in_a_sandbox_entered_later];
+    CONNECTX3, OURS => [user_level_threads_exclude_each_other];
 }
 
 #[test]

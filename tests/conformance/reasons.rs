@@ -6,6 +6,7 @@ cases! {
     "reasons", elsewhere [version_and_ownership, context_of_the_stock_provider_is_not_ours, a_refusal_and_a_failed_write]:
     FORMATS, OURS => [
         limits_are_named,
+        the_handler_hears_of_refusals_but_not_of_back_pressure,
         each_thread_keeps_its_last_reason,
     ];
 }

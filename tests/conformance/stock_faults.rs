@@ -63,9 +63,6 @@ faults! {
     granted_depth_exceeds_the_limit on ConnectX3:
         sizing::grant_for_depths_around_each_power_of_two_is_stable
         => Says(&["max_recv_wr is 16384"]);
-    raw_packet_grant_doubles on Roce:
-        ethernet::raw_grant_is_stable_and_fits_a_descriptor
-        => Says(&["memcmp(&from->granted, &first->granted"]);
     read_may_exceed_max_sge_rd on ConnectX3:
         refusals::read_with_more_entries_than_reads_may_have
         => Says(&[POSTED, "31 scatter entries"]);
@@ -115,8 +112,6 @@ faults! {
         => Says(&["ibv_poll_cq(", "is -2"]);
     raw_send_reads_a_missing_entry on Roce:
         ethernet::raw_requests_that_are_refused => Crashes("on a null pointer");
-    tso_is_advertised_but_refused on Roce:
-        ethernet::segmentation_is_not_advertised => Says(&["max_tso is 131072"]);
     ignored_receive_depth_is_refused on ConnectX3:
         sizing::receive_sizes_are_ignored_with_an_srq
         => Says(&["ibv_create_qp_ex(", "Invalid argument"]);

@@ -16,14 +16,7 @@ fn ibv_devinfo_prints_the_same_on_both_providers() {
             let output = facts.into_iter().fold(output.stderr_is_empty(), Output::stdout_has);
             output.stdout_has("PORT_ACTIVE").stdout
         });
-        // Stock advertises TSO, which neither can post.
-        let is_common = |line: &&str| {
-            !["max_tso", "supported_qp", "SUPPORT_RAW"].iter().any(|tso| line.contains(tso))
-        };
-        assert!(
-            stock.lines().filter(is_common).eq(ours.lines().filter(is_common)),
-            "{stock}{ours}"
-        );
+        assert_eq!(stock, ours);
     }
 }
 

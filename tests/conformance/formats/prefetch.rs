@@ -31,6 +31,8 @@ pub enum Rule {
     ChainEnds,
     /// WQEs and their links are complete once a record counts them.
     BodyBeforeRecord,
+    /// A call that posts nothing changes no word that makes anything valid.
+    NothingPostedNothingValid,
 }
 
 #[derive(Clone, Copy)]
@@ -58,6 +60,8 @@ pub struct Call<'a> {
     /// The WQE that was posted last before the call.
     pub previous: Option<&'a Wqe>,
     pub wqes: &'a [&'a Wqe],
+    /// How many requests had no fault. A batch that fails or is aborted posts none of them.
+    pub built: u64,
     pub before: &'a Memory,
     pub steps: &'a [Step],
 }
@@ -103,6 +107,10 @@ pub fn check(call: &Call<'_>) -> BTreeSet<Rule> {
                 );
             }
             _ => {}
+        }
+        if call.wqes.is_empty() {
+            let is_harmless = |&(address, _): &(u64, u64)| !moment.changes_validity(address);
+            require(Rule::NothingPostedNothingValid, step.iter().all(is_harmless));
         }
         if leaves_ring(step) {
             require(Rule::BodyBeforeRecord, moment.all_is_whole());
@@ -180,6 +188,15 @@ impl Moment<'_> {
         })
     }
 
+    /// Whether the word at `address` is a record, a head or a link, or has lost a stamp.
+    fn changes_validity(&self, address: u64) -> bool {
+        let ring = self.call.ring;
+        let starts_chunk = !self.is_infinihost() && address.is_multiple_of(CHUNK as u64);
+        !ring.bytes().contains(&address)
+            || (address - ring.start).is_multiple_of(ring.stride)
+            || starts_chunk && self.now.be32(address) != self.call.before.be32(address)
+    }
+
     fn may_write(&self, address: u64) -> bool {
         let (ring, before) = (self.call.ring, self.call.before);
         if !ring.bytes().contains(&address) {
@@ -195,7 +212,7 @@ impl Moment<'_> {
         let keeps_owner =
             offset != 0 || (self.now.byte(address) ^ before.byte(address)) & OWNER == 0;
         position < count
-            || (position == count && keeps_owner)
+            || (position <= self.call.built && keeps_owner)
             || (is_stamp && position < count + headroom)
     }
 

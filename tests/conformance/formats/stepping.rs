@@ -61,7 +61,7 @@ fn queues(trace: &Trace) -> Vec<Posted<'_>> {
     queues.into_iter().map(Posted::new).collect()
 }
 
-/// Whether a line such as `sent QPN COUNT` is about `queue`. The program has one SRQ at a time.
+/// Whether a line such as `sent QPN POSTED BUILT` is about `queue`. The program has one SRQ at a time.
 fn names(verb: &str, qpn: u64, queue: Queue) -> bool {
     match queue {
         Queue::Send(number) => verb == "sent" && number == qpn,
@@ -107,6 +107,7 @@ fn broken_rules(fabric: &Fabric, job: Job<'_>) -> BTreeSet<(Rule, u64)> {
                     ring,
                     previous,
                     wqes: &wqes,
+                    built: number(3),
                     before: &memory,
                     steps: &steps,
                 };
@@ -135,12 +136,11 @@ fn ours_never_shows_a_half_written_wqe() {
 }
 
 #[test]
-fn nor_does_its_builder_api() {
-    let fabric = Fabric::new(Card::ConnectX3, Provider::Ferrule);
-    assert_eq!(
-        broken_rules(&fabric, fabric.case("stepping", "refused").env("EXTENDED_QPS", "1")),
-        [].into()
-    );
+fn nor_do_its_batches_whether_completed_refused_or_aborted() {
+    for fabric in fabrics(FORMATS, OURS) {
+        let job = fabric.case("stepping", "refused").env("EXTENDED_QPS", "1");
+        assert_eq!(broken_rules(&fabric, job), [].into(), "{:?}", fabric.card);
+    }
 }
 
 /// This also shows that the check can fail.

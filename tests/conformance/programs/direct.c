@@ -40,16 +40,6 @@ static void check_stamped(const struct mlx4dv_qp *qp)
 		}
 }
 
-/* Such a program can build its own TSO requests. */
-CASE(segmentation_is_advertised)
-{
-	struct ibv_device_attr_ex device;
-
-	OK(ibv_query_device_ex(dev.context, NULL, &device));
-	CHECK_THAT(device.tso_caps.max_tso, >, 0);
-	CHECK(ibv_is_qpt_supported(device.tso_caps.supported_qpts, IBV_QPT_RAW_PACKET));
-}
-
 CASE(program_drives_the_rings_itself)
 {
 	struct pair p = PAIR(.sges = 1);
@@ -87,6 +77,14 @@ CASE(exposed_cq_is_not_cleaned)
 	post(p.a, IBV_WR_RDMA_WRITE, 1, 0, 8);
 	free_pair(p);
 	CHECK_EQ(be32toh(*cq.set_ci_db), 1);
+}
+
+CASE(receive_ring_of_a_qp_with_an_srq_lies_after_the_send_ring)
+{
+	struct mlx4dv_qp qp = expose_qp(END(.srq = make_srq(7, 1)));
+
+	CHECK_EQ(qp.rq.wqe_cnt, 0);
+	CHECK_EQ(qp.rq.offset, qp.sq.wqe_cnt << qp.sq.wqe_shift);
 }
 
 CASE(exposed_srq)

@@ -67,6 +67,31 @@ CASE(threads_work_in_domains_of_their_own)
 		OK(pthread_join(threads[i], NULL));
 }
 
+static void *add_qps(void *cq)
+{
+	for (int i = 0; i < 70; i++)
+		END(.send_cq = cq, .recv_cq = cq, .bytes = 1);
+	return NULL;
+}
+
+/* Programs that were written for mlx5 rely on this. The CQ's table of QPs grows several times meanwhile. */
+CASE(another_thread_may_add_qps_to_a_domains_cq)
+{
+	struct ibv_pd *parent = make_parent(make_thread_domain());
+	struct ibv_cq *cq = cq_in(parent);
+	struct pair p = PAIR(.pd = parent, .send_cq = cq);
+	struct ibv_wc wc;
+	pthread_t other;
+
+	OK(pthread_create(&other, NULL, add_qps, cq));
+	for (uint64_t id = 0; pthread_tryjoin_np(other, NULL); id++) {
+		post(p.a, IBV_WR_RDMA_WRITE, id, 0, 8);
+		for (int i = 0; i < 1000; i++)
+			OK(ibv_poll_cq(cq, 0, &wc));
+		EXPECT_OK(cq, id);
+	}
+}
+
 CASE(parent_domain_protects_as_its_pd_does)
 {
 	struct pair p = connect_ends(END(.pd = make_parent(NULL)), END());

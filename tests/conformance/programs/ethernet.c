@@ -146,20 +146,18 @@ CASE(raw_requests_that_are_refused)
 	}
 }
 
-CASE(raw_grant_is_stable_and_fits_a_descriptor)
+CASE(raw_grant_fits_a_descriptor)
 {
 	enum { LARGEST_INLINE = 928 };
 	struct end *to = raw_end();
 
 	steer(to->qp, station, 0);
 	FOR_EACH(uint32_t, bytes, 0, 44, 45, 104, 105, 224, 225, 464, 465, LARGEST_INLINE) {
-		struct end *first = END(.type = IBV_QPT_RAW_PACKET, .sges = 1, .inline_bytes = bytes);
-		struct end *from = END(.type = IBV_QPT_RAW_PACKET, .cap = &first->granted);
+		struct end *from = END(.type = IBV_QPT_RAW_PACKET, .sges = 1, .inline_bytes = bytes);
 		struct ibv_sge entry = sge(from, 0, from->granted.max_inline_data);
 		struct ibv_send_wr wr = request(from, IBV_WR_SEND, 1, &entry, 1);
 
 		trying("%u inline bytes", bytes);
-		OK(memcmp(&from->granted, &first->granted, sizeof first->granted));
 		CHECK(entry.length >= bytes && entry.length <= LARGEST_INLINE);
 		bring_up(from, from);
 		fill(from->buf, entry.length, bytes);
@@ -172,14 +170,27 @@ CASE(raw_grant_is_stable_and_fits_a_descriptor)
 	}
 }
 
-/* No provider for this card can post IBV_WR_TSO. */
-CASE(segmentation_is_not_advertised)
+/* Programs that build their own WQEs, such as DPDK, can use it. */
+CASE(segmentation_is_advertised)
 {
 	struct ibv_device_attr_ex device;
 
 	OK(ibv_query_device_ex(dev.context, NULL, &device));
-	CHECK_EQ(device.tso_caps.max_tso, 0);
-	CHECK_EQ(device.tso_caps.supported_qpts, 0);
+	CHECK_THAT(device.tso_caps.max_tso, >, 0);
+	CHECK(ibv_is_qpt_supported(device.tso_caps.supported_qpts, IBV_QPT_RAW_PACKET));
+}
+
+CASE(raw_grant_is_no_less_than_stocks)
+{
+	uint32_t stride = 128;
+
+	FOR_EACH(uint32_t, bytes, 44, 104, 224, 464) {
+		struct end *end = END(.type = IBV_QPT_RAW_PACKET, .sges = 1, .inline_bytes = bytes);
+
+		trying("%u inline bytes", bytes);
+		CHECK_THAT(end->granted.max_send_sge, >=, stride < 1024 ? stride / 16 - 1 : 32);
+		stride *= 2;
+	}
 }
 
 enum { LOG_QUEUES = 2, QUEUES = 1 << LOG_QUEUES };

@@ -1,6 +1,4 @@
 /* A life cycle in which nothing fails, for valgrind; and what a forked child inherits of it. */
-#include <sys/resource.h>
-
 #define CREATE(call) MUST(call)
 #define CHANGE(call) OK(call)
 #include "life_cycle.h"
@@ -36,7 +34,6 @@ static long kept_from_children(void)
 CASE_WITHOUT_DEVICE(rings_are_kept_from_children)
 {
 	struct ibv_qp_init_attr_ex init;
-	struct ibv_qp *qp;
 	long at_start;
 
 	OK(ibv_fork_init());
@@ -49,29 +46,5 @@ CASE_WITHOUT_DEVICE(rings_are_kept_from_children)
 	CHECK_HIDES(dev.is_mlx4 ? 32 + 4 : 32, make_cq(1023));
 	CHECK_HIDES(32, make_srq(1023, 1));
 	init = qp_attributes(make_end_without_qp(OPTIONS(.depth = 1000, .sges = 1)));
-	CHECK_HIDES(64 + 16, qp = ibv_create_qp_ex(dev.context, &init));
-	/* The next QP gets the same pages. */
-	OK(ibv_destroy_qp(qp));
 	CHECK_HIDES(64 + 16, ibv_create_qp_ex(dev.context, &init));
-}
-
-static long page_faults(void)
-{
-	struct rusage usage;
-
-	OK(getrusage(RUSAGE_SELF, &usage));
-	return usage.ru_minflt;
-}
-
-CASE(a_new_qp_takes_the_pages_of_a_destroyed_one)
-{
-	struct ibv_qp_init_attr_ex init = qp_attributes(make_end_without_qp(OPTIONS(.depth = 1000, .sges = 1)));
-	long before;
-
-	OK(ibv_destroy_qp(MUST(ibv_create_qp_ex(dev.context, &init))));
-	before = page_faults();
-	for (int lives = 0; lives < 100; lives++)
-		OK(ibv_destroy_qp(MUST(ibv_create_qp_ex(dev.context, &init))));
-	/* New rings would take 20 each time. */
-	CHECK_THAT(page_faults() - before, <, 1000);
 }

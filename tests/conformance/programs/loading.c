@@ -60,3 +60,13 @@ CASE(late_loaded_mlx4dv_belongs_to_the_provider)
 		CHECK(function.dli_fbase == provider.dli_fbase);
 	}
 }
+
+CASE(queries_leave_the_loader_alone)
+{
+	struct ibv_device_attr_ex attr;
+
+	CHECK(!dlopen("no-such-library.so", RTLD_NOW));
+	OK(ibv_query_device(dev.context, &attr.orig_attr));
+	OK(ibv_query_device_ex(dev.context, NULL, &attr));
+	CHECK(strstr(MUST(dlerror()), "no-such-library.so"));
+}

@@ -3,8 +3,11 @@
 #include <linux/membarrier.h>
 #include <linux/seccomp.h>
 #include <pthread.h>
+#include <signal.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/time.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 #include "support/work.h"
@@ -60,4 +63,66 @@ CASE(locks_change_hands_in_a_sandbox_entered_later)
 	OK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){ COUNT(refuse_membarrier), refuse_membarrier }));
 	CHECK(!has_heavy_fence());
 	take_turns_on(p.a);
+}
+
+static struct {
+	ucontext_t contexts[2];
+	volatile int current;
+	volatile bool is_switching, has_finished[2];
+	volatile uint32_t accepted[2];
+	struct end *end;
+} green;
+
+static void switch_green_threads(int signal __attribute__((unused)))
+{
+	int was = green.current;
+
+	if (green.is_switching)
+		swapcontext(&green.contexts[was], &green.contexts[green.current = !was]);
+}
+
+static void fill_receive_queue(int me)
+{
+	struct ibv_sge entry = sge(green.end, 0, 8);
+	struct ibv_recv_wr wr = { .sg_list = &entry, .num_sge = 1 }, *bad;
+
+	while (green.accepted[me] <= green.end->granted.max_recv_wr && !ibv_post_recv(green.end->qp, &wr, &bad))
+		green.accepted[me]++;
+	green.has_finished[me] = true;
+}
+
+static void second_green_thread(void)
+{
+	for (;;)
+		if (!green.has_finished[1])
+			fill_receive_queue(1);
+}
+
+/* They share a thread pointer, so the lock takes each for its owner. */
+CASE(user_level_threads_exclude_each_other)
+{
+	static char stack[1 << 18];
+	int shared_rounds = 0;
+
+	OK(getcontext(&green.contexts[1]));
+	green.contexts[1].uc_stack = (stack_t){ .ss_sp = stack, .ss_size = sizeof stack };
+	makecontext(&green.contexts[1], second_green_thread, 0);
+	OK(sigaction(SIGALRM, &(struct sigaction){ .sa_handler = switch_green_threads, .sa_flags = SA_RESTART }, NULL));
+	for (int round = 0; round < 5000 && shared_rounds < 100; round++) {
+		green.end = END(.cap = &(struct ibv_qp_cap){ 1, 16000, 1, 1, 0 });
+		move_to(green.end, IBV_QPS_INIT);
+		green.accepted[0] = green.accepted[1] = 0;
+		green.has_finished[0] = green.has_finished[1] = false;
+		green.is_switching = true;
+		OK(setitimer(ITIMER_REAL, &(struct itimerval){ { 0, 100 }, { 0, 15 } }, NULL));
+		fill_receive_queue(0);
+		while (!green.has_finished[1])
+			;
+		green.is_switching = false;
+		OK(setitimer(ITIMER_REAL, &(struct itimerval){}, NULL));
+		CHECK_EQ(green.accepted[0] + green.accepted[1], green.end->granted.max_recv_wr);
+		shared_rounds += green.accepted[0] && green.accepted[1];
+		free_end(green.end);
+	}
+	CHECK_THAT(shared_rounds, >, 0);
 }

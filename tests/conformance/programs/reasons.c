@@ -86,3 +86,25 @@ CASE(a_refusal_and_a_failed_write)
 	OK(try_post(p.a, request(p.a, IBV_WR_RDMA_WRITE, 777, &entry, 1)));
 	EXPECT(p.a->send_cq, 777, IBV_WC_LOC_PROT_ERR);
 }
+
+static int heard;
+
+static void hear(const char *call, int error, const char *reason)
+{
+	CHECK(!strcmp(call, "ibv_create_qp") && error == EINVAL && strstr(reason, "max_send_sge is 77"));
+	heard++;
+}
+
+CASE(the_handler_hears_of_refusals_but_not_of_back_pressure)
+{
+	struct pair p = PAIR(.depth = 4);
+	struct ibv_sge entry = sge(p.a, 0, 8);
+
+	LOOK_UP(ferrule_set_refusal_handler)(hear);
+	refuse_qp((struct ibv_qp_cap){ 1, 1, 77, 1, 0 });
+	while (!try_post(p.a, request(p.a, IBV_WR_RDMA_WRITE, 1, &entry, 1)))
+		;
+	CHECK(LOOK_UP(ferrule_set_refusal_handler)(NULL) == hear);
+	refuse_qp((struct ibv_qp_cap){ 1, 1, 77, 1, 0 });
+	CHECK_EQ(heard, 1);
+}

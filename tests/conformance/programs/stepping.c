@@ -1,6 +1,7 @@
 /* Single-steps the posts of seeded traffic, at every stride and round each ring at least once. */
 #include "sequences/generator.h"
 #include "sequences/stepper.h"
+#include "support/builder.h"
 
 enum { DEPTH = 4, UNIT = 16, CHUNK = 64, READ_AHEAD = 2048 };
 
@@ -30,12 +31,25 @@ static void step_sends(struct end *from, struct batch *batch, bool refuse)
 	error = try_post_list(from, batch->send, &bad);
 	stop_stepping();
 	CHECK_EQ(error != 0, refuse);
-	/* An extended QP carries out none of such a list. */
-	printf("sent %x %x\n", from->qp->qp_num, !refuse ? batch->sends : (int)(bad - batch->send));
+	/* An extended QP builds all of such a list, and carries out none of it. */
+	printf("sent %x %x %x\n", from->qp->qp_num, !refuse ? batch->sends : (int)(bad - batch->send), batch->sends);
 	if (refuse && bad == batch->send) {
 		CHAIN(batch->send, batch->sends);
 		step_sends(from, batch, false);
 	}
+}
+
+static void step_aborted_batch(struct end *from, struct batch *batch)
+{
+	struct ibv_qp_ex *qp = MUST(ibv_qp_to_qp_ex(from->qp));
+
+	start_stepping();
+	ibv_wr_start(qp);
+	for (int i = 0; i < batch->sends; i++)
+		build(qp, &batch->send[i]);
+	ibv_wr_abort(qp);
+	stop_stepping();
+	printf("sent %x 0 %x\n", from->qp->qp_num, batch->sends);
 }
 
 static void step_receives(struct end *to, struct batch *batch, bool refuse)
@@ -49,7 +63,7 @@ static void step_receives(struct end *to, struct batch *batch, bool refuse)
 	error = try_recv_list(to, batch->receive, &bad);
 	stop_stepping();
 	CHECK_EQ(error != 0, refuse);
-	printf("%s %x %x\n", to->options.srq ? "shared" : "received", to->qp->qp_num, batch->receives);
+	printf("%s %x %x %x\n", to->options.srq ? "shared" : "received", to->qp->qp_num, batch->receives, batch->receives);
 }
 
 static void run_round(enum ibv_qp_type type, uint32_t stride, bool shared)
@@ -63,8 +77,11 @@ static void run_round(enum ibv_qp_type type, uint32_t stride, bool shared)
 
 	trying("type %d, stride %u", type, stride);
 	for (int sent = 0, received = 0, round = 0; sent <= ring || received <= 2 * DEPTH; round++) {
-		struct batch *batch = make_batch(pair.a, between(1, DEPTH - 1));
+		struct batch *batch;
 
+		if (pair.a->options.send_ops && round % 3 == 0)
+			step_aborted_batch(pair.a, make_batch(pair.a, between(1, DEPTH - 1)));
+		batch = make_batch(pair.a, between(1, DEPTH - 1));
 		if (batch->receives)
 			step_receives(pair.b, batch, with_refusals && round % 3 == 2);
 		step_sends(pair.a, batch, with_refusals && round % 3 == 1);

@@ -1,0 +1,151 @@
+//! Heap memory that reports exhaustion. `Box::new` and `Arc::new` would abort the host program.
+#![expect(unsafe_code)]
+
+use std::alloc::{self, Layout};
+use std::mem::MaybeUninit;
+use std::ops::Deref;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use crate::error::{Error, Result};
+
+#[inline]
+pub fn boxed_uninit<T>() -> Result<Box<MaybeUninit<T>>> {
+    const { assert!(size_of::<T>() > 0) };
+    // SAFETY: the layout is not empty.
+    let memory = NonNull::new(unsafe { alloc::alloc(Layout::new::<T>()) });
+    let memory = memory.ok_or(Error::NoMemory { bytes: size_of::<T>() })?;
+    // SAFETY: it came from the global allocator, with the layout of `T`.
+    Ok(unsafe { Box::from_raw(memory.cast().as_ptr()) })
+}
+
+pub fn boxed<T>(value: T) -> Result<Box<T>> {
+    Ok(Box::write(boxed_uninit()?, value))
+}
+
+/// Makes room, so that the next `count` pushes cannot allocate.
+pub fn reserve<T>(vector: &mut Vec<T>, count: usize) -> Result<()> {
+    let bytes = count.saturating_mul(size_of::<T>());
+    vector.try_reserve_exact(count).map_err(|_| Error::NoMemory { bytes })
+}
+
+/// Like the standard library's. It points straight at its value.
+pub struct Arc<T>(NonNull<Counted<T>>);
+
+#[repr(C)]
+struct Counted<T> {
+    value: T,
+    owners: AtomicUsize,
+}
+
+// SAFETY: the thread that gets an owner may read the value, or drop it, and `T` allows both.
+unsafe impl<T: Send + Sync> Send for Arc<T> {}
+// SAFETY: a thread that borrows an owner may clone it, so the same bounds apply.
+unsafe impl<T: Send + Sync> Sync for Arc<T> {}
+
+impl<T> Arc<T> {
+    pub fn new(value: T) -> Result<Self> {
+        Ok(Self(Box::leak(boxed(Counted { value, owners: AtomicUsize::new(1) })?).into()))
+    }
+
+    #[inline(always)]
+    fn counted(&self) -> &Counted<T> {
+        // SAFETY: it is freed only when the last owner goes.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl<T> Clone for Arc<T> {
+    fn clone(&self) -> Self {
+        self.counted().owners.fetch_add(1, Ordering::Relaxed);
+        Self(self.0)
+    }
+}
+
+impl<T> Deref for Arc<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        &self.counted().value
+    }
+}
+
+impl<T> Drop for Arc<T> {
+    fn drop(&mut self) {
+        if self.counted().owners.fetch_sub(1, Ordering::AcqRel) == 1 {
+            // SAFETY: it was a box, and this was its last owner.
+            drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+        }
+    }
+}
+
+/// An array whose length is a power of two and whose index wraps, so no index is out of bounds.
+#[repr(C)]
+pub struct Cyclic<T> {
+    items: NonNull<T>,
+    mask: usize,
+}
+
+// SAFETY: it owns its items, like a boxed slice.
+unsafe impl<T: Send> Send for Cyclic<T> {}
+// SAFETY: a shared reference gives only shared references to the items.
+unsafe impl<T: Sync> Sync for Cyclic<T> {}
+
+impl<T: Default> Cyclic<T> {
+    pub fn with_at_least(length: u32) -> Result<Self> {
+        let length = (length as usize).next_power_of_two();
+        let mut items = Vec::new();
+        reserve(&mut items, length)?;
+        items.resize_with(length, T::default);
+        let items = NonNull::from(Box::leak(items.into_boxed_slice())).cast();
+        Ok(Self { items, mask: length - 1 })
+    }
+}
+
+impl<T> Cyclic<T> {
+    #[inline(always)]
+    pub fn len(&self) -> u32 {
+        self.mask() + 1
+    }
+
+    /// One less than the length.
+    #[inline(always)]
+    #[expect(clippy::cast_possible_truncation, reason = "the length was made from a u32")]
+    pub fn mask(&self) -> u32 {
+        self.mask as u32
+    }
+
+    pub fn start(&self) -> NonNull<T> {
+        self.items
+    }
+
+    #[inline(always)]
+    pub fn at(&self, index: u32) -> &T {
+        // SAFETY: the mask keeps the index inside the array.
+        unsafe { self.items.add(index as usize & self.mask).as_ref() }
+    }
+
+    /// The item that lies `fraction / 2^32` of the way through the array, with its index.
+    #[inline(always)]
+    #[expect(clippy::cast_possible_truncation, reason = "the length was made from a u32")]
+    pub fn at_fraction(&self, fraction: u32) -> (u32, &T) {
+        let index = (fraction as usize * (self.mask + 1)) >> 32;
+        // SAFETY: the fraction is less than 1, so the index is less than the length.
+        (index as u32, unsafe { self.items.add(index).as_ref() })
+    }
+
+    #[inline(always)]
+    pub fn at_mut(&mut self, index: u32) -> &mut T {
+        // SAFETY: the mask keeps the index inside the array, which `self` borrows exclusively.
+        unsafe { self.items.add(index as usize & self.mask).as_mut() }
+    }
+}
+
+impl<T> Drop for Cyclic<T> {
+    fn drop(&mut self) {
+        let items = NonNull::slice_from_raw_parts(self.items, self.mask + 1);
+        // SAFETY: it was a boxed slice of this length.
+        drop(unsafe { Box::from_raw(items.as_ptr()) });
+    }
+}

@@ -1,0 +1,328 @@
+//! Reads the work requests that a program posts. They stay where they are, and each field is read
+//! when it is needed.
+
+use std::{ptr, slice};
+
+use super::verbs::{self, BindMw, MwBind, MwBindInfo, Ptr, RecvWr, SEND_INLINE, SendWr};
+use super::{Object, Raw};
+use crate::endian::Be32;
+use crate::error::{Error, Result, refuse, unlikely};
+use crate::request::{AddressVector, Binding, Data, Opcode, Remote, SendFlags, Sge};
+use crate::wqe::payload::{Piece, is_plain};
+use crate::wqe::send::WorkRequest;
+
+/// A request in a list.
+pub trait Posted {
+    fn wr_id(&self) -> u64;
+
+    fn next(&self) -> Option<&Self>;
+
+    /// The request's one entry, if it is of the commonest kind: a receive, a send or an RDMA write
+    /// of one entry that is not empty, with no unusual flag.
+    fn only_sge(&self) -> Option<&Sge>;
+}
+
+/// An `ibv_send_wr` that a program posted, so all that it points at is there during the call.
+#[repr(transparent)]
+pub struct PostedSend(SendWr);
+
+/// The same for an `ibv_recv_wr`.
+#[repr(transparent)]
+pub struct PostedRecv(RecvWr);
+
+/// An entry whose address is a pointer.
+#[repr(transparent)]
+pub struct InlineSge(Sge);
+
+/// `struct ibv_data_buf`.
+#[repr(C)]
+pub struct DataBuf {
+    pub(super) addr: *const u8,
+    pub(super) length: usize,
+}
+
+/// An address handle of either family: the vector comes first in its state.
+pub type AnyAh = Object<verbs::Ah, AddressVector>;
+
+/// An array of the program's, whose pointer may be null if it is empty.
+///
+/// # Safety
+/// `first` is the start of `count` values that live for `'a`, unless `count` is 0.
+#[inline(always)]
+pub unsafe fn array<'a, T>(first: *const T, count: usize) -> &'a [T] {
+    // SAFETY: the caller's promise.
+    if count == 0 { &[] } else { unsafe { slice::from_raw_parts(first, count) } }
+}
+
+/// # Safety
+/// `sg_list` is null, or the start of `num_sge` entries that live for `'a`.
+#[inline(always)]
+unsafe fn sges<'a>(sg_list: Ptr<Sge>, num_sge: i32) -> Result<&'a [Sge]> {
+    let count = usize::try_from(num_sge).unwrap_or(0);
+    if count > 0 && sg_list.is_null() {
+        return refuse(Error::Missing { field: "sg_list" });
+    }
+    // SAFETY: the caller's promise, and the list is not null.
+    Ok(unsafe { array(sg_list.get(), count) })
+}
+
+#[inline(always)]
+fn only_plain(sges: Result<&[Sge]>) -> Option<&Sge> {
+    match sges {
+        Ok([sge]) if is_plain(sge) => Some(sge),
+        _ => {
+            unlikely();
+            None
+        }
+    }
+}
+
+impl Posted for PostedRecv {
+    #[inline(always)]
+    fn wr_id(&self) -> u64 {
+        self.0.wr_id
+    }
+
+    #[inline(always)]
+    fn next(&self) -> Option<&Self> {
+        // SAFETY: the link is null, or leads to another posted receive.
+        unsafe { self.0.next.get().cast::<Self>().as_ref() }
+    }
+
+    #[inline(always)]
+    fn only_sge(&self) -> Option<&Sge> {
+        if self.0.num_sge == 1 { only_plain(self.sges()) } else { None }
+    }
+}
+
+impl PostedRecv {
+    #[inline(always)]
+    pub fn num_sge(&self) -> i32 {
+        self.0.num_sge
+    }
+
+    #[inline(always)]
+    pub fn sges(&self) -> Result<&[Sge]> {
+        // SAFETY: a posted receive's list is as long as it says.
+        unsafe { sges(self.0.sg_list, self.0.num_sge) }
+    }
+}
+
+impl Posted for PostedSend {
+    #[inline(always)]
+    fn wr_id(&self) -> u64 {
+        self.0.wr_id
+    }
+
+    #[inline(always)]
+    fn next(&self) -> Option<&Self> {
+        // SAFETY: the link is null, or leads to another posted send.
+        unsafe { self.0.next.get().cast::<Self>().as_ref() }
+    }
+
+    #[inline(always)]
+    fn only_sge(&self) -> Option<&Sge> {
+        // Marking each exit keeps each test a branch of its own, which is cheapest.
+        if self.0.num_sge != 1 {
+            unlikely();
+            return None;
+        }
+        if self.0.send_flags.0 >= SEND_INLINE.0 {
+            unlikely();
+            return None;
+        }
+        if self.0.opcode > Opcode::SendImmediate as u32 {
+            unlikely();
+            return None;
+        }
+        only_plain(self.sges())
+    }
+}
+
+impl PostedSend {
+    /// The request that binds `mw` under the key `rkey`, for `ibv_bind_mw`.
+    pub fn bind(mw: &'static Raw<verbs::Mw>, rkey: u32, bind: &MwBind) -> Self {
+        Self(SendWr {
+            wr_id: bind.wr_id,
+            opcode: Opcode::BindWindow as u32,
+            send_flags: bind.send_flags,
+            bind_mw: BindMw { mw: mw.into(), rkey, bind_info: bind.bind_info },
+            ..SendWr::default()
+        })
+    }
+
+    #[inline(always)]
+    fn sges(&self) -> Result<&[Sge]> {
+        // SAFETY: a posted send's list is as long as it says.
+        unsafe { sges(self.0.sg_list, self.0.num_sge) }
+    }
+}
+
+impl WorkRequest for PostedSend {
+    type Piece = InlineSge;
+
+    #[inline(always)]
+    fn opcode(&self) -> u32 {
+        self.0.opcode
+    }
+
+    #[inline(always)]
+    fn flags(&self) -> SendFlags {
+        self.0.send_flags
+    }
+
+    #[inline(always)]
+    fn immediate(&self) -> Be32 {
+        Be32(self.0.imm_data)
+    }
+
+    #[inline(always)]
+    fn invalidate_rkey(&self) -> u32 {
+        self.0.imm_data
+    }
+
+    #[inline(always)]
+    fn num_sge(&self) -> i32 {
+        self.0.num_sge
+    }
+
+    #[inline(always)]
+    fn data(&self) -> Result<Data<'_, InlineSge>> {
+        let sges = self.sges()?;
+        Ok(match self.0.send_flags.has(SEND_INLINE) {
+            // SAFETY: the entries of a request that is marked inline are pointers.
+            true => Data::Inline(unsafe { as_pieces(sges) }),
+            false => Data::Gather(sges),
+        })
+    }
+
+    #[inline(always)]
+    fn rdma(&self) -> Remote {
+        // SAFETY: it holds integers, whichever member the program wrote.
+        unsafe { self.0.wr.rdma }
+    }
+
+    #[inline(always)]
+    fn atomic(&self) -> (Remote, u64, u64) {
+        // SAFETY: it holds integers, whichever member the program wrote.
+        let verbs::Atomic { remote_addr, compare_add, swap, rkey } = unsafe { self.0.wr.atomic };
+        (Remote { address: remote_addr, rkey }, compare_add, swap)
+    }
+
+    #[inline(always)]
+    fn binding(&self) -> Result<Binding> {
+        binding(self.0.bind_mw.mw, self.0.bind_mw.rkey, &self.0.bind_mw.bind_info)
+    }
+
+    #[inline(always)]
+    fn av(&self) -> Result<&AddressVector> {
+        // SAFETY: a datagram names null or an address handle of its QP's context, which is ours.
+        av_of(unsafe { self.0.wr.ud.ah.get().cast::<AnyAh>().as_ref() })
+    }
+
+    #[inline(always)]
+    fn remote_qp(&self) -> (u32, u32) {
+        // SAFETY: they are integers, whichever member the program wrote. The volatile load cannot
+        // be merged with its neighbour; one load of two fresh stores would wait for both.
+        unsafe { (self.0.wr.ud.remote_qpn, ptr::read_volatile(&self.0.wr.ud.remote_qkey)) }
+    }
+
+    #[inline(always)]
+    fn remote_srqn(&self) -> u32 {
+        self.0.remote_srqn
+    }
+
+    #[inline(always)]
+    fn destination_mac(&self) -> Result<[u8; 6]> {
+        // SAFETY: like the stock provider, we require a raw packet's memory to be registered at its
+        // own address, so its entries are pointers.
+        destination_mac(unsafe { as_pieces(self.sges()?) })
+    }
+}
+
+/// # Safety
+/// Each entry's address and length are those of memory in this process.
+#[inline(always)]
+pub unsafe fn as_pieces(sges: &[Sge]) -> &[InlineSge] {
+    // SAFETY: it is a transparent wrapper, and the caller vouches for the addresses.
+    unsafe { slice::from_raw_parts(sges.as_ptr().cast(), sges.len()) }
+}
+
+impl Piece for InlineSge {
+    #[inline(always)]
+    fn len(&self) -> usize {
+        self.0.length as usize
+    }
+
+    #[inline(always)]
+    #[expect(clippy::cast_possible_truncation, reason = "only 64-bit targets compile")]
+    fn bytes(&self) -> &[u8] {
+        // SAFETY: only `as_pieces` makes one, from an entry that is a pointer.
+        unsafe { array(ptr::with_exposed_provenance(self.0.address as usize), self.len()) }
+    }
+}
+
+impl DataBuf {
+    /// # Safety
+    /// `length` bytes at `addr` outlive it.
+    #[inline(always)]
+    pub unsafe fn new(addr: *const u8, length: usize) -> Self {
+        Self { addr, length }
+    }
+}
+
+impl Piece for DataBuf {
+    #[inline(always)]
+    fn len(&self) -> usize {
+        self.length
+    }
+
+    #[inline(always)]
+    fn bytes(&self) -> &[u8] {
+        // SAFETY: the program says that its data is this long.
+        unsafe { array(self.addr, self.length) }
+    }
+}
+
+#[inline(always)]
+pub fn av_of(ah: Option<&AnyAh>) -> Result<&AddressVector> {
+    ah.map_or_else(|| refuse(Error::Missing { field: "wr.ud.ah" }), |ah| Ok(&**ah))
+}
+
+#[inline(always)]
+pub fn binding(mw: Ptr<verbs::Mw>, new_rkey: u32, info: &MwBindInfo) -> Result<Binding> {
+    if mw.is_null() {
+        return refuse(Error::Missing { field: "bind_mw.mw" });
+    }
+    // Binding to nothing is how a window is unbound.
+    if info.mr.is_null() && info.length > 0 {
+        return refuse(Error::Missing { field: "bind_info.mr" });
+    }
+    // SAFETY: a bind request names a live window, and null or a live region.
+    let (mw_type, lkey) =
+        unsafe { ((*mw.get()).r#type, if info.mr.is_null() { 0 } else { (*info.mr.get()).lkey }) };
+    let MwBindInfo { addr: address, length, mw_access_flags: access, .. } = *info;
+    Ok(Binding { is_type_2: mw_type == 2, new_rkey, lkey, address, length, access })
+}
+
+/// The address that starts an Ethernet frame, however the frame is split up.
+#[inline(always)]
+pub fn destination_mac(frame: &[impl Piece]) -> Result<[u8; 6]> {
+    if let Some(&mac) = frame.first().and_then(|piece| piece.bytes().first_chunk()) {
+        return Ok(mac);
+    }
+    unlikely();
+    gather_mac(frame).map_err(|length| {
+        Error::invalid("the length", length, "an Ethernet frame starts with a 6-byte address")
+    })
+}
+
+/// The address, or else the length of the frame.
+#[inline(never)]
+fn gather_mac(frame: &[impl Piece]) -> Result<[u8; 6], u8> {
+    let (mut mac, mut bytes) = ([0; 6], frame.iter().flat_map(Piece::bytes));
+    for (length, byte) in (0..).zip(&mut mac) {
+        *byte = *bytes.next().ok_or(length)?;
+    }
+    Ok(mac)
+}

@@ -1,0 +1,63 @@
+//! Reorders 16 bytes with one instruction, which makes a data segment from an SGE in a single step.
+
+use std::arch::asm;
+use std::mem::transmute;
+
+use crate::endian::Be64;
+use crate::request::Sge;
+
+#[cfg(target_arch = "x86_64")]
+type Register = std::arch::x86_64::__m128i;
+#[cfg(target_arch = "aarch64")]
+type Register = std::arch::aarch64::uint8x16_t;
+
+/// Sixteen bytes that are loaded and stored as one.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Vector(Register);
+
+impl From<[Be64; 2]> for Vector {
+    #[inline(always)]
+    fn from(halves: [Be64; 2]) -> Self {
+        // SAFETY: any 16 bytes make a vector.
+        unsafe { transmute(halves) }
+    }
+}
+
+/// Proof that the CPU has the instruction. x86-64's baseline lacks it, as do AMD's CPUs before 2011.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shuffle(());
+
+impl Shuffle {
+    pub fn detect() -> Option<Self> {
+        #[cfg(target_arch = "x86_64")]
+        return std::arch::is_x86_feature_detected!("ssse3").then_some(Self(()));
+        #[cfg(target_arch = "aarch64")]
+        return Some(Self(()));
+    }
+
+    /// Byte `n` of the result is byte `order[n]` of `sge`.
+    ///
+    /// It loads the SGE whole. If the program has only just written its fields, that waits until
+    /// they reach the cache, which costs more than it saves on a single SGE.
+    #[inline(always)]
+    pub fn apply(self, sge: &Sge, order: [u8; 16]) -> [Be64; 2] {
+        // SAFETY: an SGE is 16 bytes without padding, `self` shows that the instruction exists,
+        // and it touches only its registers.
+        unsafe {
+            let mut bytes = transmute::<Sge, Register>(*sge);
+            let order = transmute::<[u8; 16], Register>(order);
+            #[cfg(target_arch = "x86_64")]
+            asm!(
+                "pshufb {}, {}", inout(xmm_reg) bytes, in(xmm_reg) order,
+                options(pure, nomem, nostack, preserves_flags),
+            );
+            #[cfg(target_arch = "aarch64")]
+            asm!(
+                "tbl {0:v}.16b, {{{0:v}.16b}}, {1:v}.16b", inout(vreg) bytes, in(vreg) order,
+                options(pure, nomem, nostack, preserves_flags),
+            );
+            transmute(bytes)
+        }
+    }
+}

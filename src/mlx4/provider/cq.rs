@@ -1,0 +1,109 @@
+//! The ring of a CQ: the consumer index, arming and resizing.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use super::{ConnectX, abi};
+use crate::dma::{Dbrec, DmaRing, Purpose, Register};
+use crate::endian::{Be32, Be64};
+use crate::error::Result;
+use crate::ibv::verbs::{self, CqInitAttrEx};
+use crate::ibv::{Kernel, Raw};
+use crate::mem::{Geometry, Ring, barrier};
+use crate::mlx4::cqe::Mlx4Cqe;
+use crate::provider::{Context, Placement};
+use crate::queue::{Consumer, CqFormat};
+use crate::wqe::cqe::{CQE_BYTES, CqeFormat};
+
+const DOORBELL: usize = 0x20;
+const ARM_FOR_SOLICITED: u32 = 1 << 24;
+const ARM_FOR_ANY: u32 = 2 << 24;
+const INDEX: u32 = 0xff_ffff;
+
+pub struct Cq {
+    /// The consumer index, then the last request for an event.
+    pub dbrec: Dbrec,
+    pub cqn: u32,
+    /// Counts events, so that the card can tell a new request from one that it has served.
+    pub arm_sn: AtomicU32,
+    doorbell: Register<Be64>,
+}
+
+/// The ring is handed over zeroed. The kernel or the card sets the owner bits.
+pub fn new_ring(card: &ConnectX, placement: &Placement, count: u32) -> Result<DmaRing<CQE_BYTES>> {
+    let geometry = Geometry { offset: 0, stride: card.cqe_size, count };
+    let ring = DmaRing::new(&placement.allocate(geometry.end(), Purpose::Cq)?, geometry)?;
+    // Only a 64-byte CQE has its data in the second half.
+    Ok(if card.cqe_size == 64 { ring.skip() } else { ring })
+}
+
+impl Cq {
+    pub fn create(
+        context: &'static Context<ConnectX>,
+        raw: &Raw<verbs::Cq>,
+        attr: &CqInitAttrEx,
+        ring: &DmaRing<CQE_BYTES>,
+    ) -> Result<Self> {
+        let dbrec = context.new_dbrec()?;
+        let command =
+            abi::CreateRing { buf_addr: ring.buffer().address(), db_addr: dbrec.0.address() };
+        let cqn = context.kernel.create_cq(raw, attr, command)?;
+        Ok(Self { dbrec, cqn, arm_sn: 1.into(), doorbell: context.family.uar.register(DOORBELL) })
+    }
+
+    pub fn resize(
+        &self,
+        kernel: &Kernel,
+        raw: &Raw<verbs::Cq>,
+        old: &Consumer,
+        new: &DmaRing<CQE_BYTES>,
+    ) -> Result<u32> {
+        kernel.resize_cq(
+            raw,
+            new.count() - 1,
+            abi::ResizeCq { buf_addr: new.buffer().address() },
+        )?;
+        let index = carry_over(&old.ring, new, old.index);
+        // The moved CQEs must be in place before the card learns where the consumer is.
+        barrier::to_device();
+        self.publish(index, 1);
+        Ok(index)
+    }
+}
+
+/// Moves the CQEs before the card's end marker. The marker has used up one position, so each goes
+/// one further, to close up to what the card writes next. Returns the new consumer index.
+fn carry_over(old: &Ring<CQE_BYTES>, new: &Ring<CQE_BYTES>, index: u32) -> u32 {
+    // The old ring is complete only once the resize command has returned.
+    barrier::from_device();
+    for position in (0..old.count()).map(|ahead| index.wrapping_add(ahead)) {
+        let cqe = Mlx4Cqe::pending(old, position).filter(|&cqe| !Mlx4Cqe::is_resize_marker(cqe));
+        let (Some(cqe), moved) = (cqe, position.wrapping_add(1)) else { break };
+        Mlx4Cqe::copy(new.wrapping(moved), cqe.slot, moved & new.count() != 0);
+    }
+    index.wrapping_add(1)
+}
+
+impl CqFormat for Cq {
+    type Cqe = Mlx4Cqe;
+
+    #[inline(always)]
+    fn publish(&self, index: u32, _consumed: u32) {
+        // The card may overwrite the CQEs from here on, so they must have been read.
+        barrier::from_device();
+        self.dbrec.set_first(Be32::new(index & INDEX));
+    }
+
+    fn arm(&self, solicited_only: bool) {
+        let command = if solicited_only { ARM_FOR_SOLICITED } else { ARM_FOR_ANY };
+        let request = (self.arm_sn.load(Ordering::Relaxed) & 3) << 28 | command;
+        let index = self.dbrec.first().get() & INDEX;
+        self.dbrec.set_second(Be32::new(request | index));
+        // The card reads the record if it drops the doorbell.
+        barrier::to_device();
+        self.doorbell.write(Be64::join(request | self.cqn, index));
+    }
+
+    fn count_event(&self) {
+        self.arm_sn.fetch_add(1, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,100 @@
+//! The ring of a CQ: the consumer index, arming and resizing.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use super::dbrec::Kind;
+use crate::dma::{Dbrec, Register};
+use crate::endian::{Be32, Be64};
+use crate::mem::{Ring, Slot, barrier};
+use crate::mthca::Generation;
+use crate::mthca::cqe::MthcaCqe;
+use crate::queue::{Consumer, CqFormat};
+use crate::wqe::cqe::{CQE_BYTES, CqeFormat};
+
+pub const DOORBELL: usize = 0x20;
+
+/// Moves the pending CQEs to a ring that the card has just taken over, and returns the consumer index.
+pub fn carry_over(generation: Generation, consumer: &Consumer, new: &Ring<CQE_BYTES>) -> u32 {
+    let (old, mut index) = (&consumer.ring, consumer.index);
+    // Tavor keeps its indices modulo the old size. If its producer index has wrapped, the pending
+    // CQEs must end there, and so start before 0.
+    if generation == Generation::Tavor && new.count() > old.count() {
+        let has_wrapped = MthcaCqe::pending(old, old.count() - 1).is_some();
+        index = (index % old.count()).wrapping_sub(if has_wrapped { old.count() } else { 0 });
+    }
+    for position in (0..old.count()).map(|ahead| index.wrapping_add(ahead)) {
+        let Some(cqe) = MthcaCqe::pending(old, position) else { break };
+        new.wrapping(position).copy_words(cqe.slot, CQE_BYTES);
+    }
+    index
+}
+
+/// Once it has the new consumer index the card may overwrite the CQEs, so they must have been read,
+/// and a late store of an owner byte would wipe out a completion.
+#[inline(always)]
+fn finish_with_cqes() {
+    barrier::from_device();
+    barrier::to_device();
+}
+
+pub struct TavorCq {
+    pub doorbell: Register<Be64>,
+    pub cqn: u32,
+}
+
+impl CqFormat for TavorCq {
+    type Cqe = MthcaCqe;
+
+    fn continue_chain(cqe: Slot, wqe: Slot) -> bool {
+        MthcaCqe::continue_chain(cqe, wqe)
+    }
+
+    #[inline(always)]
+    fn publish(&self, _index: u32, consumed: u32) {
+        const CONSUME: u32 = 1;
+        finish_with_cqes();
+        self.doorbell.write(Be64::join(CONSUME << 24 | self.cqn, consumed - 1));
+    }
+
+    fn arm(&self, solicited_only: bool) {
+        let command = if solicited_only { 3 } else { 2 };
+        self.doorbell.write(Be64::join(command << 24 | self.cqn, u32::MAX));
+    }
+
+    fn count_event(&self) {}
+}
+
+pub struct ArbelCq {
+    pub set_ci: Dbrec,
+    pub arm: Dbrec,
+    /// Counts events, so that the card can tell a new request from one that it has served.
+    pub arm_sn: AtomicU32,
+    pub doorbell: Register<Be64>,
+    pub cqn: u32,
+}
+
+impl CqFormat for ArbelCq {
+    type Cqe = MthcaCqe;
+
+    #[inline(always)]
+    fn publish(&self, index: u32, _consumed: u32) {
+        finish_with_cqes();
+        self.set_ci.set_first(Be32::new(index));
+        // A doorbell that leads to more completions must not overtake it.
+        barrier::flush();
+    }
+
+    fn arm(&self, solicited_only: bool) {
+        let command = if solicited_only { 1 } else { 2 };
+        let (sequence, index) =
+            (self.arm_sn.load(Ordering::Relaxed) & 3, self.set_ci.first().get());
+        self.arm.set_both(Be64::join(index, Kind::Arm.label(self.cqn) | sequence << 3 | command));
+        // The card reads the record if it drops the doorbell.
+        barrier::to_device();
+        self.doorbell.write(Be64::join(sequence << 28 | command << 24 | self.cqn, index));
+    }
+
+    fn count_event(&self) {
+        self.arm_sn.fetch_add(1, Ordering::Relaxed);
+    }
+}

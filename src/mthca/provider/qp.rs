@@ -1,0 +1,83 @@
+//! The queues of a QP, and the command that creates them.
+
+use super::dbrec::Kind;
+use super::key::RingKey;
+use super::{Chip, InfiniHost, abi};
+use crate::dma::{Buffer, DmaRing, Purpose};
+use crate::error::{Error, Result};
+use crate::heap::Arc;
+use crate::ibv::verbs::QpInitAttrEx;
+use crate::mem::Geometry;
+use crate::mthca::sizing::QpLayout;
+use crate::mthca::{dialect, wqe};
+use crate::provider::{NewQp, Queues};
+use crate::queue::{Batch, Producer, RecvQueue, SendQueue};
+use crate::wqe::SendLimits;
+
+/// The key of the rings, and the records that Arbel wants even for a queue of depth 0.
+pub type QpMemory<C> = Option<(RingKey, [Option<<C as Chip>::Dbrec>; 2])>;
+
+fn new_producer<const MIN: u32>(
+    buffer: &Arc<Buffer>,
+    ring: Geometry,
+) -> Result<Option<Producer<MIN>>> {
+    (ring.count > 0).then(|| Producer::new(DmaRing::new(buffer, ring)?, ring.count)).transpose()
+}
+
+pub fn create<C: Chip>(
+    new: &NewQp<InfiniHost<C>>,
+    attr: &mut QpInitAttrEx,
+) -> Result<Queues<InfiniHost<C>>> {
+    let known = QpInitAttrEx::HAS_PD | QpInitAttrEx::HAS_CREATE_FLAGS | QpInitAttrEx::HAS_SEND_OPS;
+    Error::only_bits("comp_mask", attr.comp_mask, known)?;
+    let (card, kernel) = (&new.context.family, &new.context.kernel);
+    let pd = new.pd.ok_or(Error::Missing { field: "pd" })?;
+    let layout = QpLayout::new(C::GENERATION, new.qp_type, &attr.cap)?;
+    let buffer = new.placement.allocate(layout.sq().end(), Purpose::Qp)?;
+    let (sends, receives) =
+        (new_producer(&buffer, layout.sq())?, new_producer(&buffer, layout.rq())?);
+    let is_extended = attr.has(QpInitAttrEx::HAS_SEND_OPS);
+    let batch = sends.as_ref().map(|producer| Batch::new(producer, is_extended)).transpose()?;
+    let key = RingKey::new(kernel, &pd.raw, &buffer, false)?;
+    let ((sq_dbrec, sq_at), (rq_dbrec, rq_at)) =
+        (card.chip.new_dbrec(Kind::Sq)?, card.chip.new_dbrec(Kind::Rq)?);
+    let command = abi::CreateQp {
+        lkey: key.key.lkey(),
+        zero: 0,
+        sq_db_page: sq_at.page,
+        rq_db_page: rq_at.page,
+        sq_db_index: sq_at.index,
+        rq_db_index: rq_at.index,
+    };
+    let max_inline_data = attr.cap.max_inline_data;
+    kernel.create_qp(new.raw, attr, command).map_err(|error| match error {
+        // The size of the largest WQE is the one limit that the kernel keeps to itself.
+        Error::Kernel { errno: libc::EINVAL, .. } if max_inline_data > 0 => {
+            let rule = "a WQE of this card cannot hold so much; ask for less";
+            Error::invalid("max_inline_data", max_inline_data, rule)
+        }
+        _ => error,
+    })?;
+
+    // The kernel's grant is no larger than the strides, and we rely on that.
+    let (cap, room) = (&mut attr.cap, layout.send_limits());
+    cap.max_send_sge = cap.max_send_sge.min(room.max_sge);
+    cap.max_inline_data = cap.max_inline_data.min(room.max_inline_data);
+    cap.max_recv_sge = cap.max_recv_sge.min(if new.has_rq { layout.max_recv_sge() } else { 0 });
+    let (max_sge, max_inline_data) = (cap.max_send_sge, cap.max_inline_data);
+    let encoder =
+        dialect::encoder(new.qp_type, SendLimits { max_sge, max_sge_rd: max_sge, max_inline_data });
+
+    let qp_num = new.raw.qp_num();
+    let mut sq_dbrec = Some(C::assign(sq_dbrec, Kind::Sq, qp_num));
+    let mut rq_dbrec = Some(C::assign(rq_dbrec, Kind::Rq, qp_num));
+    let sq = sends.zip(batch).and_then(|(producer, batch)| {
+        wqe::prepare_sq(C::GENERATION, producer.ring());
+        Some(SendQueue::new(producer, encoder, C::sq(&card.uar, sq_dbrec.take()?, qp_num), batch))
+    });
+    let rq = receives.and_then(|producer| {
+        wqe::prepare_rq(C::GENERATION, producer.ring(), cap.max_recv_sge);
+        Some(RecvQueue::new(producer, cap.max_recv_sge, C::rq(&card.uar, rq_dbrec.take()?, qp_num)))
+    });
+    Ok(Queues { sq, rq, memory: Some((key, [sq_dbrec, rq_dbrec])) })
+}

@@ -1,0 +1,334 @@
+//! Creating a QP, moving it between states, and destroying it.
+#![expect(unsafe_code)]
+
+use std::ffi::c_int;
+
+use crossbeam_utils::CachePadded;
+
+use super::{
+    Context, Cq, Family, NewQp, Opened, Pd, Placement, Queues, Series, Srq, transition, wr,
+};
+use crate::error::{Error, Result};
+use crate::ibv::refusal::{created, explain, status};
+use crate::ibv::verbs::{
+    self, DeviceAttr, Opaque, QpAttr, QpInitAttr, QpInitAttrEx, qp_mask, qp_state,
+};
+use crate::ibv::{Object, Owned};
+use crate::queue::{RecvQueue, RecvSource, SendFormat, SendQueue, SendRoute};
+use crate::request::{QpCap, QpType};
+use crate::sync::Lock;
+use crate::wqe::cqe::QueueId;
+use crate::wqe::send::{Dialect, PortFeatures};
+
+pub type Qp<F> = Object<verbs::Qp, QueuePair<F>>;
+
+#[repr(C)]
+pub struct QueuePair<F: Family> {
+    pub sq: Option<Sq<F>>,
+    /// On cache lines of its own, since one thread often sends while another receives.
+    pub rq: CachePadded<Option<Lock<RecvQueue<F::Rq>>>>,
+    pub context: &'static Context<F>,
+    pub qp_type: QpType,
+    pub cap: QpCap,
+    pub sq_sig_all: bool,
+    /// It was created for the `ibv_wr_*` calls.
+    pub is_extended: bool,
+    pub send_cq: Option<&'static Cq<F>>,
+    pub recv_cq: Option<&'static Cq<F>>,
+    _memory: F::QpMemory,
+    _placement: Placement,
+}
+
+#[repr(C)]
+pub struct Sq<F: Family> {
+    /// The type that its posting functions were compiled for. UC shares those of RC.
+    pub transport: QpType,
+    pub queue: Lock<SendQueue<F::Sq>>,
+}
+
+/// The objects that a new QP is tied to. Each type of QP ignores some of the attributes' pointers.
+struct Peers<F: Family> {
+    pd: Option<&'static Pd<F>>,
+    send_cq: Option<&'static Cq<F>>,
+    recv_cq: Option<&'static Cq<F>>,
+    srq: Option<&'static Srq<F>>,
+}
+
+impl<F: Family> Peers<F> {
+    const NONE: Self = Self { pd: None, send_cq: None, recv_cq: None, srq: None };
+
+    fn find(context: &Context<F>, attr: &QpInitAttrEx, qp_type: QpType) -> Result<Self> {
+        let mut peers = Self::NONE;
+        if qp_type == QpType::XrcReceive {
+            let has_xrcd = attr.has(QpInitAttrEx::HAS_XRCD) && !attr.xrcd.is_null();
+            return has_xrcd.then_some(peers).ok_or(Error::Missing { field: "xrcd" });
+        }
+        let pd = if attr.has(QpInitAttrEx::HAS_PD) { context.pd(attr.pd, "pd")? } else { None };
+        peers.pd = Some(pd.ok_or(Error::Missing { field: "pd" })?);
+        if attr.has(QpInitAttrEx::HAS_IND_TABLE) {
+            return Ok(peers);
+        }
+        let cq = |named, field| context.cq(named, field)?.ok_or(Error::Missing { field });
+        peers.send_cq = Some(cq(attr.send_cq, "send_cq")?);
+        if qp_type != QpType::XrcSend {
+            peers.recv_cq = Some(cq(attr.recv_cq, "recv_cq")?);
+            peers.srq = context.srq(attr.srq, "srq")?;
+            if peers.srq.is_some_and(|srq| srq.xrc_cq.is_some()) {
+                return Err(Error::Misuse { rule: "srq is an XRC SRQ, which no QP can name" });
+            }
+        }
+        Ok(peers)
+    }
+}
+
+/// Checks what is the same for all families, and returns the QP's type.
+fn check_attr<F: Family>(attr: &QpInitAttrEx) -> Result<QpType> {
+    Error::only_bits("comp_mask", attr.comp_mask, (QpInitAttrEx::HAS_SEND_OPS << 1) - 1)?;
+    let unknown = Error::invalid("qp_type", attr.qp_type, "no type of QP has that number");
+    let qp_type = QpType::from_raw(attr.qp_type).ok_or(unknown)?;
+    if !F::QP_TYPES.contains(&qp_type) {
+        return Err(Error::Lacks { feature: "QPs of this qp_type" });
+    }
+    if attr.has(QpInitAttrEx::HAS_SEND_OPS) {
+        let supported = qp_type.opcodes().0 & <F::Sq as SendFormat>::Dialect::OPCODES.0;
+        Error::only_bits("send_ops_flags", attr.send_ops_flags, supported)?;
+    }
+    Ok(qp_type)
+}
+
+fn check_cap(asked: &QpCap, limits: &DeviceAttr) -> Result<()> {
+    Error::at_most("max_send_wr", asked.max_send_wr, "max_qp_wr", limits.max_qp_wr)?;
+    Error::at_most("max_recv_wr", asked.max_recv_wr, "max_qp_wr", limits.max_qp_wr)?;
+    Error::at_most("max_send_sge", asked.max_send_sge, "max_sge", limits.max_sge)?;
+    Error::at_most("max_recv_sge", asked.max_recv_sge, "max_sge", limits.max_sge)
+}
+
+impl<F: Family> QueuePair<F> {
+    /// Also enters the queues in their CQs' tables.
+    fn assemble(
+        (context, qp_num, qp_type): (&'static Context<F>, u32, QpType),
+        attr: &QpInitAttrEx,
+        peers: &Peers<F>,
+        queues: Queues<F>,
+        placement: Placement,
+    ) -> Self {
+        let Queues { sq, rq, memory } = queues;
+        if let Some((cq, sq)) = peers.send_cq.zip(sq.as_ref()) {
+            let (queue, is_datagram) = (sq.producer.queue().clone(), qp_type == QpType::Ud);
+            cq.queue
+                .consumer
+                .lock_slowly()
+                .qps
+                .add_sender(qp_num, SendRoute { queue, is_datagram });
+        }
+        let shared = peers.srq.map(|srq| RecvSource::Srq(srq.list.clone()));
+        let source = shared.or(rq.as_ref().map(|rq| RecvSource::Own(rq.producer.queue().clone())));
+        if let Some((cq, source)) = peers.recv_cq.zip(source) {
+            cq.queue.consumer.lock_slowly().qps.add_receiver(QueueId::Receive(qp_num), source);
+        }
+        let transport = if qp_type == QpType::Uc { QpType::Rc } else { qp_type };
+        Self {
+            sq: sq.map(|sq| Sq { transport, queue: Lock::new(sq, placement.locking) }),
+            rq: rq.map(|rq| Lock::new(rq, placement.locking)).into(),
+            context,
+            qp_type,
+            cap: attr.cap,
+            sq_sig_all: attr.sq_sig_all != 0,
+            is_extended: attr.has(QpInitAttrEx::HAS_SEND_OPS),
+            send_cq: peers.send_cq,
+            recv_cq: peers.recv_cq,
+            _memory: memory,
+            _placement: placement,
+        }
+    }
+}
+
+impl<F: Family> Qp<F> {
+    pub fn new(
+        context: &'static Context<F>,
+        mut attr: QpInitAttrEx,
+        options: F::QpOptions,
+    ) -> Result<Box<Self>> {
+        let qp_type = check_attr::<F>(&attr)?;
+        let peers = Peers::find(context, &attr, qp_type)?;
+        let has_rq = peers.recv_cq.is_some() && peers.srq.is_none();
+        if qp_type == QpType::XrcReceive {
+            attr.cap = QpCap::default();
+        } else if peers.send_cq.is_some() && !has_rq {
+            (attr.cap.max_recv_wr, attr.cap.max_recv_sge) = (0, 0);
+        }
+        check_cap(&attr.cap, &context.limits)?;
+
+        let mut qp = Self::create(&context.kernel, |raw| {
+            let (pd, placement) = (peers.pd, Placement::new(context, peers.pd));
+            let _locks = context.lock_to_create(Series::Qp);
+            for cq in peers.send_cq.iter().chain(&peers.recv_cq) {
+                cq.queue.consumer.lock_slowly().qps.reserve()?;
+            }
+            let new = NewQp { context, pd, placement: &placement, raw, qp_type, has_rq, options };
+            let queues = F::create_qp(&new, &mut attr)?;
+            Ok(QueuePair::assemble(
+                (context, raw.qp_num(), qp_type),
+                &attr,
+                &peers,
+                queues,
+                placement,
+            ))
+        })?;
+        if qp.is_extended {
+            qp.set_closed(true);
+            let ops = wr::ops(qp.qp_type);
+            qp.set_wr_ops(&context.kernel, ops);
+        }
+        Ok(qp)
+    }
+
+    /// Like [`Qp::new`], and leaves the granted capabilities in `attr`.
+    ///
+    /// # Safety
+    /// `attr` is the program's `struct ibv_qp_init_attr_ex`, at least as far as its mask says.
+    pub unsafe fn new_ex(
+        context: &'static Context<F>,
+        attr: *mut QpInitAttrEx,
+        options: F::QpOptions,
+    ) -> Result<Box<Self>> {
+        let mut copy = QpInitAttrEx::default();
+        // SAFETY: the caller's promise. A program that was built before the last member was added
+        // has a shorter structure.
+        unsafe {
+            let length = match (*attr).comp_mask & QpInitAttrEx::HAS_SEND_OPS {
+                0 => memoffset::offset_of!(QpInitAttrEx, send_ops_flags),
+                _ => size_of::<QpInitAttrEx>(),
+            };
+            attr.cast::<u8>().copy_to_nonoverlapping((&raw mut copy).cast(), length);
+            Self::new(context, copy, options).inspect(|qp| (*attr).cap = qp.cap)
+        }
+    }
+
+    /// Shares an XRC receive QP that another process made.
+    pub fn open(context: &'static Context<F>, attr: &Opaque) -> Result<Box<Self>> {
+        Self::create(&context.kernel, |raw| {
+            context.kernel.open_qp(raw, attr)?;
+            let (identity, attr) =
+                ((context, raw.qp_num(), QpType::XrcReceive), Default::default());
+            let placement = Placement::new(context, None);
+            Ok(QueuePair::assemble(identity, &attr, &Peers::NONE, Queues::none(), placement))
+        })
+    }
+
+    fn sides(&self) -> impl Iterator<Item = (&'static Cq<F>, QueueId)> {
+        let qp_num = self.raw.qp_num();
+        let send = self.send_cq.map(|cq| (cq, QueueId::Send(qp_num)));
+        send.into_iter().chain(self.recv_cq.map(|cq| (cq, QueueId::Receive(qp_num))))
+    }
+
+    fn with_sq(&self, change: impl FnOnce(&mut SendQueue<F::Sq>)) {
+        self.sq.as_ref().inspect(|sq| change(&mut sq.queue.lock_slowly()));
+    }
+
+    fn with_rq(&self, change: impl FnOnce(&mut RecvQueue<F::Rq>)) {
+        self.rq.as_ref().inspect(|rq| change(&mut rq.lock_slowly()));
+    }
+
+    /// The stock provider takes posts in the RESET state, so we do too. But it has no extended QPs,
+    /// and programs that use those expect the refusal that the specification calls for.
+    fn set_closed(&self, is_closed: bool) {
+        self.with_sq(|sq| sq.producer.set_closed(is_closed));
+        self.with_rq(|rq| rq.producer.set_closed(is_closed));
+    }
+
+    pub fn modify(&self, attr: &QpAttr, mask: u32) -> Result<()> {
+        let (from, to) = (self.raw.state(), (mask & qp_mask::STATE != 0).then_some(attr.qp_state));
+        let port =
+            (mask & qp_mask::PORT != 0).then(|| self.port_features(attr.port_num)).transpose()?;
+        if (from, to) == (qp_state::RESET, Some(qp_state::INIT)) {
+            self.with_sq(SendQueue::prepare);
+        }
+        self.context.kernel.modify_qp(&self.raw, attr, mask)?;
+        if let Some(port) = port {
+            self.with_sq(|sq| sq.encoder.port = port);
+            let qp_num = self.raw.qp_num();
+            self.recv_cq.inspect(|cq| cq.queue.consumer.lock_slowly().qps.set_port(qp_num, port));
+        }
+        if to == Some(qp_state::RESET) {
+            self.sides().for_each(|(cq, id)| cq.queue.clean(id));
+            self.with_sq(SendQueue::reset);
+            self.with_rq(RecvQueue::reset);
+        }
+        if self.is_extended && to.is_some_and(|to| [from, to].contains(&qp_state::RESET)) {
+            self.set_closed(to == Some(qp_state::RESET));
+        }
+        Ok(())
+    }
+
+    fn port_features(&self, port_num: u8) -> Result<PortFeatures> {
+        let is_ethernet = self.context.refresh_port(port_num)?.is_ethernet;
+        let checksums = match (self.qp_type, is_ethernet) {
+            (QpType::Ud, false) => DeviceAttr::UD_IP_CSUM,
+            (QpType::RawPacket, true) => DeviceAttr::RAW_IP_CSUM,
+            _ => 0,
+        };
+        let has_checksums = self.context.limits.device_cap_flags & checksums != 0;
+        Ok(PortFeatures { is_ethernet, has_checksums })
+    }
+
+    pub fn destroy(&self) -> Result<()> {
+        let _lock = self.context.lock_to_destroy(Series::Qp);
+        self.context.kernel.destroy_qp(&self.raw)?;
+        self.sides().for_each(|(cq, id)| cq.queue.detach(id));
+        Ok(())
+    }
+}
+
+pub extern "C" fn create_qp<F: Family>(
+    pd: &'static Pd<F>,
+    basic: &mut QpInitAttr,
+) -> Option<Box<Qp<F>>> {
+    let QpInitAttr { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all } = *basic;
+    let given = QpInitAttrEx { qp_context, send_cq, recv_cq, srq, cap, ..Default::default() };
+    let attr = QpInitAttrEx {
+        qp_type,
+        sq_sig_all,
+        comp_mask: QpInitAttrEx::HAS_PD,
+        pd: (&pd.raw).into(),
+        ..given
+    };
+    let qp = Qp::new(pd.context, attr, Default::default());
+    created("ibv_create_qp", qp.inspect(|qp| basic.cap = qp.cap))
+}
+
+pub unsafe extern "C" fn create_qp_ex<F: Family>(
+    context: &'static Opened<F>,
+    attr: *mut QpInitAttrEx,
+) -> Option<Box<Qp<F>>> {
+    // SAFETY: it is the program's structure.
+    created("ibv_create_qp_ex", unsafe { Qp::new_ex(context, attr, Default::default()) })
+}
+
+pub extern "C" fn modify_qp<F: Family>(qp: &Qp<F>, attr: &QpAttr, mask: u32) -> c_int {
+    let find_rule = || transition::check(qp.context, qp.qp_type, qp.raw.state(), attr, mask);
+    qp.modify(attr, mask).map_or_else(|error| explain("ibv_modify_qp", error, find_rule), |()| 0)
+}
+
+pub extern "C" fn query_qp<F: Family>(
+    qp: &Qp<F>,
+    attr: &mut QpAttr,
+    mask: u32,
+    init: &mut QpInitAttr,
+) -> c_int {
+    let result = qp.context.kernel.query_qp(&qp.raw, attr, mask, init);
+    // The kernel knows only the rings' sizes.
+    status("ibv_query_qp", result.map(|()| (attr.cap, init.cap) = (qp.cap, qp.cap)))
+}
+
+pub extern "C" fn attach_mcast<F: Family>(qp: &Qp<F>, gid: &Opaque, lid: u16) -> c_int {
+    status("ibv_attach_mcast", qp.context.kernel.attach_mcast(&qp.raw, gid, lid))
+}
+
+pub extern "C" fn detach_mcast<F: Family>(qp: &Qp<F>, gid: &Opaque, lid: u16) -> c_int {
+    status("ibv_detach_mcast", qp.context.kernel.detach_mcast(&qp.raw, gid, lid))
+}
+
+pub extern "C" fn destroy_qp<F: Family>(qp: Owned<Qp<F>>) -> c_int {
+    qp.destroy("ibv_destroy_qp", Qp::destroy)
+}

@@ -1,0 +1,172 @@
+//! What it takes to read a family's CQEs, and the parts of a completion that both read alike.
+
+use std::mem::MaybeUninit;
+
+use super::control::Head;
+use super::opcode_from_hardware;
+use super::send::PortFeatures;
+use crate::completion::{Wc, WcOpcode, WcStatus};
+use crate::endian::Be32;
+use crate::mem::{Ring, Slot};
+use crate::request::Opcode;
+
+/// The bytes of a CQE that carry its data.
+pub const CQE_BYTES: u32 = 32;
+
+// Offsets that both families share.
+const QPN: u32 = 0;
+pub const BYTE_COUNT: u32 = 20;
+
+/// QP, SRQ and CQ numbers have 24 bits.
+pub const NUMBER: u32 = 0xff_ffff;
+
+/// A CQE that the card has written.
+#[derive(Clone, Copy)]
+pub struct Cqe<'a> {
+    pub slot: Slot<'a>,
+    /// The byte that says what kind of CQE it is.
+    pub opcode: u8,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CqeKind {
+    Receive,
+    Send,
+    Error,
+}
+
+/// The queue that a CQE belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum QueueId {
+    Send(u32),
+    /// The number of a QP or of a work queue.
+    Receive(u32),
+    XrcSrq(u32),
+}
+
+pub trait CqeFormat {
+    /// The bytes before the scatter list in a WQE of a QP's own receive queue.
+    const RECEIVE_HEADER: u32;
+
+    /// The CQE at `index`, if the card has written it.
+    fn pending<'a>(ring: &'a Ring<CQE_BYTES>, index: u32) -> Option<Cqe<'a>>;
+
+    /// The CQE in a slot that is known to hold one.
+    fn in_slot(slot: Slot) -> Cqe;
+
+    /// Marks a consumed CQE as the card's again.
+    fn hand_back(cqe: Slot);
+
+    /// Makes the pending `target` a copy of `source`.
+    fn overwrite(target: Slot, source: Slot);
+
+    fn kind(cqe: Cqe) -> CqeKind;
+
+    fn is_send(cqe: Cqe) -> bool;
+
+    /// The XRC SRQ that a receive belongs to, if it belongs to one.
+    fn xrc_srqn(_cqe: Cqe) -> Option<u32> {
+        None
+    }
+
+    /// The index of the WQE that completed. Only the bits that index `ring` need be right.
+    fn wqe_index<const MIN: u32>(cqe: Cqe, ring: &Ring<MIN>) -> Option<u32>;
+
+    /// The same for a QP's own receive queue, whose oldest WQE is at `oldest`.
+    fn receive_index(cqe: Cqe, ring: &Ring<16>, oldest: u32) -> Option<u32>;
+
+    /// Describes a successful receive. `port` is `None` for InfiniBand without checksums.
+    fn read_receive(cqe: Cqe, base: Wc, port: &Option<PortFeatures>, out: &mut MaybeUninit<Wc>);
+
+    /// The syndrome of an error, and the vendor's.
+    fn syndromes(cqe: Cqe) -> [u8; 2];
+
+    fn timestamp(cqe: Cqe) -> u64;
+
+    /// The head of the send WQE at `index`, wherever the family keeps it.
+    fn head_of(ring: &Ring<64>, index: u32) -> Head;
+
+    /// How much of the receive WQE at `index` the card reads, in bytes.
+    fn receive_bytes(ring: &Ring<16>, index: u32) -> u32;
+
+    /// Makes an SRQ's `wqe` lead to the one at `next`.
+    fn link_srq(wqe: Slot, next: u32);
+
+    fn queue(cqe: Cqe) -> QueueId {
+        match Self::is_send(cqe) {
+            true => QueueId::Send(cqe.qp_num()),
+            false => Self::xrc_srqn(cqe).map_or(QueueId::Receive(cqe.qp_num()), QueueId::XrcSrq),
+        }
+    }
+
+    fn read_error(cqe: Cqe, wr_id: u64) -> Wc {
+        let [syndrome, vendor_err] = Self::syndromes(cqe);
+        Wc {
+            wr_id,
+            status: WcStatus::from_syndrome(syndrome),
+            opcode: if Self::is_send(cqe) { WcOpcode::Send } else { WcOpcode::Receive },
+            vendor_err: vendor_err.into(),
+            qp_num: cqe.qp_num(),
+            ..Wc::default()
+        }
+    }
+}
+
+impl Cqe<'_> {
+    #[inline(always)]
+    pub fn qp_num(self) -> u32 {
+        self.slot.load::<Be32>(QPN).get() & NUMBER
+    }
+
+    /// Describes a successful send.
+    #[inline(always)]
+    #[expect(clippy::indexing_slicing, reason = "the index is reduced to the length")]
+    pub fn read_send(self, base: Wc) -> Wc {
+        let kind = &SEND_KINDS[usize::from(self.opcode) % SEND_KINDS.len()];
+        let byte_len =
+            self.slot.load::<Be32>(BYTE_COUNT).get() & kind.counted_bytes | kind.fixed_bytes;
+        Wc { opcode: kind.opcode, wc_flags: kind.wc_flags, byte_len, ..base }
+    }
+}
+
+/// How a send's opcode shows in its completion. A table, so that mixed traffic mispredicts nothing.
+#[derive(Clone, Copy)]
+struct SendKind {
+    opcode: WcOpcode,
+    wc_flags: u32,
+    /// A mask for the CQE's byte count.
+    counted_bytes: u32,
+    fixed_bytes: u32,
+}
+
+impl SendKind {
+    const fn of(posted: Opcode) -> Self {
+        let opcode = match posted {
+            Opcode::Send | Opcode::SendImmediate | Opcode::SendInvalidate => WcOpcode::Send,
+            Opcode::Write | Opcode::WriteImmediate => WcOpcode::Write,
+            Opcode::Read => WcOpcode::Read,
+            Opcode::CompareSwap => WcOpcode::CompareSwap,
+            Opcode::FetchAdd => WcOpcode::FetchAdd,
+            Opcode::BindWindow => WcOpcode::BindWindow,
+            Opcode::LocalInvalidate => WcOpcode::LocalInvalidate,
+        };
+        Self {
+            opcode,
+            wc_flags: if posted.has_immediate() { Wc::WITH_IMM } else { 0 },
+            counted_bytes: if matches!(posted, Opcode::Read) { u32::MAX } else { 0 },
+            fixed_bytes: if posted.is_atomic() { 8 } else { 0 },
+        }
+    }
+}
+
+#[expect(clippy::indexing_slicing, reason = "evaluated at compile time")]
+static SEND_KINDS: [SendKind; 32] = {
+    let (mut kinds, mut code) = ([SendKind::of(Opcode::Send); 32], 0);
+    while code < 32 {
+        if let Some(opcode) = opcode_from_hardware(code) {
+            kinds[code as usize] = SendKind::of(opcode);
+        }
+        code += 1;
+    }
+    kinds
+};
