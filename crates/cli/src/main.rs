@@ -8,6 +8,7 @@ mod fault;
 mod generate;
 mod install;
 mod libraries;
+mod node;
 mod os;
 mod pci;
 mod releases;

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
+use ferrule_kernel::NodeName;
 use ferrule_server::control::{Conditions, Order, Plug};
 use rustix::fs::Mode;
 
@@ -29,6 +30,10 @@ pub struct Args {
 
     #[command(flatten)]
     fabric: FabricArg,
+
+    /// The guest's name on the fabric [default: the first of guest1, guest2, ... that is free]
+    #[arg(long, value_name = "NAME")]
+    node: Option<NodeName>,
 
     /// Leave InfiniBand ports in INIT, for a subnet manager in the guest to bring up
     #[arg(long)]
@@ -72,7 +77,8 @@ fn listen(path: &Path) -> anyhow::Result<(UnixListener, SocketFile<'_>)> {
 pub fn main(args: &Args) -> anyhow::Result<ExitCode> {
     let Session { mut control, relay, .. } =
         Session::start(&args.fabric, &args.card, &args.reporting, Conditions::default(), false)?;
-    control.ask(&Order::Plug(Plug { subnet_manager: args.subnet_manager }))?;
+    control
+        .ask(&Order::Plug(Plug { node: args.node.clone(), subnet_manager: args.subnet_manager }))?;
 
     let sender = control.sender()?;
     os::on_stop_signal(move || {

@@ -131,7 +131,11 @@ impl Connection {
         let hello = Request { operation: Operation::Hello, file: 0, arguments };
         let inode = rustix::fs::fstat(&socket)?.st_ino;
         let connection = Self { socket, inode, process: 0, caller: gettid() };
-        let answer = connection.exchange(&hello, &[], &[memory.as_fd(), folder.as_fd()])?;
+        let answer = connection.exchange(
+            &hello,
+            settings.node.as_bytes(),
+            &[memory.as_fd(), folder.as_fd()],
+        )?;
         Ok(Self { process: answer.reply.value, ..connection })
     }
 

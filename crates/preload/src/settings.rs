@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ferrule_protocol::{FOLDER_VARIABLE, RUN_VARIABLE, UNUSED_MARK};
+use ferrule_protocol::{FOLDER_VARIABLE, NODE_VARIABLE, NODES, RUN_VARIABLE, UNUSED_MARK};
 
 /// Room for the fabric's folder and the deepest path of sysfs.
 pub const PATH_SPACE: usize = 512;
@@ -14,6 +14,9 @@ pub struct Settings {
     folder: Vec<u8>,
     pub run: u64,
     run_text: String,
+    pub node: String,
+    /// The node's folder, inside the fabric's.
+    pub tree: String,
 }
 
 /// The run's settings, or `None` outside a run. The first call keeps them for good.
@@ -22,7 +25,9 @@ pub fn get() -> Option<&'static Settings> {
     let read = || {
         let folder = std::env::var_os(FOLDER_VARIABLE)?.into_vec();
         let run_text = std::env::var(RUN_VARIABLE).ok()?;
-        Some(Settings { folder, run: run_text.parse().ok()?, run_text })
+        let node = std::env::var(NODE_VARIABLE).unwrap_or_else(|_| "default".to_owned());
+        let tree = format!("{NODES}/{node}");
+        Some(Settings { folder, run: run_text.parse().ok()?, run_text, node, tree })
     };
     SETTINGS.get_or_init(read).as_ref()
 }

@@ -19,11 +19,14 @@ pub use peer::peer_of_same_user;
 pub const FOLDER_VARIABLE: &str = "FERRULE_FOLDER";
 /// The variable that holds the number of the run to which a program belongs.
 pub const RUN_VARIABLE: &str = "FERRULE_RUN";
+/// The variable that names the node on which a program runs.
+pub const NODE_VARIABLE: &str = "FERRULE_NODE";
 
 /// The socket that programs connect to, inside the fabric's folder.
 pub const DEVICE_SOCKET: &str = "device";
-/// The folder, inside the fabric's, whose `sys` and `dev` stand in for parts of the real ones.
-pub const TREE: &str = "root";
+/// The folder, inside the fabric's, that has one for each node. Their `sys` and `dev` stand in for
+/// parts of the real ones.
+pub const NODES: &str = "nodes";
 
 /// With a run's number added, a file in the fabric's folder. The first of the run's programs to look
 /// for the device removes it.

@@ -13,7 +13,7 @@ pub enum Operation {
     /// The run's number, the process's if it has lost an earlier connection, and an address that
     /// stays mapped. Comes first, with descriptors for the process's memory and the thread's `/proc`
     /// folder. The reply's value is the process's number. Later requests from another thread bring
-    /// that thread's folder.
+    /// that thread's folder. The node's name follows.
     Hello = 1,
     /// The [`FileKind`](crate::FileKind) of a device node. The reply brings the file.
     Open,

@@ -1,14 +1,15 @@
 //! Completion channels and asynchronous event files: who hears of what, and how much each has read.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use ferrule_transport::EventSource;
+use ferrule_transport::{CqId, DeviceId, PortId, ProcessId, QpId, SrqId};
 use zerocopy::IntoBytes;
 
 use crate::abi::uverbs::AsyncEvent;
+use crate::acknowledgement::{Awaited, Wait, Waits};
 use crate::file::{FileId, FileKind, NewFile};
 use crate::mailbox::Mailboxes;
-use crate::program::{Program, Room};
+use crate::program::{Program, UserBuffer};
 use crate::refusal::Refusal;
 
 /// `enum ibv_event_type`.
@@ -26,6 +27,30 @@ pub enum EventType {
     SrqLimitReached = 15,
     LastWqeReached = 16,
     WqFatal = 19,
+}
+
+/// What an event can be about, besides a port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum EventSource {
+    /// The events of a CQ's completion channel.
+    Completions(CqId),
+    Cq(CqId),
+    Qp(QpId),
+    WorkQueue(QpId),
+    Srq(SrqId),
+}
+
+impl EventSource {
+    /// The object's name, the verb that destroys it, and where its structure in `verbs.h` counts acknowledgements.
+    fn destruction(self) -> (String, &'static str, u64) {
+        match self {
+            Self::Completions(cq) => (cq.to_string(), "ibv_destroy_cq", 120),
+            Self::Cq(cq) => (cq.to_string(), "ibv_destroy_cq", 124),
+            Self::Qp(qp) => (qp.to_string(), "ibv_destroy_qp", 152),
+            Self::WorkQueue(wq) => (wq.to_string(), "ibv_destroy_wq", 144),
+            Self::Srq(srq) => (srq.to_string(), "ibv_destroy_srq", 120),
+        }
+    }
 }
 
 /// One object's interest in a source. An XRC target QP has one for each time that it was opened.
@@ -63,9 +88,10 @@ type Runs = Mailboxes<Option<Subscription>, Run>;
 #[derive(Default)]
 pub struct Events {
     runs: Runs,
-    async_files: BTreeSet<FileId>,
+    async_files: BTreeMap<FileId, DeviceId>,
     subscribers: BTreeMap<Subscription, Subscriber>,
     serials: u64,
+    pub waits: Waits,
 }
 
 fn post(runs: &mut Runs, file: FileId, subscription: Option<Subscription>, event: Event) {
@@ -76,10 +102,10 @@ fn post(runs: &mut Runs, file: FileId, subscription: Option<Subscription>, event
 }
 
 impl Events {
-    pub fn open(&mut self, file: NewFile) {
+    pub fn open(&mut self, file: NewFile, device: DeviceId) {
         self.runs.open(file.id);
         if file.kind == FileKind::AsyncEvents {
-            self.async_files.insert(file.id);
+            self.async_files.insert(file.id, device);
         }
     }
 
@@ -115,6 +141,28 @@ impl Events {
         Some(subscriber)
     }
 
+    /// The same for an object that the program destroys, which libibverbs then keeps until all the events that were
+    /// read are acknowledged. Gives their number.
+    pub fn unsubscribe_and_await(
+        &mut self,
+        subscription: Subscription,
+        process: ProcessId,
+        program: &Program,
+    ) -> u32 {
+        let Some(Subscriber { user_handle, reported, .. }) = self.unsubscribe(subscription) else {
+            return 0;
+        };
+        let (name, verb, counter) = subscription.source.destruction();
+        let awaited = match subscription.source {
+            EventSource::Completions(_) => Awaited::Completions(name),
+            _ => Awaited::Async(name),
+        };
+        let counter_at = user_handle.wrapping_add(counter);
+        let wait = Wait { verb, awaited, reported, counter_at, identity_at: user_handle };
+        self.waits.begin(process, program, wait);
+        reported
+    }
+
     pub fn raise(&mut self, source: EventSource, event_type: Option<EventType>) {
         let all = Subscription { source, serial: 0 }..=Subscription { source, serial: u64::MAX };
         for (&subscription, subscriber) in self.subscribers.range(all) {
@@ -123,16 +171,21 @@ impl Events {
         }
     }
 
-    /// Tells every context about a port.
-    pub fn broadcast(&mut self, port: u8, event_type: EventType) {
-        let event = Event { element: port.into(), event_type: Some(event_type) };
-        for &file in &self.async_files {
+    /// Tells every context on a card about one of its ports.
+    pub fn broadcast(&mut self, port: PortId, event_type: EventType) {
+        let event = Event { element: port.number.into(), event_type: Some(event_type) };
+        for (&file, _) in self.async_files.iter().filter(|&(_, &device)| device == port.device) {
             post(&mut self.runs, file, None, event);
         }
     }
 
     /// Moves the oldest event of `file` to the program, and gives its length.
-    pub fn read(&mut self, file: FileId, program: &Program, room: Room) -> Result<usize, Refusal> {
+    pub fn read(
+        &mut self,
+        file: FileId,
+        program: &Program,
+        room: UserBuffer,
+    ) -> Result<usize, Refusal> {
         let &mut (subscription, ref mut run) = self.runs.oldest(file).ok_or(Refusal::NoEvent)?;
         let Event { element, event_type } = run.event;
         let record = event_type.map(|event_type| AsyncEvent {

@@ -4,8 +4,6 @@ use std::collections::{BTreeSet, HashMap};
 
 use ferrule_transport::ProcessId;
 
-use crate::program::Program;
-
 /// An open file. No value is used twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FileId(pub u64);
@@ -26,7 +24,7 @@ pub struct NewFile {
 
 /// A file that a command has opened, and where the program expects its descriptor's number.
 #[derive(Clone, Copy, Debug)]
-pub struct Handover {
+pub struct NewDescriptor {
     pub file: NewFile,
     pub number_at: u64,
     /// 4 or 8 bytes.
@@ -85,9 +83,9 @@ impl Files {
         self.by_process.range(all).map(|&(_, id)| id).collect()
     }
 
-    /// The file behind a program's descriptor, if it is of this kind.
-    pub fn behind(&self, program: &Program, descriptor: i32, kind: FileKind) -> Option<FileId> {
-        let id = *self.by_inode.get(&program.inode(descriptor)?)?;
+    /// The file with this inode, if it is of this kind.
+    pub fn find(&self, inode: Inode, kind: FileKind) -> Option<FileId> {
+        let id = *self.by_inode.get(&inode)?;
         (self.get(id)?.kind == kind).then_some(id)
     }
 }

@@ -1,54 +1,50 @@
 //! The system calls that programs make on the card's files.
 
 use std::collections::HashMap;
-use std::hash::Hash;
-use std::mem::discriminant;
+use std::mem::{self, discriminant};
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::Instant;
 
 use ferrule_rings::Doorbell;
-use ferrule_transport::{Error, Fabric, FindingKind, ProcessId, QpId, Text};
+use ferrule_transport::{DeviceId, Fabric, FindingKind, ProcessId, Text};
 use rustix::io::Errno;
 use rustix::mm::ProtFlags;
 use serde::Serialize;
 
 use crate::card::{Card, Config, ConfigError};
 use crate::cm::{self, ConnectionManager};
-use crate::driver::Page;
 use crate::driver::mlx4::CLOCK_OFFSET;
-use crate::file::{FileId, FileKind, Files, Handover, Inode, NewFile};
-use crate::port::{self, PORTS};
-use crate::program::{PAGE, Program, Room, zero_extend};
-use crate::refusal::{Refusal, errno_name};
-use crate::sysfs::{self, Node, Tree};
-use crate::uverbs;
-use crate::verbs::{Call, Context, Device, Exchange};
+use crate::driver::{self, Page};
+use crate::events::Events;
+use crate::file::{FileId, FileKind, Files, Inode, NewDescriptor, NewFile};
+use crate::node::{Node, NodeError, NodeName, NodeSpec, NodeStatus, Nodes};
+use crate::port::NodeId;
+use crate::program::{PAGE, Program, UserBuffer, zero_extend};
+use crate::refusal::Refusal;
+use crate::state::{Call, Context, Udata};
+use crate::sysfs::{self, DeviceFile, Tree};
+use crate::{interrupts, report, uverbs};
 
 /// The outcome of a system call that succeeds.
 #[derive(Debug)]
 pub struct Reply {
     pub value: usize,
-    pub file: Option<Handover>,
+    pub file: Option<NewDescriptor>,
 }
 
-/// One card with its drivers. No call blocks: one that would answers `EAGAIN`, and the file later becomes
-/// [`readable`](Self::readable).
+/// The cards of a fabric's nodes, with their drivers. No call blocks: one that would answers `EAGAIN`, and the file
+/// later becomes [`readable`](Self::readable).
 pub struct Kernel {
     card: Card,
-    device: Device,
+    fabric: Fabric,
+    nodes: Nodes,
+    events: Events,
     cm: ConnectionManager,
     files: Files,
     contexts: HashMap<FileId, Context>,
-    programs: HashMap<ProcessId, Rc<Program>>,
+    programs: HashMap<ProcessId, (NodeId, Program)>,
     attached: u64,
-}
-
-#[derive(Serialize)]
-struct CommandRecord<'a> {
-    command: &'a str,
-    errno: i32,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    qpn: Option<u32>,
 }
 
 #[derive(Serialize)]
@@ -61,11 +57,13 @@ struct StoreRecord<'a> {
 
 impl Kernel {
     pub fn new(config: Config) -> Result<Self, ConfigError> {
-        let model = config.card.model();
+        let mut fabric = Fabric::new(Instant::now());
         Ok(Self {
             card: config.card,
-            device: Device::new(config)?,
-            cm: ConnectionManager::new(port::describe(model, cm::PORT), model.link),
+            nodes: Nodes::new(config, &mut fabric)?,
+            fabric,
+            events: Events::default(),
+            cm: ConnectionManager::default(),
             files: Files::default(),
             contexts: HashMap::new(),
             programs: HashMap::new(),
@@ -73,79 +71,113 @@ impl Kernel {
         })
     }
 
-    /// What `/sys` has to show. It changes when a port goes up or down.
-    pub fn sysfs(&self) -> Tree {
-        let (fabric, ports) = (&self.device.fabric, PORTS.map(|number| self.device.port(number)));
-        sysfs::tree(
-            self.card,
-            ports.filter_map(|id| Some((fabric.port_spec(id)?, fabric.port_is_up(id)))),
-        )
+    /// Finds or makes the node of a run.
+    pub fn join_node(&mut self, spec: &NodeSpec) -> Result<NodeId, NodeError> {
+        self.nodes.join(spec, &mut self.fabric)
+    }
+
+    /// Finds or makes the node of a guest, whose own driver runs the card.
+    pub fn admit_guest(&mut self, name: Option<&NodeName>) -> Result<NodeId, NodeError> {
+        self.nodes.admit_guest(name, &mut self.fabric)
+    }
+
+    pub fn dismiss_guest(&mut self, node: NodeId) {
+        self.nodes.dismiss_guest(node, &mut self.fabric);
+    }
+
+    /// The node on which a program that gives this name runs.
+    pub fn find_node(&self, name: &NodeName) -> Result<NodeId, NodeError> {
+        self.nodes.of_program(name)
+    }
+
+    pub fn card_of(&self, node: NodeId) -> DeviceId {
+        self.nodes[node].device.id
+    }
+
+    pub fn node_status(&self) -> Vec<NodeStatus> {
+        self.nodes.iter().map(Node::status).collect()
+    }
+
+    /// What `/sys` shows on each node that is new or has changed since the last call.
+    pub fn take_changed_sysfs(&mut self) -> Vec<(NodeName, Tree)> {
+        let changed = mem::take(&mut self.nodes.changed).into_iter().map(|id| &self.nodes[id]);
+        changed
+            .map(|node| (node.name.clone(), sysfs::tree(self.card, node, &self.fabric)))
+            .collect()
     }
 
     pub fn fabric(&self) -> &Fabric {
-        &self.device.fabric
+        &self.fabric
     }
 
-    /// For taking its findings and trace.
+    /// For taking its findings and trace, and for the cards of guests.
     pub fn fabric_mut(&mut self) -> &mut Fabric {
-        &mut self.device.fabric
-    }
-
-    pub fn set_port(&mut self, port: u8, up: bool) -> Result<(), Error> {
-        self.device.fabric.set_port_up(self.device.port(port), up)?;
-        self.device.serve_interrupts();
-        Ok(())
-    }
-
-    pub fn fail_qp(&mut self, qpn: u32) -> Result<(), Error> {
-        self.device.fabric.fail_qp(Instant::now(), self.device.qp(qpn))?;
-        self.device.serve_interrupts();
-        Ok(())
+        &mut self.fabric
     }
 
     /// When [`Self::tick`] next has something to do.
     pub fn deadline(&self) -> Option<Instant> {
-        self.device.fabric.next_deadline().into_iter().chain(self.cm.deadline()).min()
+        [self.fabric.next_deadline(), self.cm.deadline(), self.events.waits.deadline()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub fn tick(&mut self) {
         let now = Instant::now();
-        self.device.fabric.advance(now);
-        self.device.serve_interrupts();
+        self.fabric.advance(now);
         self.cm.advance(now);
+        let program_of = |process| self.programs.get(&process).map(|(_, program)| program);
+        for (process, text) in self.events.waits.take_stuck(now, program_of) {
+            self.fabric.report(
+                process,
+                FindingKind::UnacknowledgedEvents,
+                text.headline.clone(),
+                text,
+            );
+        }
+        self.settle();
     }
 
-    pub fn attach(&mut self, program: Program) -> ProcessId {
+    /// Passes on the interrupts and the failures that the last step has caused.
+    fn settle(&mut self) {
+        interrupts::serve(&mut self.fabric, &mut self.nodes, &mut self.events);
+        for failure in mem::take(&mut self.cm.failures) {
+            report::error_event(&mut self.fabric, &failure);
+        }
+    }
+
+    pub fn attach(&mut self, node: NodeId, program: Program) -> ProcessId {
         self.attached += 1;
         let process = ProcessId(self.attached);
-        self.device.fabric.add_process(process, program.pid, Rc::clone(&program.memory));
-        self.programs.insert(process, Rc::new(program));
+        self.fabric.add_process(process, program.pid, Rc::clone(&program.memory));
+        self.fabric.set_process_node(process, self.card_of(node));
+        self.programs.insert(process, (node, program));
         process
     }
 
     /// Names the `/proc` folder of the thread that calls next. Any other thread may have ended.
-    pub fn set_caller(&mut self, process: ProcessId, proc_dir: std::os::fd::OwnedFd) {
-        if let Some(program) = self.programs.get_mut(&process).and_then(Rc::get_mut) {
+    pub fn set_caller(&mut self, process: ProcessId, proc_dir: OwnedFd) {
+        if let Some((_, program)) = self.programs.get_mut(&process) {
             program.proc_dir = proc_dir;
         }
     }
 
     /// Frees all that a program has left behind.
     pub fn detach(&mut self, process: ProcessId) {
-        self.device.fabric.remove_process(process);
+        self.fabric.remove_process(process);
         for file in self.files.of_process(process) {
             self.close(file);
         }
         self.programs.remove(&process);
     }
 
-    pub fn open(&mut self, process: ProcessId, node: Node) -> NewFile {
-        let file = self
-            .files
-            .open(process, if node == Node::Uverbs { FileKind::Uverbs } else { FileKind::RdmaCm });
-        match node {
-            Node::Uverbs => drop(self.contexts.insert(file.id, Context::default())),
-            Node::RdmaCm => self.cm.open(file.id),
+    pub fn open(&mut self, process: ProcessId, path: DeviceFile) -> NewFile {
+        let kind = if path == DeviceFile::Uverbs { FileKind::Uverbs } else { FileKind::RdmaCm };
+        let file = self.files.open(process, kind);
+        match path {
+            DeviceFile::Uverbs => drop(self.contexts.insert(file.id, Context::default())),
+            DeviceFile::RdmaCm => self.cm.open(file.id),
         }
         file
     }
@@ -157,31 +189,27 @@ impl Kernel {
 
     /// The last descriptor of a file has been closed.
     pub fn close(&mut self, file: FileId) {
-        match self.files.close(file).map(|file| file.kind) {
-            Some(FileKind::Uverbs) => {
-                self.device.close_context(self.contexts.remove(&file).unwrap_or_default())
+        let Some(closed) = self.files.close(file) else { return };
+        match closed.kind {
+            FileKind::Uverbs => {
+                if let Some(mut call) = self.call(closed.process, file, "close") {
+                    call.close_context();
+                }
+                self.contexts.remove(&file);
             }
-            Some(FileKind::RdmaCm) => self.cm.close(file),
-            Some(FileKind::AsyncEvents | FileKind::CompletionChannel) => {
-                self.device.events.close(file)
-            }
-            None => {}
+            FileKind::RdmaCm => self.cm.close(file),
+            FileKind::AsyncEvents | FileKind::CompletionChannel => self.events.close(file),
         }
-        self.device.serve_interrupts();
+        self.settle();
     }
 
     pub fn readable(&self, file: FileId) -> bool {
-        self.device.events.readable(file) || self.cm.readable(file)
+        self.events.readable(file) || self.cm.readable(file)
     }
 
     /// The files that have got an event, or lost their last, since the previous call.
-    pub fn take_stirred(&mut self) -> Vec<FileId> {
-        self.device
-            .events
-            .changed_files()
-            .drain(..)
-            .chain(self.cm.changed_files().drain(..))
-            .collect()
+    pub fn take_changed_files(&mut self) -> Vec<FileId> {
+        self.events.changed_files().drain(..).chain(self.cm.changed_files().drain(..)).collect()
     }
 
     pub fn write(
@@ -191,10 +219,8 @@ impl Kernel {
         address: u64,
         len: usize,
     ) -> Result<Reply, Errno> {
-        let file = match self.caller(process, file)? {
-            (program, FileKind::RdmaCm) => {
-                self.cm_command(process, &program, file, address, len).map(|()| None)?
-            }
+        let file = match self.kind_of(process, file)? {
+            FileKind::RdmaCm => self.cm_command(process, file, address, len).map(|()| None)?,
             _ => self.command(process, file, "write", |call| uverbs::write(call, address, len))?,
         };
         Ok(Reply { value: len, file })
@@ -207,7 +233,7 @@ impl Kernel {
         request: u64,
         address: u64,
     ) -> Result<Reply, Errno> {
-        if self.caller(process, file)?.1 != FileKind::Uverbs {
+        if self.kind_of(process, file)? != FileKind::Uverbs {
             return Err(Errno::NOTTY);
         }
         let file =
@@ -222,12 +248,12 @@ impl Kernel {
         address: u64,
         len: usize,
     ) -> Result<Reply, Errno> {
-        let (program, FileKind::AsyncEvents | FileKind::CompletionChannel) =
-            self.caller(process, file)?
+        let (FileKind::AsyncEvents | FileKind::CompletionChannel, Some((_, program))) =
+            (self.kind_of(process, file)?, self.programs.get(&process))
         else {
             return Err(Errno::INVAL);
         };
-        let read = self.device.events.read(file, &program, Room { address, len });
+        let read = self.events.read(file, program, UserBuffer { address, len });
         Ok(Reply { value: read.map_err(|refusal| refusal.errno())?, file: None })
     }
 
@@ -246,7 +272,7 @@ impl Kernel {
             Refusal::unless_in("the length", len, 1..=PAGE)?;
             let writable =
                 ProtFlags::from_bits_retain(prot).intersects(ProtFlags::WRITE | ProtFlags::EXEC);
-            page = call.device.model.driver().page(offset / PAGE, writable)?;
+            page = driver::of(call.device.model).page(offset / PAGE, writable)?;
             Ok(())
         })?;
         Ok(page)
@@ -254,34 +280,30 @@ impl Kernel {
 
     /// One store to a page, or a whole BlueFlame copy.
     pub fn store(&mut self, process: ProcessId, page: Page, offset: u32, bytes: &[u8]) {
-        let Device { fabric, id, model, .. } = &mut self.device;
-        fabric.trace(process, "store", &StoreRecord { page, offset, bytes });
+        let Some(&(node, _)) = self.programs.get(&process) else { return };
+        self.fabric.trace(process, "store", &StoreRecord { page, offset, bytes });
         let doorbell = match page {
-            Page::Uar => Doorbell::decode(model.format, offset, bytes),
+            Page::Uar => Doorbell::decode(self.card.model().format, offset, bytes),
             Page::BlueFlame => Doorbell::blue_flame(offset, bytes),
             Page::Clock => return,
         };
         match doorbell {
-            Ok(doorbell) => fabric.ring(Instant::now(), process, *id, &doorbell),
+            Ok(doorbell) => {
+                self.fabric.ring(Instant::now(), process, self.nodes[node].device.id, &doorbell)
+            }
             Err(fault) => {
                 let headline =
                     "the provider made a store to the card that is no doorbell".to_owned();
-                self.report(
-                    process,
-                    FindingKind::StrayDoorbell,
-                    discriminant(&fault),
-                    None,
-                    headline,
-                    &fault,
-                );
+                let text = Text { subject: None, headline, details: fault.to_string() };
+                self.fabric.report(process, FindingKind::StrayDoorbell, discriminant(&fault), text);
             }
         }
-        self.device.serve_interrupts();
+        self.settle();
     }
 
-    /// What a load of up to 8 bytes from the clock page puts into a register.
+    /// What a load of up to 8 bytes from the clock page puts into a register. All cards keep the same time.
     pub fn load(&self, offset: u32, width: usize) -> u64 {
-        let clock = self.device.fabric.clock(self.device.id, Instant::now()).to_be_bytes();
+        let clock = self.fabric.clock(self.card_of(NodeId::DEFAULT), Instant::now()).to_be_bytes();
         let from_offset = offset
             .checked_sub(CLOCK_OFFSET)
             .and_then(|at| clock.get(at as usize..))
@@ -290,11 +312,27 @@ impl Kernel {
     }
 
     /// A file serves only the process that opened it, whose memory its queues are in.
-    fn caller(&self, process: ProcessId, file: FileId) -> Result<(Rc<Program>, FileKind), Errno> {
+    fn kind_of(&self, process: ProcessId, file: FileId) -> Result<FileKind, Errno> {
         let file = self.files.get(file).ok_or(Errno::BADF)?;
-        let program =
-            self.programs.get(&process).filter(|_| file.process == process).ok_or(Errno::ACCESS)?;
-        Ok((Rc::clone(program), file.kind))
+        if file.process == process { Ok(file.kind) } else { Err(Errno::ACCESS) }
+    }
+
+    fn call(&mut self, process: ProcessId, file: FileId, verb: &'static str) -> Option<Call<'_>> {
+        let (node, program) = self.programs.get(&process)?;
+        Some(Call {
+            device: &mut self.nodes[*node].device,
+            fabric: &mut self.fabric,
+            events: &mut self.events,
+            files: &mut self.files,
+            context: self.contexts.get_mut(&file)?,
+            program,
+            process,
+            verb,
+            qp: None,
+            udata: Udata::default(),
+            async_file: None,
+            opened: None,
+        })
     }
 
     fn command(
@@ -303,94 +341,38 @@ impl Kernel {
         file: FileId,
         verb: &'static str,
         run: impl FnOnce(&mut Call) -> Result<(), Refusal>,
-    ) -> Result<Option<Handover>, Errno> {
-        let (program, _) = self.caller(process, file)?;
-        let mut call = Call {
-            device: &mut self.device,
-            files: &mut self.files,
-            context: self.contexts.get_mut(&file).ok_or(Errno::INVAL)?,
-            program: &program,
-            process,
-            verb,
-            subject: None,
-            driver: Exchange::default(),
-            async_file: None,
-            opened: None,
-        };
+    ) -> Result<Option<NewDescriptor>, Errno> {
+        self.kind_of(process, file)?;
+        let mut call = self.call(process, file, verb).ok_or(Errno::INVAL)?;
         let outcome = run(&mut call);
-        let Call { verb, subject, opened, .. } = call;
-        self.device.serve_interrupts();
-        self.conclude(process, verb, subject, outcome).map(|()| opened)
+        let Call { verb, qp, opened, .. } = call;
+        self.settle();
+        report::command(&mut self.fabric, process, verb, qp, outcome).map(|()| opened)
     }
 
     fn cm_command(
         &mut self,
         process: ProcessId,
-        program: &Program,
         file: FileId,
         address: u64,
         len: usize,
     ) -> Result<(), Errno> {
-        let port_is_up = self.device.fabric.port_is_up(self.device.port(cm::PORT));
-        let (cm, files) = (&mut self.cm, &self.files);
-        let mut request =
-            cm::Request { cm, files, program, file, port_is_up, verb: "write", failure: None };
-        let outcome = request.write(address, len);
-        let cm::Request { verb, failure, .. } = request;
-        if let Some(failure) = failure {
-            self.report(
-                process,
-                FindingKind::CmErrorEvent,
-                (verb, discriminant(&failure)),
-                None,
-                format!("{verb} ends in an error event"),
-                &failure,
-            );
-        }
-        self.conclude(process, verb, None, outcome)
-    }
-
-    /// Traces a command, and explains its refusal.
-    fn conclude(
-        &mut self,
-        process: ProcessId,
-        command: &str,
-        qp: Option<QpId>,
-        outcome: Result<(), Refusal>,
-    ) -> Result<(), Errno> {
-        let errno = outcome.as_ref().map_or_else(|refusal| refusal.errno().raw_os_error(), |()| 0);
-        self.device.fabric.trace(
+        let &(node, ref program) = self.programs.get(&process).ok_or(Errno::ACCESS)?;
+        let mut request = cm::Request {
+            cm: &mut self.cm,
+            nodes: &mut self.nodes,
+            fabric: &mut self.fabric,
+            waits: &mut self.events.waits,
+            files: &self.files,
+            program,
             process,
-            "command",
-            &CommandRecord { command, errno, qpn: qp.map(|qp| qp.number) },
-        );
-        outcome.map_err(|refusal| {
-            if !refusal.is_routine() {
-                let headline = format!("{command} failed: {}", errno_name(refusal.errno()));
-                self.report(
-                    process,
-                    FindingKind::RefusedCommand,
-                    (command, errno, discriminant(&refusal), refusal.topic()),
-                    qp,
-                    headline,
-                    &refusal,
-                );
-            }
-            refusal.errno()
-        })
-    }
-
-    fn report(
-        &mut self,
-        process: ProcessId,
-        kind: FindingKind,
-        rule: impl Hash,
-        qp: Option<QpId>,
-        headline: String,
-        why: &impl ToString,
-    ) {
-        let text =
-            Text { subject: qp.map(|qp| qp.to_string()), headline, details: why.to_string() };
-        self.device.fabric.report(process, kind, rule, text);
+            node,
+            file,
+            verb: "write",
+        };
+        let outcome = request.write(address, len);
+        let verb = request.verb;
+        self.settle();
+        report::command(&mut self.fabric, process, verb, None, outcome)
     }
 }

@@ -3,41 +3,55 @@
 //! The server hands each of a program's system calls to the [`Kernel`], which reads and writes the command's buffers in
 //! the program's memory, checks it as Linux would, and has `ferrule_transport` carry it out.
 //!
-//! | Module | Job |
+//! The modules form layers. Each imports only those above it in this table, which a test checks.
+//!
+//! | Modules | Job |
 //! |---|---|
-//! | `card`, `model`, `port`, `sysfs` | the models, their limits and addresses, and how programs find them |
-//! | `kernel`, `file`, `program` | system calls, open files, and access to the caller |
-//! | `abi`, `uverbs` | the layouts of commands, and their unpacking from `write` and ioctl |
-//! | `verbs`, `driver` | one handler for each verb, and what mlx4 and mthca add to it |
-//! | `events` | completion channels and asynchronous events |
-//! | `cm` | the `rdma_cm` device |
+//! | `abi` | the numbers and layouts of commands |
+//! | `model`, `card`, `port` | the cards, their limits and their addresses |
 //! | `refusal` | every reason for an errno, with its explanation |
+//! | `transitions` | the QP state machine |
+//! | `file`, `mailbox`, `mappings`, `program` | open files, their unread events, and access to the caller |
+//! | `acknowledgement`, `events` | completion channels and asynchronous events |
+//! | `state` | what the drivers keep for a card, a context and a command |
+//! | `driver` | what mlx4 and mthca add to the verbs |
+//! | `verbs`, `uverbs` | one handler for each verb, and the unpacking of `write` and ioctl |
+//! | `node`, `sysfs` | the machines of a fabric, and what programs see of each |
+//! | `cm` | the `rdma_cm` device |
+//! | `interrupts`, `report`, `kernel` | system calls, and the events and findings that follow them |
 //!
 //! It is more lenient than Linux in one way, so that it needs no set-up: it asks for no privilege, and has no limit on
 //! locked memory.
 
 mod abi;
+mod acknowledgement;
 mod card;
 mod cm;
 mod driver;
 mod events;
 mod file;
+mod interrupts;
 mod kernel;
 mod mailbox;
 mod mappings;
 mod model;
-mod numbers;
+mod node;
 mod port;
 mod program;
 mod refusal;
+mod report;
+mod state;
 mod sysfs;
+mod transitions;
 mod uverbs;
 mod verbs;
 
 pub use card::{Card, Commands, Config, ConfigError};
 pub use driver::Page;
-pub use file::{FileId, FileKind, Handover, Inode, NewFile};
+pub use file::{FileId, FileKind, Inode, NewDescriptor, NewFile};
 pub use kernel::{Kernel, Reply};
 pub use model::{Limits, Link, Model};
+pub use node::{Interface, Namespace, NodeAddress, NodeError, NodeName, NodeSpec, NodeStatus};
+pub use port::NodeId;
 pub use program::Program;
-pub use sysfs::{Entry, Node, Tree};
+pub use sysfs::{DeviceFile, Entry, Tree};

@@ -58,6 +58,8 @@ pub struct Limits {
     pub pkeys: u16,
 }
 
+/// The frequency of the clock that stamps completions.
+pub const CLOCK_KHZ: u32 = 427_000;
 pub const PCI_VENDOR: u16 = 0x15b3;
 pub const IEEE_VENDOR: u32 = 0x02c9;
 

@@ -1,32 +1,66 @@
-//! The addresses of the card and its ports. They are the same on every fabric.
+//! The addresses of a node's card and its ports. They follow from the node's number.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use ferrule_transport::{Gid, LinkLayer, PortSpec};
 
 use crate::model::{Link, Model};
 
 pub const PORTS: RangeInclusive<u8> = 1..=2;
-pub const NODE_GUID: u64 = 0x0002_c903_00fe_0000;
-pub const SYSTEM_GUID: u64 = NODE_GUID + 3;
+pub const MULTICAST_LIDS: Range<u16> = 0xc000..0xffff;
 pub const DEFAULT_PKEY: u16 = 0xffff;
-/// Port 1 plays the subnet manager.
+/// Port 1 of the default node plays the subnet manager.
 pub const SM_LID: u16 = 1;
 const LINK_LOCAL_PREFIX: u128 = 0xfe80 << 112;
 /// The VLAN of an Ethernet port's second GID.
 const VLAN: u16 = 100;
 
-pub fn describe(model: &Model, port: u8) -> PortSpec {
-    let mac = [0x00, 0x02, 0xc9, 0xfe, 0x00, port];
-    let (link_layer, lid, mut gids) = if model.is_ethernet() {
-        (LinkLayer::Ethernet, 0, vec![mac_gid(mac, None), mac_gid(mac, Some(VLAN))])
-    } else {
-        (LinkLayer::InfiniBand, port.into(), vec![link_local(NODE_GUID + u64::from(port))])
+/// A node's number. Nodes are numbered in the order of their first use, after the default one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeId(pub u16);
+
+impl NodeId {
+    pub const DEFAULT: Self = Self(0);
+
+    /// The low bits of the node's GUIDs and MACs. The last hex digit is left for the port.
+    fn serial(self) -> u16 {
+        self.0 << 4
+    }
+
+    pub fn guid(self) -> u64 {
+        0x0002_c903_00fe_0000 + u64::from(self.serial())
+    }
+
+    pub fn system_guid(self) -> u64 {
+        self.guid() + 3
+    }
+}
+
+/// A port as the firmware has it, before any driver has run.
+pub fn describe_bare(model: &Model, node: NodeId, port: u8) -> PortSpec {
+    let [high, low] = (node.serial() + u16::from(port)).to_be_bytes();
+    let (link_layer, lid) = match model.is_ethernet() {
+        true => (LinkLayer::Ethernet, 0),
+        false => (LinkLayer::InfiniBand, 2 * node.0 + u16::from(port)),
     };
-    gids.resize(model.limits.gids.into(), Gid::default());
-    let mut pkeys = vec![DEFAULT_PKEY];
-    pkeys.resize(model.limits.pkeys.into(), 0);
-    PortSpec { link_layer, lid, gids, pkeys, mac, mtu: model.limits.mtu }
+    PortSpec {
+        link_layer,
+        lid,
+        gids: vec![link_local(node.guid() + u64::from(port))],
+        pkeys: vec![DEFAULT_PKEY],
+        mac: [0x00, 0x02, 0xc9, 0xfe, high, low],
+        mtu: model.limits.mtu,
+    }
+}
+
+pub fn describe(model: &Model, node: NodeId, port: u8) -> PortSpec {
+    let mut spec = describe_bare(model, node, port);
+    if model.is_ethernet() {
+        spec.gids = vec![mac_gid(spec.mac, None), mac_gid(spec.mac, Some(VLAN))];
+    }
+    spec.gids.resize(model.limits.gids.into(), Gid::default());
+    spec.pkeys.resize(model.limits.pkeys.into(), 0);
+    spec
 }
 
 fn link_local(interface: u64) -> Gid {
@@ -90,4 +124,15 @@ impl Link {
             (false, _) => [(1, "DOWN"), (2, "Polling")],
         }
     }
+}
+
+/// Groups of four hex digits, as sysfs writes GUIDs and GIDs.
+pub fn grouped(bytes: &[u8]) -> String {
+    let groups: Vec<_> = bytes
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&pair| format!("{:04x}", u16::from_be_bytes(pair)))
+        .collect();
+    groups.join(":")
 }

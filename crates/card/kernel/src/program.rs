@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
+use std::net::{IpAddr, Ipv6Addr};
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
@@ -24,17 +25,17 @@ pub struct Program {
 
 /// Room for a response in a program's memory.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Room {
+pub(crate) struct UserBuffer {
     pub address: u64,
     pub len: usize,
 }
 
-impl Room {
-    pub fn split_at(self, len: usize) -> (Room, Room) {
+impl UserBuffer {
+    pub fn split_at(self, len: usize) -> (UserBuffer, UserBuffer) {
         let len = len.min(self.len);
         (
-            Room { len, ..self },
-            Room { address: self.address.wrapping_add(len as u64), len: self.len - len },
+            UserBuffer { len, ..self },
+            UserBuffer { address: self.address.wrapping_add(len as u64), len: self.len - len },
         )
     }
 }
@@ -81,7 +82,7 @@ impl Program {
     /// Fills `room` with `value`, cut or extended with zeros to fit.
     pub(crate) fn fill(
         &self,
-        room: Room,
+        room: UserBuffer,
         value: &(impl IntoBytes + Immutable + ?Sized),
     ) -> Result<(), Fault> {
         let mut bytes = value.as_bytes().to_vec();
@@ -94,13 +95,28 @@ impl Program {
         Ok(openat(&self.proc_dir, path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?.into())
     }
 
-    pub(crate) fn proc_lines(
-        &self,
-        path: &str,
-    ) -> Result<impl Iterator<Item = String> + use<>, Refusal> {
+    fn proc_lines(&self, path: &str) -> Result<impl Iterator<Item = String> + use<>, Refusal> {
         let file = self.proc_file(path)?;
         let lines = BufReader::new(file).split(b'\n').map_while(Result::ok);
         Ok(lines.map(|line| String::from_utf8_lossy(&line).into_owned()))
+    }
+
+    /// The addresses of the interfaces in the program's network namespace.
+    pub(crate) fn addresses(&self) -> Vec<IpAddr> {
+        let lines = |path| self.proc_lines(path).into_iter().flatten();
+        // Each IPv4 address has a line, and below it one for each of its routes.
+        let mut leaf = None;
+        let ipv4 = lines("net/fib_trie").filter_map(|line| {
+            if let Some((_, address)) = line.split_once("|-- ") {
+                leaf = address.parse().ok();
+            }
+            leaf.filter(|_| line.ends_with("/32 host LOCAL"))
+        });
+        let ipv6 = lines("net/if_inet6").filter_map(|line| {
+            let bits = u128::from_str_radix(line.split(' ').next()?, 16).ok()?;
+            Some(Ipv6Addr::from_bits(bits).into())
+        });
+        ipv4.chain(ipv6).collect()
     }
 
     /// The file behind one of the program's descriptors.

@@ -1,36 +1,37 @@
-//! The device nodes, and the part of `/sys` through which programs find and describe the card.
+//! The device files, and the part of `/sys` through which programs find and describe the card.
 
 use std::fmt::Display;
 use std::path::PathBuf;
 
-use ferrule_transport::PortSpec;
+use ferrule_transport::{Fabric, PortSpec};
 
 use crate::card::Card;
 use crate::model::{Model, PCI_VENDOR};
-use crate::port::{NODE_GUID, SM_LID, SYSTEM_GUID};
+use crate::node::Node;
+use crate::port::{PORTS, SM_LID, grouped};
 
 /// A character device that programs open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Node {
+pub enum DeviceFile {
     Uverbs,
     RdmaCm,
 }
 
-impl Node {
-    pub const ALL: [Node; 2] = [Node::Uverbs, Node::RdmaCm];
+impl DeviceFile {
+    pub const ALL: [DeviceFile; 2] = [DeviceFile::Uverbs, DeviceFile::RdmaCm];
 
     pub fn path(self) -> &'static str {
         match self {
-            Node::Uverbs => "/dev/infiniband/uverbs0",
-            Node::RdmaCm => "/dev/infiniband/rdma_cm",
+            DeviceFile::Uverbs => "/dev/infiniband/uverbs0",
+            DeviceFile::RdmaCm => "/dev/infiniband/rdma_cm",
         }
     }
 
     /// The major and minor number, which `fstat` must report for the open file.
     pub fn number(self) -> (u32, u32) {
         match self {
-            Node::Uverbs => (231, 192),
-            Node::RdmaCm => (10, 58),
+            DeviceFile::Uverbs => (231, 192),
+            DeviceFile::RdmaCm => (10, 58),
         }
     }
 }
@@ -68,24 +69,24 @@ impl Folder<'_> {
         self
     }
 
-    fn node(&mut self, node: Node, abi: u32) -> &mut Self {
-        let (major, minor) = node.number();
+    fn device_file(&mut self, file: DeviceFile, abi: u32) -> &mut Self {
+        let (major, minor) = file.number();
         self.file("dev", format!("{major}:{minor}")).file("abi_version", abi)
     }
 }
 
-/// The tree of `card`, whose ports come in order, each with whether it is up.
-pub(crate) fn tree<'a>(card: Card, ports: impl Iterator<Item = (&'a PortSpec, bool)>) -> Tree {
-    let (model, name) = (card.model(), card.device_name());
+pub(crate) fn tree(card: Card, node: &Node, fabric: &Fabric) -> Tree {
+    let (model, name, id) = (card.model(), card.device_name(), node.device.node);
+    let host = if node.name.is_default() { String::new() } else { format!("{} ", node.name) };
     let mut tree = Tree::new();
     let mut class = Folder { tree: &mut tree, path: "class".into() };
 
-    class.folder("misc/rdma_cm").node(Node::RdmaCm, RDMA_CM_ABI);
+    class.folder("misc/rdma_cm").device_file(DeviceFile::RdmaCm, RDMA_CM_ABI);
     class
         .folder("infiniband_verbs")
         .file("abi_version", UVERBS_ABI)
         .folder("uverbs0")
-        .node(Node::Uverbs, model.driver_abi)
+        .device_file(DeviceFile::Uverbs, model.driver_abi)
         .file("ibdev", name)
         .link("device", format!("../../infiniband/{name}/device"));
 
@@ -93,16 +94,22 @@ pub(crate) fn tree<'a>(card: Card, ports: impl Iterator<Item = (&'a PortSpec, bo
     let [major, minor, patch] = model.firmware;
     device
         .file("node_type", "1: CA")
-        .file("node_guid", grouped(&NODE_GUID.to_be_bytes()))
-        .file("sys_image_guid", grouped(&SYSTEM_GUID.to_be_bytes()))
-        .file("node_desc", format!("Ferrule software card ({card})"))
+        .file("node_guid", grouped(&id.guid().to_be_bytes()))
+        .file("sys_image_guid", grouped(&id.system_guid().to_be_bytes()))
+        .file("node_desc", format!("{host}Ferrule software card ({card})"))
         .file("fw_ver", format!("{major}.{minor}.{patch}"))
         .file("hca_type", format!("MT{}", model.part_id))
         .file("hw_rev", format!("{:x}", model.hardware_revision))
         .file("board_id", model.board_id);
     pci_function(&mut device.folder("device"), model);
-    for (number, (spec, up)) in (1..).zip(ports) {
-        port(&mut device.folder(format!("ports/{number}")), model, spec, up);
+    for id in PORTS.map(|number| node.device.port(number)) {
+        let Some(spec) = fabric.port_spec(id) else { continue };
+        port(
+            &mut device.folder(format!("ports/{}", id.number)),
+            model,
+            spec,
+            fabric.port_is_up(id),
+        );
     }
     tree
 }
@@ -142,15 +149,4 @@ fn port(folder: &mut Folder, model: &Model, spec: &PortSpec, up: bool) {
     for (index, pkey) in spec.pkeys.iter().enumerate() {
         folder.folder("pkeys").file(index, format!("{pkey:#06x}"));
     }
-}
-
-/// Groups of four hex digits, as sysfs writes GUIDs and GIDs.
-fn grouped(bytes: &[u8]) -> String {
-    let groups: Vec<_> = bytes
-        .as_chunks()
-        .0
-        .iter()
-        .map(|&pair| format!("{:04x}", u16::from_be_bytes(pair)))
-        .collect();
-    groups.join(":")
 }

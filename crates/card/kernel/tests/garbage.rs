@@ -3,10 +3,11 @@
 
 use std::fs::File;
 use std::rc::Rc;
+use std::time::Instant;
 
-use ferrule_kernel::{Card, Config, FileId, Kernel, Node, Program};
+use ferrule_kernel::{Card, Config, DeviceFile, FileId, Kernel, NodeId, Program};
 use ferrule_rings::{Memory, PlainMemory};
-use ferrule_transport::ProcessId;
+use ferrule_transport::{ProcessId, QpId};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -26,7 +27,7 @@ const LKEY: u32 = 0x1a00;
 
 #[derive(Clone, Debug)]
 struct Command {
-    node: Node,
+    device: DeviceFile,
     code: u32,
     core: Vec<u32>,
     driver: Vec<u32>,
@@ -92,7 +93,7 @@ fn verbs(card: Card) -> Vec<Command> {
     commands.extend([(27, vec![ADDRESS, 0, QP, 0], vec![]), (35, vec![ADDRESS, 0, 5, 0], vec![])]);
     commands
         .into_iter()
-        .map(|(code, core, driver)| Command { node: Node::Uverbs, code, core, driver })
+        .map(|(code, core, driver)| Command { device: DeviceFile::Uverbs, code, core, driver })
         .collect()
 }
 
@@ -117,7 +118,7 @@ fn connection() -> Vec<Command> {
         (1, vec![ADDRESS, 0, 1, 0]),
     ];
     commands
-        .map(|(code, core)| Command { node: Node::RdmaCm, code, core, driver: Vec::new() })
+        .map(|(code, core)| Command { device: DeviceFile::RdmaCm, code, core, driver: Vec::new() })
         .into()
 }
 
@@ -136,20 +137,21 @@ impl Bench {
         let memory = Rc::new(PlainMemory::new(pages.as_ptr().addr() as u64, pages.clone()));
         let mut kernel = Kernel::new(Config { card, ..Config::default() }).unwrap();
         let proc_dir = File::open("/proc/self").unwrap().into();
-        let process = kernel.attach(Program { pid: 1, memory: memory.clone(), proc_dir });
-        let files = Node::ALL.map(|node| kernel.open(process, node).id);
+        let process =
+            kernel.attach(NodeId::DEFAULT, Program { pid: 1, memory: memory.clone(), proc_dir });
+        let files = DeviceFile::ALL.map(|device| kernel.open(process, device).id);
         Self { kernel, process, files, memory, pages }
     }
 
-    fn succeeds(&mut self, Command { node, code, core, driver }: &Command) -> bool {
+    fn succeeds(&mut self, Command { device, code, core, driver }: &Command) -> bool {
         let start = self.pages.as_ptr().addr() as u64;
         let pair = |low: usize, high: usize| u32::try_from(low | high << 16).unwrap();
-        let mut words = match node {
-            Node::RdmaCm => vec![*code, pair(4 * core.len(), 0)],
-            Node::Uverbs if code & EXTENDED == 0 => {
+        let mut words = match device {
+            DeviceFile::RdmaCm => vec![*code, pair(4 * core.len(), 0)],
+            DeviceFile::Uverbs if code & EXTENDED == 0 => {
                 vec![*code, pair(2 + core.len() + driver.len(), 64)]
             }
-            Node::Uverbs => {
+            DeviceFile::Uverbs => {
                 vec![*code, pair(core.len() / 2, 8), ADDRESS, 0, pair(driver.len() / 2, 0), 0]
             }
         };
@@ -162,7 +164,7 @@ impl Bench {
             }
         }
         self.memory.write(start, words.as_bytes()).unwrap();
-        let file = self.files[usize::from(*node == Node::RdmaCm)];
+        let file = self.files[usize::from(*device == DeviceFile::RdmaCm)];
         self.kernel.write(self.process, file, start, words.as_bytes().len()).is_ok()
     }
 
@@ -198,7 +200,9 @@ fn qps_can_be_failed_after_any_command() {
             let mut bench = Bench::new(card);
             assert!(commands[..count].iter().all(|command| bench.succeeds(command)));
             for qp in bench.kernel.fabric().status().qps {
-                bench.kernel.fail_qp(qp.qpn).unwrap();
+                let id = QpId { device: bench.kernel.card_of(NodeId::DEFAULT), number: qp.qpn };
+                bench.kernel.fabric_mut().fail_qp(Instant::now(), id).unwrap();
+                bench.kernel.tick();
             }
             bench.assert_nothing_outlives_the_program();
         }

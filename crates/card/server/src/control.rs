@@ -9,6 +9,7 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use ferrule_capture::Packet;
+use ferrule_kernel::{NodeName, NodeSpec};
 use ferrule_protocol::packet;
 use ferrule_transport::{FindingKind, Impairment};
 use serde::{Deserialize, Serialize};
@@ -24,6 +25,8 @@ pub enum Order {
     StartRun(Wishes),
     /// The card sends what is left for the run, then [`Notice::Finished`], and hangs up.
     FinishRun,
+    /// Makes a node if it is new, and gives it addresses.
+    JoinNode(NodeSpec),
     Status {
         json: bool,
     },
@@ -37,6 +40,7 @@ pub enum Order {
 /// What `ferrule pci` wants for its guest.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Plug {
+    pub node: Option<NodeName>,
     pub subnet_manager: bool,
 }
 

@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use ferrule_kernel::{Commands, Config, FileId, Kernel};
-use ferrule_protocol::{DEVICE_SOCKET, TREE};
+use ferrule_protocol::{DEVICE_SOCKET, NODES};
 use ferrule_transport::ProcessId;
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
@@ -21,7 +21,7 @@ use crate::guests::Guest;
 use crate::poller::{Poller, Ready, Source};
 use crate::programs::Programs;
 use crate::tools::Tool;
-use crate::tree::Tree;
+use crate::tree::Trees;
 
 const BACKLOG: i32 = 4096;
 
@@ -31,7 +31,7 @@ pub(crate) struct Server {
     pub kernel: Kernel,
     pub setup: Setup,
     pub build: String,
-    pub tree: Tree,
+    pub trees: Trees,
     pub poller: Poller,
     pub files: Files,
     pub programs: Programs,
@@ -106,9 +106,9 @@ impl Server {
             listen(&folder.control_socket(), SocketType::STREAM).map_err(in_folder)?;
         let program_listener =
             listen(&folder.path().join(DEVICE_SOCKET), SocketType::SEQPACKET).map_err(in_folder)?;
-        let kernel = Kernel::new(config)?;
-        let mut tree = Tree::create(folder.path().join(TREE)).map_err(in_folder)?;
-        tree.update(kernel.sysfs()).and_then(|()| furnish()).map_err(in_folder)?;
+        let mut kernel = Kernel::new(config)?;
+        let mut trees = Trees::new(folder.path().join(NODES));
+        trees.update(&mut kernel).and_then(|()| furnish()).map_err(in_folder)?;
 
         let poller = Poller::new()?;
         poller.watch(&tool_listener, Source::ToolListener, EventFlags::IN)?;
@@ -118,7 +118,7 @@ impl Server {
             kernel,
             setup,
             build: build.to_owned(),
-            tree,
+            trees,
             poller,
             files: Files::default(),
             programs: Programs::default(),
@@ -220,7 +220,7 @@ impl Server {
     /// Returns the runs that were given some trace.
     pub fn publish(&mut self) -> BTreeSet<u64> {
         self.interrupt_guests();
-        for file in self.kernel.take_stirred() {
+        for file in self.kernel.take_changed_files() {
             self.files.set_readable(file, self.kernel.readable(file));
         }
         for finding in self.kernel.fabric_mut().take_findings() {

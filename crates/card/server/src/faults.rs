@@ -54,7 +54,7 @@ impl Server {
         }
         self.note_loss();
         self.kernel.tick();
-        let updated = self.tree.update(self.kernel.sysfs());
+        let updated = self.trees.update(&mut self.kernel);
         self.publish();
         updated.map_err(|error| format!("cannot update the card's sysfs tree: {error}"))
     }

@@ -3,10 +3,9 @@
 
 use std::os::fd::OwnedFd;
 
-use ferrule_kernel::{Card, Link};
+use ferrule_kernel::{Card, Link, NodeId};
 use ferrule_pci::{Board, Connection, Function};
 use ferrule_rings::Format;
-use ferrule_transport::{DeviceSpec, Gid, LinkLayer, PortSpec};
 use rustix::event::epoll::EventFlags;
 use rustix::io::{self, Errno};
 
@@ -16,6 +15,7 @@ use crate::poller::Source;
 
 pub(crate) struct Guest {
     pub listener: Option<OwnedFd>,
+    node: NodeId,
     function: Function,
     vmm: Option<Connection>,
     /// Whether the VMM waits for its `ferrule pci` to write out the trace.
@@ -34,32 +34,12 @@ impl Server {
             return Err(format!("a guest's CQEs have 32 or 64 bytes, not {cqe_size}"));
         }
         let guest = u32::try_from(number).map_err(|_| "the fabric has had too many users")?;
-        let index = u8::try_from(self.guests.len() + 1).map_err(|_| "too many guests")?;
-        let node_guid = 0x0002_c903_00fe_0000 + (u64::from(index) << 8);
-        let port = |port: u8| PortSpec {
-            link_layer: if model.is_ethernet() {
-                LinkLayer::Ethernet
-            } else {
-                LinkLayer::InfiniBand
-            },
-            lid: if model.is_ethernet() { 0 } else { 2 * u16::from(index) + u16::from(port) },
-            gids: vec![
-                Gid((0xfe80 << 112 | u128::from(node_guid + u64::from(port))).to_be_bytes()),
-            ],
-            pkeys: vec![0xffff],
-            mac: [0x00, 0x02, 0xc9, 0xfe, index, port],
-            mtu: model.limits.mtu,
-        };
-        let device = self.kernel.fabric_mut().add_device(DeviceSpec {
-            name: card.device_name().to_owned(),
-            ports: vec![port(1), port(2)],
-            max_message: model.limits.max_message.into(),
-            clock_khz: 427_000,
-        });
+        let node =
+            self.kernel.admit_guest(plug.node.as_ref()).map_err(|error| error.to_string())?;
         let board = Board {
-            device,
+            device: self.kernel.card_of(node),
             guest,
-            node_guid,
+            node_guid: node.guid(),
             part_id: model.part_id,
             revision: model.hardware_revision,
             firmware: model.firmware,
@@ -71,7 +51,8 @@ impl Server {
         };
         let function = Function::new(self.kernel.fabric_mut(), board);
         let function = function.ok_or("the node's card does not have two ports")?;
-        self.guests.insert(number, Guest { listener: None, function, vmm: None, paused: false });
+        self.guests
+            .insert(number, Guest { listener: None, node, function, vmm: None, paused: false });
         Ok(())
     }
 
@@ -88,6 +69,7 @@ impl Server {
     pub fn remove_guest(&mut self, number: u64) {
         if let Some(guest) = self.guests.remove(&number) {
             guest.function.remove(self.kernel.fabric_mut());
+            self.kernel.dismiss_guest(guest.node);
             self.publish();
         }
     }

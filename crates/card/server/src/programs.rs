@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 
-use ferrule_kernel::{FileId, NewFile, Node, Page};
+use ferrule_kernel::{DeviceFile, FileId, NewFile, NodeId, Page};
 use ferrule_protocol::{FileKind, MAX_STORE, Operation, PageKind, Pin, Reply, Request, packet};
 use ferrule_rings::Memory;
 use ferrule_transport::{Finding, FindingKind, ProcessId};
@@ -161,7 +161,9 @@ impl Server {
         let (request, data) =
             Request::try_read_from_prefix(&buffer[..received.length]).map_err(|_| Errno::PROTO)?;
         let outcome = match (process, request.operation) {
-            (None, Operation::Hello) => self.greet(number, request.arguments, received.descriptors),
+            (None, Operation::Hello) => self
+                .named_node(data)
+                .and_then(|node| self.greet(number, node, request.arguments, received.descriptors)),
             (None, _) => return Err(Errno::PROTO),
             (Some(process), _) => {
                 if let [Some(folder), _] = received.descriptors {
@@ -185,9 +187,15 @@ impl Server {
         packet::send(socket, reply.as_bytes(), &[], descriptor.as_ref().map(AsFd::as_fd).as_slice())
     }
 
+    fn named_node(&self, name: &[u8]) -> io::Result<NodeId> {
+        let name = str::from_utf8(name).ok().and_then(|name| name.parse().ok());
+        name.and_then(|name| self.kernel.find_node(&name).ok()).ok_or(Errno::NODEV)
+    }
+
     fn greet(
         &mut self,
         number: u64,
+        node: NodeId,
         [run, resumed, anchor]: [u64; 3],
         descriptors: [Option<OwnedFd>; 2],
     ) -> io::Result<Answer> {
@@ -199,7 +207,7 @@ impl Server {
                 program.connection.and_then(|old| self.programs.connections.remove(&old));
                 ProcessId(resumed)
             }
-            None => self.attach(pid, run, anchor, descriptors)?,
+            None => self.attach(pid, run, node, anchor, descriptors)?,
         };
         self.programs
             .attached
@@ -213,6 +221,7 @@ impl Server {
         &mut self,
         pid: u32,
         run: u64,
+        node: NodeId,
         anchor: u64,
         descriptors: [Option<OwnedFd>; 2],
     ) -> io::Result<ProcessId> {
@@ -236,8 +245,9 @@ impl Server {
                 return Err(Errno::NFILE);
             }
         };
-        let process =
-            self.kernel.attach(ferrule_kernel::Program { pid, memory: memory.clone(), proc_dir });
+        let process = self
+            .kernel
+            .attach(node, ferrule_kernel::Program { pid, memory: memory.clone(), proc_dir });
         let program = Program { pid, run, connection: None, memory, anchor };
         self.programs.attached.insert(process, program);
         if let Some(run) = self.tools.get_mut(&run) {
@@ -325,12 +335,12 @@ impl Server {
     }
 
     fn open(&mut self, process: ProcessId, kind: u64) -> io::Result<Answer> {
-        let node = match FileKind::of_code(kind) {
-            Some(FileKind::Verbs) => Node::Uverbs,
-            Some(FileKind::ConnectionManager) => Node::RdmaCm,
+        let device = match FileKind::of_code(kind) {
+            Some(FileKind::Verbs) => DeviceFile::Uverbs,
+            Some(FileKind::ConnectionManager) => DeviceFile::RdmaCm,
             _ => return Err(Errno::NODEV),
         };
-        let file = self.kernel.open(process, node);
+        let file = self.kernel.open(process, device);
         Ok((Reply::success(0), Some(self.hand_out(process, file)?)))
     }
 

@@ -1,5 +1,6 @@
 //! What `ferrule status` prints.
 
+use ferrule_kernel::{NodeName, NodeStatus};
 use ferrule_rings::Armed;
 use ferrule_transport::{CqStatus, PortStatus, ProcessStatus, QpStatus, Status};
 use serde::Serialize;
@@ -13,6 +14,7 @@ struct Report<'a> {
     pid: u32,
     #[serde(flatten)]
     setup: &'a Setup,
+    nodes: Vec<NodeStatus>,
     #[serde(flatten)]
     status: Status,
 }
@@ -20,14 +22,19 @@ struct Report<'a> {
 impl Server {
     pub fn status(&self, json: bool) -> String {
         let status = self.kernel.fabric().status();
-        let report = Report { pid: std::process::id(), setup: &self.setup, status };
+        let report = Report {
+            pid: std::process::id(),
+            setup: &self.setup,
+            nodes: self.kernel.node_status(),
+            status,
+        };
         if json { format!("{}\n", serde_json::json!(report)) } else { report.tables() }
     }
 }
 
 impl Report<'_> {
     fn tables(&self) -> String {
-        let Self { pid, setup: Setup { card, commands, cqe_size, .. }, status } = self;
+        let Self { pid, setup: Setup { card, commands, cqe_size, .. }, nodes, status } = self;
         let Status { ports, processes, qps, cqs, completion_queues, srqs, keys, counters, .. } =
             status;
         let heading = format!(
@@ -41,14 +48,21 @@ impl Report<'_> {
         let qp_columns = [
             "QP", "PID", "TYPE", "STATE", "PORT", "PEER", "SENT", "RECEIVED", "WAITING", "FAILURE",
         ];
+        let named = nodes.len() > 1;
+        let node_table =
+            named.then(|| table(["NODE", "GUID", "ADDRESSES"], nodes.iter().map(node_row)));
         let mut sections = vec![
-            heading,
-            table(["DEVICE", "PORT", "LINK", "LID", "STATE"], ports.iter().map(port_row)),
-            table(
-                ["PID", "QPS", "FINDINGS"],
-                processes.iter().map(|process| process_row(process, qps)),
+            table_by_node(
+                named,
+                ["DEVICE", "PORT", "LINK", "LID", "STATE"],
+                ports.iter().map(|port| (&port.node, port_row(port))),
             ),
-            table(qp_columns, qps.iter().map(qp_row)),
+            table_by_node(
+                named,
+                ["PID", "QPS", "FINDINGS"],
+                processes.iter().map(|process| (&process.node, process_row(process, qps))),
+            ),
+            table_by_node(named, qp_columns, qps.iter().map(|qp| (&qp.node, qp_row(qp)))),
             table(["CQ", "PID", "ARMED", "UNPOLLED"], completion_queues.iter().map(cq_row)),
             table(["COUNTER", "TOTAL"], counters),
         ];
@@ -56,8 +70,18 @@ impl Report<'_> {
             let rows = status.faults.iter().map(|row| [row.scope.clone(), row.fault.clone()]);
             sections.push(table(["TRAFFIC OF", "FAULT"], rows));
         }
-        sections.join("\n")
+        [heading].into_iter().chain(node_table).chain(sections).collect::<Vec<_>>().join("\n")
     }
+}
+
+fn node_row(node: &NodeStatus) -> [String; 3] {
+    let addresses: Vec<_> = node.addresses.iter().map(ToString::to_string).collect();
+    let addresses = match node.guest {
+        true => "(a guest)".to_owned(),
+        false if addresses.is_empty() => "-".to_owned(),
+        false => addresses.join(" "),
+    };
+    [node.name.to_string(), node.guid.clone(), addresses]
 }
 
 fn port_row(port: &PortStatus) -> [String; 5] {
@@ -99,6 +123,24 @@ fn cq_row(cq: &CqStatus) -> [String; 4] {
     };
     let unpolled = cq.unpolled.map_or("-".to_owned(), |count| count.to_string());
     [format!("{:#x}", cq.cqn), cq.pid.to_string(), armed.to_owned(), unpolled]
+}
+
+/// A table that starts with a column for the node, if the fabric has any `named` one.
+fn table_by_node<'a, const N: usize>(
+    named: bool,
+    titles: [&str; N],
+    rows: impl Iterator<Item = (&'a Option<String>, [String; N])>,
+) -> String {
+    let (nodes, rows): (Vec<_>, Vec<_>) = rows.unzip();
+    let rest = table(titles, rows.into_iter());
+    if !named {
+        return rest;
+    }
+    let nodes =
+        nodes.into_iter().map(|node| node.as_deref().unwrap_or(NodeName::DEFAULT).to_owned());
+    let mut lines = rest.lines();
+    let titles = ["NODE", lines.next().unwrap_or_default()];
+    table(titles, nodes.zip(lines).map(|(node, line)| [node, line.to_owned()]))
 }
 
 fn table<const N: usize>(titles: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {

@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::{mem, process};
 
+use ferrule_kernel::NodeSpec;
 use ferrule_protocol::packet::{self, Received};
 use ferrule_transport::{Finding, RunId, Scope, Severity};
 use rustix::event::epoll::EventFlags;
@@ -15,7 +16,9 @@ use crate::control::{Notice, Order, Wishes, append_line};
 use crate::event_loop::Server;
 use crate::poller::Source;
 
-const LONGEST_ORDER: usize = 1024;
+const CHUNK: usize = 4096;
+/// An order lists the addresses of a network namespace, which can be many.
+const LONGEST_ORDER: usize = 1 << 20;
 /// With this much unsent, the programs that add to a run's output wait, and so do its orders.
 const CONGESTED: usize = 1 << 20;
 /// A run's number is the card's pid above this many bits of its connection's number.
@@ -76,7 +79,7 @@ impl Tool {
     }
 
     fn read_orders(&mut self) -> io::Result<Vec<Order>> {
-        let mut chunk = [0; LONGEST_ORDER];
+        let mut chunk = [0; CHUNK];
         match packet::receive(&self.socket, &mut chunk) {
             Ok(Received { length, descriptors: [descriptor, _] }) => {
                 self.inbox.extend(&chunk[..length]);
@@ -205,6 +208,9 @@ impl Server {
                 }
                 Notice::Finished
             }
+            Order::JoinNode(spec) => {
+                self.join_node(&spec).map_or_else(Notice::Failed, |()| Notice::Done)
+            }
             Order::Status { json } => Notice::Status(self.status(json)),
             Order::Plug(plug) => {
                 self.plug(number, &plug).map_or_else(Notice::Failed, |()| Notice::Done)
@@ -222,5 +228,13 @@ impl Server {
             tool.send(&notice);
             tool.finished |= matches!(notice, Notice::Finished);
         }
+    }
+
+    fn join_node(&mut self, spec: &NodeSpec) -> Result<(), String> {
+        self.kernel.join_node(spec).map_err(|error| error.to_string())?;
+        let updated = self.trees.update(&mut self.kernel);
+        self.publish();
+        updated
+            .map_err(|error| format!("cannot write the sysfs tree of node {}: {error}", spec.name))
     }
 }

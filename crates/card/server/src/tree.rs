@@ -5,38 +5,52 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use ferrule_kernel::{Entry, Node};
+use ferrule_kernel::{DeviceFile, Entry, Kernel, NodeName};
 
-pub(crate) struct Tree {
+/// One tree for each node.
+pub(crate) struct Trees {
+    folder: PathBuf,
+    by_node: HashMap<NodeName, Tree>,
+}
+
+impl Trees {
+    pub fn new(folder: PathBuf) -> Self {
+        Self { folder, by_node: HashMap::new() }
+    }
+
+    pub fn update(&mut self, kernel: &mut Kernel) -> io::Result<()> {
+        kernel.take_changed_sysfs().into_iter().try_for_each(|(node, entries)| {
+            let root = self.folder.join(node.to_string());
+            let tree =
+                self.by_node.entry(node).or_insert_with(|| Tree { root, written: HashMap::new() });
+            tree.update(entries)
+        })
+    }
+}
+
+struct Tree {
     root: PathBuf,
     written: HashMap<PathBuf, Entry>,
 }
 
 impl Tree {
-    pub fn create(root: PathBuf) -> io::Result<Self> {
-        let tree = Self { root, written: HashMap::new() };
-        // A node is opened by the preload library, but `stat` must find a character device there.
-        for node in Node::ALL {
-            tree.place(
-                Path::new(node.path().trim_start_matches('/')),
-                &Entry::Link("/dev/null".into()),
-            )?;
-        }
-        Ok(tree)
-    }
-
     /// Writes the entries, by their paths below `/sys`, that are new or have changed.
-    pub fn update(&mut self, entries: Vec<(PathBuf, Entry)>) -> io::Result<()> {
-        for (path, entry) in entries {
+    fn update(&mut self, entries: Vec<(PathBuf, Entry)>) -> io::Result<()> {
+        // The preload library opens a device file, but `stat` must find a character device there.
+        let devices = DeviceFile::ALL.map(|file| {
+            (file.path().trim_start_matches('/').into(), Entry::Link("/dev/null".into()))
+        });
+        let entries = entries.into_iter().map(|(path, entry)| (Path::new("sys").join(path), entry));
+        for (path, entry) in entries.chain(devices) {
             match self.written.get(&path) {
                 Some(written) if *written == entry => continue,
                 Some(_) => {
                     // Programs may be reading it.
                     let draft = Path::new("draft");
                     self.place(draft, &entry)?;
-                    fs::rename(self.root.join(draft), self.root.join("sys").join(&path))?;
+                    fs::rename(self.root.join(draft), self.root.join(&path))?;
                 }
-                None => self.place(&Path::new("sys").join(&path), &entry)?,
+                None => self.place(&path, &entry)?,
             }
             self.written.insert(path, entry);
         }

@@ -5,11 +5,13 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
-use ferrule_protocol::{FOLDER_VARIABLE, NO_RUN, RUN_VARIABLE};
+use ferrule_protocol::{FOLDER_VARIABLE, NO_RUN, NODE_VARIABLE, RUN_VARIABLE};
+use ferrule_server::control::Order;
 use ferrule_server::{Folder, PARENT_VARIABLE};
 
 use crate::fabric::{FABRIC_VARIABLE, FabricArg};
 use crate::libraries::Provider;
+use crate::node::NodeArgs;
 use crate::{card, libraries};
 
 #[derive(clap::Args)]
@@ -17,12 +19,17 @@ pub struct Environment {
     /// The provider that drives the card
     #[arg(long, value_enum, ignore_case = true, default_value_t = Provider::Ferrule)]
     provider: Provider,
+
+    #[command(flatten)]
+    pub node: NodeArgs,
 }
 
 impl Environment {
     pub fn apply(&self, command: &mut Command, fabric: &FabricArg, folder: &Folder, run: u64) {
         libraries::leave_enclosing_run(command);
-        command.env(FABRIC_VARIABLE, fabric.name.to_string());
+        command
+            .env(FABRIC_VARIABLE, fabric.name.to_string())
+            .env(NODE_VARIABLE, self.node.node.to_string());
         command.env(FOLDER_VARIABLE, folder.path()).env(RUN_VARIABLE, run.to_string());
 
         let libraries = card::library_folder(folder);
@@ -50,7 +57,8 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> anyhow::Result<()> {
-    args.fabric.connect()?;
+    let node = args.environment.node.spec()?;
+    args.fabric.connect()?.ask(&Order::JoinNode(node))?;
     let folder = Folder::of(&args.fabric.name)?;
     let mut settings = Command::new("");
     args.environment.apply(&mut settings, &args.fabric, &folder, NO_RUN);

@@ -69,9 +69,11 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> anyhow::Result<ExitCode> {
+    let node = args.environment.node.spec()?;
     let conditions = args.conditions.conditions();
-    let Session { folder, run, control, relay } =
+    let Session { folder, run, mut control, relay } =
         Session::start(&args.fabric, &args.card, &args.reporting, conditions.clone(), false)?;
+    control.ask(&Order::JoinNode(node))?;
     let sender = control.sender()?;
     // An enclosing run's device has not been missed, if a program has asked for another.
     if let (Some(outer), Ok(run)) = (env::var_os(FOLDER_VARIABLE), env::var(RUN_VARIABLE)) {

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
-use ferrule_protocol::{FileKind, TREE};
+use ferrule_protocol::FileKind;
 use rustix::fs::OFlags;
 
 use super::to_c;
@@ -32,7 +32,7 @@ unsafe fn redirect(path: Path, space: &mut [u8; PATH_SPACE]) -> Path {
     }
     let Some(settings) = settings::get() else { return path };
     settings.note_use();
-    settings.path(TREE, name, space).map_or(path, CStr::as_ptr)
+    settings.path(&settings.tree, name, space).map_or(path, CStr::as_ptr)
 }
 
 /// Defines functions that call the real one with the argument in brackets redirected.

@@ -10,9 +10,9 @@ layouts! {
     Header[8] { command: u32, request_len: u16, response_len: u16 }
     CreateId[24] { uid: u64, response: u64, port_space: u16, qp_type: u8, reserved: [u8; 5] }
     /// A request with a response, on an id or a group. `argument` is a QP state or a descriptor, where one is needed.
-    Query[16] { response: u64, id: u32, argument: u32 }
+    IdQuery[16] { response: u64, id: u32, argument: u32 }
     /// A request without a response. `argument` is a timeout, a backlog or an event, where one is needed.
-    Order[8] { id: u32, argument: u32 }
+    IdRequest[8] { id: u32, argument: u32 }
     Bind[40] { response: u64, address: RawAddress, id: u32 }
     ResolveAddress[64] { source: RawAddress, destination: RawAddress, id: u32, timeout_ms: u32 }
     SetOption[24] { value: u64, id: u32, level: u32, name: u32, len: u32 }

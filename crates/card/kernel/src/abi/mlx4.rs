@@ -9,7 +9,7 @@ layouts! {
         rx_hash_fields_mask: u64, rx_hash_function: u8, reserved1: [u8; 7], max_tso: u32, tso_qp_types: u32,
     }
     /// Where a queue's ring and doorbell record are. It is all that a CQ or an SRQ sends.
-    Buffers[16] { ring: u64, record: u64 }
+    Buffers[16] { ring: u64, dbrec: u64 }
     CreateQp[24] {
         buffers: Buffers, log_sq_bb_count: u8, log_sq_stride: u8, sq_no_prefetch: u8, reserved: u8,
         inl_recv_sz: u32,

@@ -22,6 +22,9 @@ macro_rules! layouts {
 }
 
 pub mod cm;
+pub mod commands;
 pub mod mlx4;
 pub mod mthca;
+pub mod object;
+pub mod qp;
 pub mod uverbs;

@@ -1,5 +1,9 @@
 //! `ib_user_verbs.h` and `rdma_user_ioctl_cmds.h`. Requests leave out the response address that leads their first forms.
 
+/// In the flags of a new CQ.
+pub const CQ_TIMESTAMPS: u32 = 1;
+pub const COMPLETION_VECTORS: u32 = 8;
+
 layouts! {
     WriteHeader[8] { command: u32, in_words: u16, out_words: u16 }
     ExtendedHeader[16] { response: u64, driver_in_words: u16, driver_out_words: u16, reserved: u32 }
@@ -12,12 +16,12 @@ layouts! {
     AsyncEvent[16] { element: u64, event_type: u32, reserved: u32 }
 
     /// How many events of a destroyed object the program has read.
-    Reported[8] { completions: u32, asynchronous: u32 }
+    EventsReported[8] { completions: u32, asynchronous: u32 }
 
     /// A request that names one object.
-    Target[4] { handle: u32 }
+    HandleRequest[4] { handle: u32 }
     /// The same, in the extended commands.
-    ExtendedTarget[8] { comp_mask: u32, handle: u32 }
+    ExtendedHandleRequest[8] { comp_mask: u32, handle: u32 }
     /// What leads most extended responses.
     Extension[8] { comp_mask: u32, response_length: u32 }
 
@@ -72,13 +76,13 @@ layouts! {
     }
     CreateQpResponse[40] { handle: u32, qpn: u32, caps: QpCaps, reserved: u32, extension: Extension }
     OpenQp[24] { user_handle: u64, xrcd: u32, qpn: u32, qp_type: u8, reserved: [u8; 7] }
-    Destination[32] {
+    QpDest[32] {
         dgid: [u8; 16], flow_label: u32, dlid: u16, reserved: u16,
         sgid_index: u8, hop_limit: u8, traffic_class: u8, sl: u8,
         src_path_bits: u8, static_rate: u8, is_global: u8, port_num: u8,
     }
     ModifyQp[112] {
-        dest: Destination, alt_dest: Destination, handle: u32, attr_mask: u32,
+        dest: QpDest, alt_dest: QpDest, handle: u32, attr_mask: u32,
         qkey: u32, rq_psn: u32, sq_psn: u32, dest_qp_num: u32, qp_access_flags: u32,
         pkey_index: u16, alt_pkey_index: u16,
         qp_state: u8, cur_qp_state: u8, path_mtu: u8, path_mig_state: u8,
@@ -86,7 +90,7 @@ layouts! {
         port_num: u8, timeout: u8, retry_cnt: u8, rnr_retry: u8, alt_port_num: u8, alt_timeout: u8, reserved: u16,
     }
     QueryQpResponse[128] {
-        dest: Destination, alt_dest: Destination, caps: QpCaps,
+        dest: QpDest, alt_dest: QpDest, caps: QpCaps,
         qkey: u32, rq_psn: u32, sq_psn: u32, dest_qp_num: u32, qp_access_flags: u32,
         pkey_index: u16, alt_pkey_index: u16,
         qp_state: u8, cur_qp_state: u8, path_mtu: u8, path_mig_state: u8,

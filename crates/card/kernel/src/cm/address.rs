@@ -1,187 +1,53 @@
-//! Addresses and ports: binding, listening and resolving.
+//! Binding, listening, and finding the node that owns an address.
 
-use std::collections::HashMap;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
-use std::ops::RangeInclusive;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use rustix::io::Errno;
-use rustix::net::AddressFamily;
-use zerocopy::network_endian::U16;
-use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
 use super::event::EventType;
-use super::{CmRefusal, ConnectionManager, Id, PortSpace, Request, State};
-use crate::abi::cm::{Bind, Order, RawAddress, ResolveAddress};
-use crate::program::Program;
-use crate::refusal::Refusal;
+use super::id::{Id, NodePort, PortSpace, State};
+use super::request::Request;
+use super::sockaddr::decode;
+use crate::abi::cm::{Bind, IdRequest, ResolveAddress};
+use crate::node::loopback_like;
+use crate::refusal::{CmRefusal, Refusal};
 
-const EPHEMERAL_PORTS: RangeInclusive<u16> = 32_768..=60_999;
 const MAX_BACKLOG: u32 = 1024;
 
-/// `sockaddr_in6`, whose flow label is where `sockaddr_in` has its address.
-#[derive(Default, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-struct Sockaddr {
-    family: u16,
-    port: U16,
-    ipv4: [u8; 4],
-    ipv6: [u8; 16],
-    scope: u32,
-}
-
-pub fn decode(raw: RawAddress) -> Result<SocketAddr, CmRefusal> {
-    let Sockaddr { family, port, ipv4, ipv6, scope } = transmute!(raw);
-    match AddressFamily::from_raw(family) {
-        AddressFamily::INET => Ok((ipv4, port.get()).into()),
-        AddressFamily::INET6 => Ok(SocketAddrV6::new(ipv6.into(), port.get(), 0, scope).into()),
-        _ => Err(CmRefusal::Family(family)),
-    }
-}
-
-pub fn encode(address: Option<SocketAddr>) -> RawAddress {
-    let of = |family: AddressFamily, port: u16| Sockaddr {
-        family: family.as_raw(),
-        port: port.into(),
-        ..<_>::default()
-    };
-    transmute!(match address {
-        None => Sockaddr::default(),
-        Some(SocketAddr::V4(v4)) =>
-            Sockaddr { ipv4: v4.ip().octets(), ..of(AddressFamily::INET, v4.port()) },
-        Some(SocketAddr::V6(v6)) => {
-            Sockaddr {
-                ipv6: v6.ip().octets(),
-                scope: v6.scope_id(),
-                ..of(AddressFamily::INET6, v6.port())
-            }
-        }
-    })
-}
-
-/// Whether an interface in the program's network namespace has this address.
-fn is_local(program: &Program, ip: IpAddr) -> bool {
-    let lines = |path| program.proc_lines(path).into_iter().flatten();
-    match ip.to_canonical() {
-        ip if ip.is_loopback() => true,
-        IpAddr::V4(ip) => {
-            // Each address has a line, and below it one for each of its routes.
-            let leaf = format!("|-- {ip}");
-            let mut below_it = false;
-            lines("net/fib_trie").any(|line| {
-                let is_route = line.trim_start().starts_with('/');
-                below_it = if is_route { below_it } else { line.ends_with(&leaf) };
-                below_it && line.ends_with("/32 host LOCAL")
-            })
-        }
-        IpAddr::V6(ip) => {
-            lines("net/if_inet6").any(|line| line.starts_with(&format!("{:032x}", ip.to_bits())))
-        }
-    }
-}
-
-fn loopback_like(ip: IpAddr) -> IpAddr {
-    if ip.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() }
-}
-
-impl Id {
-    /// Whether what it is bound to takes in `ip`.
-    fn covers(&self, ip: IpAddr) -> bool {
-        self.source.is_some_and(|source| match source.ip() {
-            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => ip.is_ipv4(),
-            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => ip.is_ipv6() || !self.options.one_family,
-            bound => bound == ip,
-        })
-    }
-
-    /// Whether the two cannot hold one port. A wildcard keeps out even addresses that it does not cover.
-    fn conflicts_with(&self, other: &Id) -> bool {
-        let (Some(ours), Some(theirs)) = (self.source, other.source) else { return false };
-        let one_family = |id: &Id, source: SocketAddr| source.is_ipv4() || id.options.one_family;
-        let apart = ours.is_ipv4() != theirs.is_ipv4()
-            && one_family(self, ours)
-            && one_family(other, theirs);
-        let (ours, theirs) = (ours.ip(), theirs.ip());
-        let overlap = ours == theirs || ours.is_unspecified() || theirs.is_unspecified();
-        overlap && !apart && !(self.shares_its_port() && other.shares_its_port())
-    }
-
-    fn shares_its_port(&self) -> bool {
-        self.options.reuse_address && !matches!(self.state, State::Listening { .. })
-    }
-}
-
-/// The ids that hold each port.
-#[derive(Default)]
-pub struct Bindings {
-    holders: HashMap<(PortSpace, u16), Vec<u32>>,
-    last_ephemeral: u16,
-}
-
-impl Bindings {
-    fn ephemeral_port(&mut self, space: PortSpace) -> Result<u16, CmRefusal> {
-        let first = *EPHEMERAL_PORTS.start().max(&(self.last_ephemeral + 1));
-        let mut in_turn = (first..=*EPHEMERAL_PORTS.end()).chain(EPHEMERAL_PORTS);
-        let port = in_turn
-            .find(|&port| !self.holders.contains_key(&(space, port)))
-            .ok_or(CmRefusal::NoPort)?;
-        self.last_ephemeral = port;
-        Ok(port)
-    }
-
-    pub(super) fn release(&mut self, handle: u32, id: &Id) {
-        let Some(key) = id.source.map(|source| (id.space, source.port())) else { return };
-        let holders = self.holders.entry(key).or_default();
-        holders.retain(|&holder| holder != handle);
-        if holders.is_empty() {
-            self.holders.remove(&key);
-        }
-    }
-}
-
-impl ConnectionManager {
-    fn holders(&self, space: PortSpace, port: u16) -> impl Iterator<Item = (u32, &Id)> {
-        let handles = self.bindings.holders.get(&(space, port)).into_iter().flatten();
-        handles.filter_map(|handle| Some((*handle, self.ids.get(handle)?)))
-    }
-
-    pub(super) fn listener(&self, space: PortSpace, address: SocketAddr) -> Option<u32> {
-        let serves =
-            |id: &Id| matches!(id.state, State::Listening { .. }) && id.covers(address.ip());
-        self.holders(space, address.port()).find(|(_, id)| serves(id)).map(|(handle, _)| handle)
-    }
-
+impl Request<'_> {
     /// Makes `id` the new value of `handle`, unless another id stands in the way of its address.
     fn claim(&mut self, handle: u32, id: Id, wanted: SocketAddr) -> Result<(), CmRefusal> {
-        let id = Id { source: Some(wanted), ..id };
-        for (_, other) in
-            self.holders(id.space, wanted.port()).filter(|&(other, _)| other != handle)
-        {
-            if let Some(holder) = other.source.filter(|_| id.conflicts_with(other)) {
-                return Err(CmRefusal::InUse { wanted, holder });
-            }
+        let (id, service) =
+            (Id { source: Some(wanted), ..id }, (self.node, id.space, wanted.port()));
+        let rival = self
+            .cm
+            .holders(service)
+            .find(|&(holder, other)| holder != handle && id.conflicts_with(other));
+        if let Some(holder) = rival.and_then(|(_, other)| other.source) {
+            return Err(CmRefusal::InUse { wanted, holder });
         }
-        let holders = self.bindings.holders.entry((id.space, wanted.port())).or_default();
-        if !holders.contains(&handle) {
-            holders.push(handle);
-        }
-        self.ids.insert(handle, id);
+        self.cm.bindings.hold(service, handle);
+        self.cm.ids.insert(handle, id);
         Ok(())
     }
-}
 
-impl Request<'_> {
     fn bind_to(&mut self, handle: u32, mut address: SocketAddr) -> Result<(), CmRefusal> {
-        let id = *self.id(handle)?;
+        let (id, ip) = (*self.id(handle)?, address.ip());
         if id.state != State::Idle {
-            return Err(CmRefusal::state(id.state, "has no address yet"));
+            return Err(id.state.refuse("has no address yet"));
         }
-        if !address.ip().is_unspecified() && !is_local(self.program, address.ip()) {
-            return Err(CmRefusal::NotLocal(address.ip()));
+        if !ip.is_unspecified() && !self.nodes.is_local(self.node, self.program, ip) {
+            return Err(match (self.nodes.given_to(ip), &self.nodes[self.node].name) {
+                (Some(owner), _) => CmRefusal::OtherNodes { ip, owner: self.nodes[owner].label() },
+                (None, name) if name.is_default() => CmRefusal::NotLocal(ip),
+                (None, name) => CmRefusal::NotThisNodes { ip, node: name.to_string() },
+            });
         }
         if address.port() == 0 {
-            address.set_port(self.cm.bindings.ephemeral_port(id.space)?);
+            address.set_port(self.cm.bindings.ephemeral_port(self.node, id.space)?);
         }
-        self.cm.claim(handle, Id { state: State::Bound, ..id }, address)
+        let local = self.active_port(self.node);
+        self.claim(handle, Id { state: State::Bound, local, remote: local, ..id }, address)
     }
 
     pub(super) fn bind(&mut self, request: Bind) -> Result<(), Refusal> {
@@ -190,17 +56,30 @@ impl Request<'_> {
 
     pub(super) fn listen(
         &mut self,
-        Order { id: handle, argument: backlog }: Order,
+        IdRequest { id: handle, argument: backlog }: IdRequest,
     ) -> Result<(), Refusal> {
         if self.id(handle)?.state == State::Idle {
             self.bind_to(handle, (Ipv4Addr::UNSPECIFIED, 0).into())?;
         }
         let id = *self.id(handle)?;
         let (State::Bound, Some(address)) = (id.state, id.source) else {
-            return Err(CmRefusal::state(id.state, "is only bound").into());
+            return Err(id.state.refuse("is only bound").into());
         };
+        self.nodes.look_at_namespace(self.node, self.program);
         let room = if (1..MAX_BACKLOG).contains(&backlog) { backlog } else { MAX_BACKLOG };
-        Ok(self.cm.claim(handle, Id { state: State::Listening { room }, ..id }, address)?)
+        Ok(self.claim(handle, Id { state: State::Listening { room }, ..id }, address)?)
+    }
+
+    /// The port through which `destination` is reached. Of nodes that share the address, one that listens comes first.
+    pub(super) fn find_remote(
+        &self,
+        space: PortSpace,
+        destination: SocketAddr,
+    ) -> Option<NodePort> {
+        let owners = self.nodes.owners(self.node, self.program, destination.ip());
+        let listening =
+            owners.iter().find(|&&node| self.cm.listener(node, space, destination).is_some());
+        listening.or(owners.first()).map(|&node| self.active_port(node))
     }
 
     pub(super) fn resolve_address(&mut self, request: ResolveAddress) -> Result<(), Refusal> {
@@ -212,24 +91,90 @@ impl Request<'_> {
         if destination.ip().is_unspecified() {
             destination.set_ip(loopback_like(destination.ip()));
         }
-        let (ip, program) = (destination.ip(), self.program);
-        let id = self.id(request.id)?;
-        let (State::Bound, Some(source)) = (id.state, &mut id.source) else {
-            return Err(CmRefusal::state(id.state, "is new or only bound").into());
+        let (id, ip) = (*self.id(request.id)?, destination.ip());
+        let (State::Bound, Some(mut source)) = (id.state, id.source) else {
+            return Err(id.state.refuse("is new or only bound").into());
         };
         if source.is_ipv4() != ip.is_ipv4() {
             return Err(CmRefusal::MixedFamilies(source.ip(), ip).into());
         }
-        if !ip.is_multicast() && !is_local(program, ip) {
-            self.failure = Some(CmRefusal::NotLocal(ip));
+        let local = self.active_port(self.node);
+        let remote =
+            if ip.is_multicast() { Some(local) } else { self.find_remote(id.space, destination) };
+        let Some(remote) = remote else {
+            self.fail_later(self.unknown_address(ip));
             self.cm.post(request.id, EventType::AddressError.failing(Errno::HOSTUNREACH));
             return Ok(());
-        }
+        };
         if source.ip().is_unspecified() {
-            source.set_ip(if ip.is_multicast() { loopback_like(ip) } else { ip });
+            source.set_ip(match self.nodes.is_local(self.node, self.program, ip) {
+                true => ip,
+                false => self.nodes[self.node].source_towards(ip),
+            });
         }
-        (id.state, id.destination) = (State::AddressResolved, Some(destination));
+        let (state, source, destination) =
+            (State::AddressResolved, Some(source), Some(destination));
+        *self.id(request.id)? = Id { state, source, destination, local, remote, ..id };
         self.cm.post(request.id, EventType::AddressResolved.plain());
         Ok(())
+    }
+
+    fn unknown_address(&self, ip: IpAddr) -> CmRefusal {
+        if let IpAddr::V4(v4) = ip
+            && let swapped = Ipv4Addr::from_bits(v4.to_bits().swap_bytes()).into()
+            && !self.nodes.owners(self.node, self.program, swapped).is_empty()
+        {
+            return CmRefusal::SwappedAddress { ip, swapped };
+        }
+        if self.nodes.iter().nth(1).is_some() {
+            CmRefusal::NoNode(ip)
+        } else {
+            CmRefusal::NotLocal(ip)
+        }
+    }
+
+    /// Why a request finds no listener, with the nearest thing to one.
+    pub(super) fn missing_listener(&self, id: &Id, address: SocketAddr) -> CmRefusal {
+        let (node, space, port) = (id.remote.node, id.space, address.port());
+        let listens = |node, space, port| {
+            self.cm.listener(node, space, SocketAddr::new(address.ip(), port)).is_some()
+        };
+        let holder_on = |node| self.cm.holders((node, space, port)).map(|(_, holder)| holder);
+        let elsewhere = || {
+            let mut others = self.nodes.iter().filter(|other| other.device.node != node);
+            others.find(|other| holder_on(other.device.node).any(Id::is_listening))
+        };
+        let advice = if let Some(other) =
+            PortSpace::ALL.into_iter().find(|&other| listens(node, other, port))
+        {
+            format!(
+                "an id in {} listens there, and this one is in {}; give rdma_create_id the same on both sides",
+                other.name(),
+                space.name()
+            )
+        } else if listens(node, space, port.swap_bytes()) {
+            format!(
+                "an id listens on port {}, which is {port} with its bytes swapped; one side lacks htons",
+                port.swap_bytes()
+            )
+        } else if let Some(bound) =
+            holder_on(node).find(|holder| holder.is_listening()).and_then(|holder| holder.source)
+        {
+            format!(
+                "the listener on that port is bound to {}; connect to that, or bind it to the wildcard address",
+                bound.ip()
+            )
+        } else if holder_on(node).any(|holder| holder.state == State::Bound) {
+            "an id is bound to that port, and has not called rdma_listen".to_owned()
+        } else if let Some(other) = elsewhere() {
+            format!(
+                "that address leads to {}, and the listener on that port is on {}",
+                self.nodes[node].label(),
+                other.label()
+            )
+        } else {
+            "start the server first, on the same fabric and with the same kind of id".to_owned()
+        };
+        CmRefusal::NoListener { address, advice }
     }
 }

@@ -5,10 +5,8 @@ use std::ops::RangeInclusive;
 use rustix::io::Errno;
 use zerocopy::{Immutable, IntoBytes};
 
-use super::{ConnectionManager, Request, State};
 use crate::abi::cm::Event;
 use crate::program::zero_extend;
-use crate::refusal::Refusal;
 
 /// `enum rdma_cm_event_type`.
 #[derive(Clone, Copy)]
@@ -59,39 +57,22 @@ impl EventType {
     }
 }
 
-impl ConnectionManager {
-    pub(super) fn post(&mut self, id: u32, event: Event) {
-        self.post_for(id, Owner::Id, event);
-    }
-
-    /// An id that the program has not yet accepted gets no events; its accept fails instead.
-    pub(super) fn post_for(&mut self, id: u32, owner: Owner, event: Event) {
-        let Some((file, Some(uid))) = self.ids.get(&id).map(|id| (id.file, id.uid)) else { return };
-        let event = match owner {
-            Owner::Id => Event { uid, id, ..event },
-            Owner::Listener { request } => Event { uid, id: request, ..event },
-            Owner::Membership(membership) => Event { id: membership, ..event },
-        };
-        self.notices.push(file, (id, owner), event);
-    }
-}
-
-impl Request<'_> {
-    pub(super) fn get_event(&mut self, response: u64) -> Result<(), Refusal> {
-        let &mut ((id, owner), ref event) =
-            self.cm.notices.oldest(self.file).ok_or(Refusal::NoEvent)?;
-        self.program.write(response, event)?;
-        self.cm.notices.pop(self.file);
-
-        let id = self.id(id)?;
-        id.reported = id.reported.wrapping_add(1);
-        match (owner, &mut id.state) {
-            (Owner::Listener { .. }, State::Listening { room }) => *room += 1,
-            (Owner::Membership(handle), _) => {
-                self.cm.memberships.entry(handle).and_modify(|membership| membership.reported += 1);
-            }
-            _ => {}
-        }
-        Ok(())
-    }
+/// The name of an event's type in `rdma_cma.h`, as the program sees it.
+pub fn name_of(event: &Event) -> &'static str {
+    const NAMES: [(EventType, &str); 12] = [
+        (EventType::AddressResolved, "RDMA_CM_EVENT_ADDR_RESOLVED"),
+        (EventType::AddressError, "RDMA_CM_EVENT_ADDR_ERROR"),
+        (EventType::RouteResolved, "RDMA_CM_EVENT_ROUTE_RESOLVED"),
+        (EventType::RouteError, "RDMA_CM_EVENT_ROUTE_ERROR"),
+        (EventType::ConnectRequest, "RDMA_CM_EVENT_CONNECT_REQUEST"),
+        // librdmacm confirms the reply by itself, and passes this event on under another name.
+        (EventType::ConnectResponse, "RDMA_CM_EVENT_ESTABLISHED"),
+        (EventType::Unreachable, "RDMA_CM_EVENT_UNREACHABLE"),
+        (EventType::Rejected, "RDMA_CM_EVENT_REJECTED"),
+        (EventType::Established, "RDMA_CM_EVENT_ESTABLISHED"),
+        (EventType::Disconnected, "RDMA_CM_EVENT_DISCONNECTED"),
+        (EventType::MulticastJoin, "RDMA_CM_EVENT_MULTICAST_JOIN"),
+        (EventType::TimeWaitExit, "RDMA_CM_EVENT_TIMEWAIT_EXIT"),
+    ];
+    NAMES.iter().find(|&&(kind, _)| kind as u32 == event.event).map_or("", |&(_, name)| name)
 }

@@ -4,18 +4,20 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use ferrule_transport::{Gid, LinkLayer};
 
-use super::address::decode;
-use super::event::{EventType, Owner};
-use super::{CmRefusal, PortSpace, Request, State};
-use crate::abi::cm::{DatagramParameters, Event, Join, Query};
-use crate::refusal::Refusal;
-use crate::verbs::{MULTICAST_LIDS, QpType, TWENTY_FOUR_BITS};
+use super::event::{EventType, Owner, name_of};
+use super::id::{PortSpace, State};
+use super::manager::Membership;
+use super::request::Request;
+use super::sockaddr::decode;
+use crate::abi::cm::{DatagramParameters, Event, IdQuery, Join};
+use crate::abi::qp::{QpType, TWENTY_FOUR_BITS};
+use crate::acknowledgement::{Awaited, Wait};
+use crate::port::MULTICAST_LIDS;
+use crate::refusal::{CmRefusal, Refusal};
 
-pub struct Membership {
-    id: u32,
-    /// Events that the program has read.
-    pub reported: u32,
-}
+/// Offsets in librdmacm's `struct cma_multicast`, which a membership's `uid` points to.
+const EVENTS_COMPLETED: u64 = 24;
+const HANDLE: u64 = 80;
 
 /// The GID of the group with this address. The wildcard address asks for a new group, which `serial` names.
 fn group_gid(ip: IpAddr, link_layer: LinkLayer, space: PortSpace, serial: u32) -> Gid {
@@ -45,29 +47,27 @@ impl Request<'_> {
         let group = decode(request.address)?.ip();
         let id = self.id(request.id)?;
         if !id.has_device() || !matches!(id.state, State::Bound | State::AddressResolved) {
-            return Err(CmRefusal::state(
-                id.state,
-                "is bound to one address or has just resolved one",
-            )
-            .into());
+            return Err(id.state.refuse("is bound to one address or has just resolved one").into());
         }
         if id.qp_type != QpType::Ud {
             return Err(Refusal::Invalid(
                 "only an id for UD, such as one in RDMA_PS_UDP, can join a group",
             ));
         }
-        let (space, tos) = (id.space, id.options.tos);
+        let (space, tos, local) = (id.space, id.options.tos, id.local);
         let handle = self.cm.fresh_handle()?;
         self.program.write(request.response, &handle)?;
         self.cm.joined.insert((request.id, handle));
-        self.cm.memberships.insert(handle, Membership { id: request.id, reported: 0 });
+        self.cm
+            .memberships
+            .insert(handle, Membership { id: request.id, uid: request.uid, reported: 0 });
 
-        let gid = group_gid(group, self.cm.port.link_layer, space, handle);
+        let gid = group_gid(group, self.port_spec(local)?.link_layer, space, handle);
         let lid = MULTICAST_LIDS.start + u16::from(gid.0[15]);
         let parameters = DatagramParameters {
             qp_num: TWENTY_FOUR_BITS,
             qkey: space.qkey(),
-            address: self.cm.address_handle(gid, lid, tos),
+            address: self.ah_attr_to(local, gid, lid, tos)?,
             ..DatagramParameters::default()
         };
         let event = Event { uid: request.uid, ..EventType::MulticastJoin.with(&parameters) };
@@ -77,15 +77,23 @@ impl Request<'_> {
 
     pub(super) fn leave(
         &mut self,
-        Query { response, id: handle, .. }: Query,
+        IdQuery { response, id: handle, .. }: IdQuery,
     ) -> Result<(), Refusal> {
-        let &Membership { id, reported } =
+        let &Membership { id, uid, reported } =
             self.cm.memberships.get(&handle).ok_or(CmRefusal::UnknownId(handle))?;
         self.id(id)?;
         self.cm.joined.remove(&(id, handle));
         self.cm.memberships.remove(&handle);
         let key = (id, Owner::Membership(handle));
-        self.cm.notices.remove(self.file, key..=key);
+        self.cm.events.remove(self.file, key..=key);
+        let wait = Wait {
+            verb: self.verb,
+            awaited: Awaited::Cm(vec![name_of(&EventType::MulticastJoin.plain())]),
+            reported,
+            counter_at: uid.wrapping_add(EVENTS_COMPLETED),
+            identity_at: uid.wrapping_add(HANDLE),
+        };
+        self.waits.begin(self.process, self.program, wait);
         Ok(self.program.write(response, &reported)?)
     }
 }

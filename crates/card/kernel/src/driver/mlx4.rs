@@ -2,15 +2,17 @@
 
 use ferrule_rings::Extent;
 
-use super::{CqLayout, Driver, Page, QpLayout, Queue, SEGMENT, check_receive_caps, size_of_ring};
+use super::interface::{
+    CqLayout, Driver, Page, QpLayout, Queue, SEGMENT, check_receive_caps, size_of_ring,
+};
 use crate::abi::mlx4::{self as abi, Buffers, ContextBasics, ContextResponse, DeviceResponse};
-use crate::abi::uverbs::{CreateQp, Extension, QpCaps, SrqAttributes};
+use crate::abi::qp::{QP_BLOCKS_LOOPBACK, QpType};
+use crate::abi::uverbs::{CQ_TIMESTAMPS, CreateQp, Extension, QpCaps, SrqAttributes};
 use crate::model::Model;
 use crate::program::Pin;
 use crate::refusal::Refusal;
-use crate::verbs::{CQ_TIMESTAMPS, Call, QP_BLOCKS_LOOPBACK, QpType};
+use crate::state::Call;
 
-pub const CLOCK_KHZ: u32 = 427_000;
 /// Where the clock's 8 big-endian bytes are in its page.
 pub const CLOCK_OFFSET: u32 = 0x50;
 pub const RSS_TABLE_SIZE: u32 = 256;
@@ -24,7 +26,7 @@ const MAX_WQES: u32 = 16_384;
 const MIN_SEND_STRIDE: u32 = 64;
 const MIN_SRQ_STRIDE: u32 = 32;
 const MAX_TSO: u32 = 1 << 17;
-const RECORD: u64 = 4;
+const DBREC_SIZE: u64 = 4;
 
 pub struct Mlx4;
 
@@ -62,7 +64,7 @@ impl Driver for Mlx4 {
             (response.rx_hash_fields_mask, response.rx_hash_function) = (HASH_FIELDS, TOEPLITZ);
             (response.max_tso, response.tso_qp_types) = (MAX_TSO, 1 << QpType::RawPacket as u32);
         }
-        Ok(call.program.fill(call.driver.response, &response)?)
+        Ok(call.program.fill(call.udata.response, &response)?)
     }
 
     fn page(&self, index: u64, writable: bool) -> Result<Page, Refusal> {
@@ -88,13 +90,13 @@ impl Driver for Mlx4 {
                 "the only flag that a CQ of this card takes is the one for timestamps",
             ));
         }
-        let Buffers { ring, record } = call.driver_request()?;
+        let Buffers { ring, dbrec } = call.driver_request()?;
         call.program.pin("the CQ's ring", ring, bytes, Pin::Write)?;
-        call.program.pin("the CQ's doorbell record", record, 2 * RECORD, Pin::Read)?;
+        call.program.pin("the CQ's doorbell record", dbrec, 2 * DBREC_SIZE, Pin::Read)?;
         Ok(CqLayout {
             buffer: ring,
-            consumer_record: Some(record),
-            arm_record: Some(record + RECORD),
+            consumer_dbrec: Some(dbrec),
+            arm_dbrec: Some(dbrec + DBREC_SIZE),
         })
     }
 
@@ -140,14 +142,14 @@ impl Driver for Mlx4 {
     }
 
     fn srq_layout(&self, call: &mut Call, attributes: SrqAttributes) -> Result<Queue, Refusal> {
-        let Buffers { ring, record } = call.driver_request()?;
+        let Buffers { ring, dbrec } = call.driver_request()?;
         let stride =
             (SEGMENT + SEGMENT * attributes.max_sge).next_power_of_two().max(MIN_SRQ_STRIDE);
         let extent =
             Extent { buffer: ring, ..extent((attributes.max_wr + 1).next_power_of_two(), stride) };
         call.program.pin("the SRQ's ring", ring, size_of_ring(&extent).into(), Pin::Read)?;
-        call.program.pin("the SRQ's doorbell record", record, RECORD, Pin::Read)?;
-        Ok(Queue { extent, record: Some(record) })
+        call.program.pin("the SRQ's doorbell record", dbrec, DBREC_SIZE, Pin::Read)?;
+        Ok(Queue { extent, dbrec: Some(dbrec) })
     }
 }
 
@@ -224,9 +226,8 @@ fn place(
     let bytes = size_of_ring(&send) + size_of_ring(&receive);
     call.program.pin("the QP's rings", buffers.ring, bytes.into(), Pin::Read)?;
     if receive.entries > 0 {
-        call.program.pin("the QP's doorbell record", buffers.record, RECORD, Pin::Read)?;
+        call.program.pin("the QP's doorbell record", buffers.dbrec, DBREC_SIZE, Pin::Read)?;
     }
-    let queue =
-        |extent, record| Queue { extent: Extent { buffer: buffers.ring, ..extent }, record };
-    Ok((queue(send, None), queue(receive, Some(buffers.record))))
+    let queue = |extent, dbrec| Queue { extent: Extent { buffer: buffers.ring, ..extent }, dbrec };
+    Ok((queue(send, None), queue(receive, Some(buffers.dbrec))))
 }

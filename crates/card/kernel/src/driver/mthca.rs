@@ -1,39 +1,37 @@
 //! The mthca driver, for InfiniHost in Tavor and in mem-free (Arbel) mode. Its commands name rings by the keys of
 //! regions, and both it and the provider work out their layout from the capabilities.
 
-use std::collections::HashMap;
-
 use ferrule_rings::{Extent, Format};
 
-use super::{CqLayout, Driver, Page, QpLayout, Queue, SEGMENT, check_receive_caps, size_of_ring};
+use super::interface::{
+    CqLayout, Driver, Page, QpLayout, Queue, SEGMENT, check_receive_caps, size_of_ring,
+};
 use crate::abi::mthca::{self as abi, ContextResponse};
+use crate::abi::qp::QpType;
 use crate::abi::uverbs::{CreateQp, QpCaps, SrqAttributes};
 use crate::model::Model;
 use crate::program::{PAGE, Pin};
 use crate::refusal::Refusal;
-use crate::verbs::{Call, QpType};
+use crate::state::Call;
 
-const RECORD: u32 = 8;
-const RECORDS_PER_PAGE: u32 = 512;
-const RECORDS: u32 = 1 << 15;
+const DBREC_SIZE: u32 = 8;
+const DBRECS_PER_PAGE: u32 = 512;
+const DBRECS: u32 = 1 << 15;
 const MIN_STRIDE: u32 = 64;
 const DATAGRAM_SEGMENT: u32 = 48;
 const INLINE_HEADER: u32 = 4;
-
-/// The address of each page of a context's doorbell records. A page stays pinned until the context closes.
-pub type RecordPages = HashMap<u32, u64>;
 
 pub struct Mthca;
 
 impl Driver for Mthca {
     fn describe_context(&self, call: &Call) -> Result<(), Refusal> {
         let model = call.device.model;
-        let uarc_size = if is_mem_free(model) { RECORDS * RECORD } else { 0 };
+        let uarc_size = if is_mem_free(model) { DBRECS * DBREC_SIZE } else { 0 };
         call.respond_exactly(&ContextResponse { qp_tab_size: model.limits.qp_table, uarc_size })
     }
 
     fn describe_device(&self, call: &Call) -> Result<(), Refusal> {
-        if call.driver.request.is_empty() && call.driver.response.len == 0 {
+        if call.udata.request.is_empty() && call.udata.response.len == 0 {
             return Ok(());
         }
         Err(Refusal::Invalid(
@@ -50,8 +48,8 @@ impl Driver for Mthca {
         let command: abi::CreateCq = call.driver_request()?;
         Ok(CqLayout {
             buffer: ring_address(call, command.lkey, bytes)?,
-            consumer_record: record(call, command.set_db_index, command.set_db_page)?,
-            arm_record: record(call, command.arm_db_index, command.arm_db_page)?,
+            consumer_dbrec: dbrec(call, command.set_db_index, command.set_db_page)?,
+            arm_dbrec: dbrec(call, command.arm_db_index, command.arm_db_page)?,
         })
     }
 
@@ -69,11 +67,11 @@ impl Driver for Mthca {
         let command: abi::CreateQp = call.driver_request()?;
         let (send, receive, granted) = size_qp(call.device.model, qp_type, request.caps)?;
         let buffer = ring_address(call, command.lkey, (send.offset + size_of_ring(&send)).into())?;
-        let send_record = record(call, command.sq_db_index, command.sq_db_page)?;
-        let receive_record = record(call, command.rq_db_index, command.rq_db_page)?;
+        let send_dbrec = dbrec(call, command.sq_db_index, command.sq_db_page)?;
+        let receive_dbrec = dbrec(call, command.rq_db_index, command.rq_db_page)?;
         Ok(QpLayout {
-            send: Queue { extent: Extent { buffer, ..send }, record: send_record },
-            receive: Queue { extent: Extent { buffer, ..receive }, record: receive_record },
+            send: Queue { extent: Extent { buffer, ..send }, dbrec: send_dbrec },
+            receive: Queue { extent: Extent { buffer, ..receive }, dbrec: receive_dbrec },
             prefetch: false,
             granted,
             queried: granted,
@@ -88,7 +86,7 @@ impl Driver for Mthca {
         let buffer = ring_address(call, command.lkey, size_of_ring(&extent).into())?;
         Ok(Queue {
             extent: Extent { buffer, ..extent },
-            record: record(call, command.db_index, command.db_page)?,
+            dbrec: dbrec(call, command.db_index, command.db_page)?,
         })
     }
 }
@@ -161,7 +159,7 @@ fn size_qp(
 
 /// Where a ring is. The card reads it through its region, from address 0.
 fn ring_address(call: &Call, lkey: u32, bytes: u64) -> Result<u64, Refusal> {
-    let region = call.device.fabric.region(call.process, call.device.id, lkey);
+    let region = call.fabric.region(call.process, call.device.id, lkey);
     let region = region
         .ok_or(Refusal::Invalid("the lkey of the ring is not that of a region of this process"))?;
     Refusal::unless_in("the iova of the ring's region", region.iova, 0..=0)?;
@@ -170,12 +168,12 @@ fn ring_address(call: &Call, lkey: u32, bytes: u64) -> Result<u64, Refusal> {
 }
 
 /// The address of a doorbell record. Tavor mode has none.
-fn record(call: &mut Call, index: u32, page: u64) -> Result<Option<u64>, Refusal> {
+fn dbrec(call: &mut Call, index: u32, page: u64) -> Result<Option<u64>, Refusal> {
     if !is_mem_free(call.device.model) {
         return Ok(None);
     }
-    Refusal::unless_in("the index of a doorbell record", index, 0..=RECORDS - 1)?;
-    match call.context.record_pages.get(&(index / RECORDS_PER_PAGE)) {
+    Refusal::unless_in("the index of a doorbell record", index, 0..=DBRECS - 1)?;
+    match call.context.dbrec_pages.get(&(index / DBRECS_PER_PAGE)) {
         Some(&first) if first == page => {}
         Some(_) => {
             return Err(Refusal::Invalid(
@@ -187,16 +185,16 @@ fn record(call: &mut Call, index: u32, page: u64) -> Result<Option<u64>, Refusal
         }
         None => {
             call.program.pin("a page of doorbell records", page, PAGE, Pin::Write)?;
-            call.context.record_pages.insert(index / RECORDS_PER_PAGE, page);
+            call.context.dbrec_pages.insert(index / DBRECS_PER_PAGE, page);
         }
     }
-    Ok(Some(page + u64::from(index % RECORDS_PER_PAGE * RECORD)))
+    Ok(Some(page + u64::from(index % DBRECS_PER_PAGE * DBREC_SIZE)))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Card;
+    use crate::card::Card;
 
     fn caps(depth: u32, sges: u32, max_inline_data: u32) -> QpCaps {
         QpCaps {

@@ -5,9 +5,9 @@ use std::mem::offset_of;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::abi::uverbs::{IoctlAttribute, IoctlHeader};
-use crate::program::{Program, Room, zero_extend};
+use crate::program::{Program, UserBuffer, zero_extend};
 use crate::refusal::Refusal;
-use crate::verbs::Exchange;
+use crate::state::Udata;
 
 pub const DRIVER_IN: u16 = 0x1000;
 pub const DRIVER_OUT: u16 = 0x1001;
@@ -81,13 +81,13 @@ impl<'a> Attributes<'a> {
     }
 
     /// The room for an output, which is marked as filled in.
-    pub fn room(&self, id: u16) -> Result<Room, Refusal> {
+    pub fn room(&self, id: u16) -> Result<UserBuffer, Refusal> {
         let (address, attribute) = self.find(id)?;
         self.program.write(
             address + offset_of!(IoctlAttribute, flags) as u64,
             &(attribute.flags | VALID_OUTPUT),
         )?;
-        Ok(Room { address: attribute.data, len: attribute.len.into() })
+        Ok(UserBuffer { address: attribute.data, len: attribute.len.into() })
     }
 
     /// Fills in an output, if the program asked for it.
@@ -103,21 +103,21 @@ impl<'a> Attributes<'a> {
     }
 
     /// Where the handle or descriptor of a new object goes.
-    pub fn handle_room(&self, id: u16) -> Result<Room, Refusal> {
-        Ok(Room {
+    pub fn handle_room(&self, id: u16) -> Result<UserBuffer, Refusal> {
+        Ok(UserBuffer {
             address: self.find(id)?.0 + offset_of!(IoctlAttribute, data) as u64,
             len: size_of::<u64>(),
         })
     }
 
     /// A request and the room for its response, either of which may be absent.
-    pub fn exchange(&self, request: u16, response: u16) -> Result<Exchange, Refusal> {
-        Ok(Exchange {
+    pub fn udata(&self, request: u16, response: u16) -> Result<Udata, Refusal> {
+        Ok(Udata {
             request: if self.find(request).is_ok() { self.bytes(request)? } else { Vec::new() },
             response: if self.find(response).is_ok() {
                 self.room(response)?
             } else {
-                Room::default()
+                UserBuffer::default()
             },
         })
     }

@@ -4,22 +4,23 @@ use ferrule_rings::Format;
 
 use super::attributes::{Attributes, DRIVER_IN, DRIVER_OUT};
 use super::commands;
+use crate::abi::commands::ioctl::*;
+use crate::abi::object::ObjectType;
+use crate::abi::qp::{QpType, WITH_INDIRECTION_TABLE};
 use crate::abi::uverbs::{
-    CreateCq, CreateQp, CreateWq, CreateXsrq, GidEntry, IoctlHeader, SrqAttributes,
+    COMPLETION_VECTORS, CreateCq, CreateQp, CreateWq, CreateXsrq, GidEntry, IoctlHeader,
+    SrqAttributes,
 };
 use crate::card::Commands;
 use crate::file::FileKind;
 use crate::refusal::Refusal;
-use crate::verbs::{COMPLETION_VECTORS, Call, Kind, QpType, WITH_INDIRECTION_TABLE};
+use crate::state::Call;
 
 /// `RDMA_VERBS_IOCTL`.
 const VERBS_IOCTL: u64 = 0xc018_1b01;
 /// `enum rdma_driver_id`.
 const DRIVER_MLX4: u32 = 2;
 const DRIVER_MTHCA: u32 = 5;
-/// The objects and methods that need no context.
-const INVOKE_WRITE: (u16, u16) = (0, 0);
-const GET_CONTEXT: (u16, u16) = (0, 3);
 /// The attribute that holds the object which a method creates or destroys.
 const HANDLE: u16 = 0;
 /// Stands for an attribute that is absent; no object has it.
@@ -40,25 +41,27 @@ macro_rules! attributes {
 fn find(object: u16, method: u16) -> Result<(&'static str, u16, Handler), Refusal> {
     Ok(match (object, method) {
         INVOKE_WRITE => ("ioctl", 3, invoke_write),
-        (0, 2) => ("ibv_query_port", 2, query_port),
+        QUERY_PORT => ("ibv_query_port", 2, query_port),
         GET_CONTEXT => ("ibv_open_device", 2, get_context),
-        (0, 5) => ("ibv_query_gid_table", 4, query_gid_table),
-        (0, 6) => ("ibv_query_gid", 4, query_gid),
-        (1, 0) => ("ibv_dealloc_pd", 1, |c, a| destroy(c, a, Kind::Pd)),
-        (3, 0) => ("ibv_create_cq", 8, create_cq),
-        (3, 1) => ("ibv_destroy_cq", 2, |c, a| destroy(c, a, Kind::Cq)),
-        (4, 0) => ("ibv_create_qp", 15, create_qp),
-        (4, 1) => ("ibv_destroy_qp", 2, |c, a| destroy(c, a, Kind::Qp)),
-        (5, 0) => ("ibv_create_srq", 14, create_srq),
-        (5, 1) => ("ibv_destroy_srq", 2, |c, a| destroy(c, a, Kind::Srq)),
-        (7, 1) => ("ibv_dereg_mr", 1, |c, a| destroy(c, a, Kind::Mr)),
-        (8, 0) => ("ibv_dealloc_mw", 1, |c, a| destroy(c, a, Kind::Mw)),
-        (9, 0) => ("ibv_destroy_flow", 1, |c, a| destroy(c, a, Kind::Flow)),
-        (10, 0) => ("ibv_close_xrcd", 1, |c, a| destroy(c, a, Kind::Xrcd)),
-        (11, 0) => ("ibv_destroy_rwq_ind_table", 1, |c, a| destroy(c, a, Kind::Table)),
-        (12, 0) => ("ibv_create_wq", 12, create_wq),
-        (12, 1) => ("ibv_destroy_wq", 2, |c, a| destroy(c, a, Kind::Wq)),
-        (16, 0) => ("ibv_open_device", 1, |c, a| {
+        QUERY_GID_TABLE => ("ibv_query_gid_table", 4, query_gid_table),
+        QUERY_GID_ENTRY => ("ibv_query_gid", 4, query_gid),
+        PD_DESTROY => ("ibv_dealloc_pd", 1, |c, a| destroy(c, a, ObjectType::Pd)),
+        CQ_CREATE => ("ibv_create_cq", 8, create_cq),
+        CQ_DESTROY => ("ibv_destroy_cq", 2, |c, a| destroy(c, a, ObjectType::Cq)),
+        QP_CREATE => ("ibv_create_qp", 15, create_qp),
+        QP_DESTROY => ("ibv_destroy_qp", 2, |c, a| destroy(c, a, ObjectType::Qp)),
+        SRQ_CREATE => ("ibv_create_srq", 14, create_srq),
+        SRQ_DESTROY => ("ibv_destroy_srq", 2, |c, a| destroy(c, a, ObjectType::Srq)),
+        MR_DESTROY => ("ibv_dereg_mr", 1, |c, a| destroy(c, a, ObjectType::Mr)),
+        MW_DESTROY => ("ibv_dealloc_mw", 1, |c, a| destroy(c, a, ObjectType::Mw)),
+        FLOW_DESTROY => ("ibv_destroy_flow", 1, |c, a| destroy(c, a, ObjectType::Flow)),
+        XRCD_DESTROY => ("ibv_close_xrcd", 1, |c, a| destroy(c, a, ObjectType::Xrcd)),
+        RWQ_IND_TBL_DESTROY => {
+            ("ibv_destroy_rwq_ind_table", 1, |c, a| destroy(c, a, ObjectType::RwqIndTable))
+        }
+        WQ_CREATE => ("ibv_create_wq", 12, create_wq),
+        WQ_DESTROY => ("ibv_destroy_wq", 2, |c, a| destroy(c, a, ObjectType::Wq)),
+        ASYNC_EVENT_ALLOC => ("ibv_open_device", 1, |c, a| {
             c.open_event_file(FileKind::AsyncEvents, a.handle_room(HANDLE)?)
         }),
         _ => return Err(Refusal::UnknownMethod),
@@ -80,13 +83,13 @@ pub fn ioctl(call: &mut Call, request: u64, address: u64) -> Result<(), Refusal>
         call.require_context()?;
     }
     let attributes = Attributes::read(call.program, address, &header, known)?;
-    call.driver = attributes.exchange(DRIVER_IN, DRIVER_OUT)?;
+    call.udata = attributes.udata(DRIVER_IN, DRIVER_OUT)?;
     handler(call, &attributes)
 }
 
 fn invoke_write(call: &mut Call, attributes: &Attributes) -> Result<(), Refusal> {
     attributes!(0 => CORE_IN, CORE_OUT, COMMAND);
-    commands::invoke(call, attributes.input(COMMAND)?, attributes.exchange(CORE_IN, CORE_OUT)?)
+    commands::invoke(call, attributes.input(COMMAND)?, attributes.udata(CORE_IN, CORE_OUT)?)
 }
 
 fn get_context(call: &mut Call, attributes: &Attributes) -> Result<(), Refusal> {
@@ -234,11 +237,11 @@ fn create_wq(call: &mut Call, attributes: &Attributes) -> Result<(), Refusal> {
     attributes.output(NUMBER, &wq.wqn)
 }
 
-fn destroy(call: &mut Call, attributes: &Attributes, kind: Kind) -> Result<(), Refusal> {
+fn destroy(call: &mut Call, attributes: &Attributes, kind: ObjectType) -> Result<(), Refusal> {
     attributes!(1 => REPORTED);
     let reported = call.destroy(kind, attributes.handle(HANDLE)?)?;
     match kind {
-        Kind::Cq => attributes.output(REPORTED, &reported),
+        ObjectType::Cq => attributes.output(REPORTED, &reported),
         _ => attributes.output(REPORTED, &reported.asynchronous),
     }
 }

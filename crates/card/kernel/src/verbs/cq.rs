@@ -3,16 +3,17 @@
 use std::time::Duration;
 
 use ferrule_rings::{CompletionGeometry, CompletionRing};
-use ferrule_transport::{CqSpec, EventSource, Moderation};
+use ferrule_transport::{CqSpec, Moderation};
 
-use super::objects::Detail;
-use super::{COMPLETION_VECTORS, Call, Kind};
-use crate::abi::uverbs::{CreateCq, CreateCqResponse, Extension, ModifyCq, ResizeCq};
-use crate::driver::CqLayout;
+use crate::abi::object::ObjectType;
+use crate::abi::uverbs::{
+    COMPLETION_VECTORS, CQ_TIMESTAMPS, CreateCq, CreateCqResponse, Extension, ModifyCq, ResizeCq,
+};
+use crate::driver::{self, CqLayout};
+use crate::events::EventSource;
 use crate::file::FileKind;
 use crate::refusal::Refusal;
-
-pub const CQ_TIMESTAMPS: u32 = 1;
+use crate::state::{Call, ObjectData};
 
 impl Call<'_> {
     /// The entries and the bytes of a ring for `cqe` completions. One entry always stays empty.
@@ -32,13 +33,14 @@ impl Call<'_> {
             (comp_channel >= 0).then(|| self.event_file(FileKind::CompletionChannel, comp_channel));
         let channel = channel.transpose()?;
         let (entries, bytes) = self.cq_ring_size(request.cqe)?;
-        let CqLayout { buffer, consumer_record, arm_record } =
-            self.device.model.driver().cq_layout(self, bytes, flags)?;
+        let CqLayout { buffer, consumer_dbrec, arm_dbrec } =
+            driver::of(self.device.model).cq_layout(self, bytes, flags)?;
 
-        let cqn = self.device.cq_numbers.take().ok_or_else(|| self.device.exhausted(Kind::Cq))?;
+        let cqn =
+            self.device.cq_numbers.take().ok_or_else(|| self.device.exhausted(ObjectType::Cq))?;
         let id = self.device.cq(cqn);
         let handle =
-            self.create(Kind::Cq, cqn, Detail::CqEntries(entries), Vec::new(), |call| {
+            self.create(ObjectType::Cq, cqn, ObjectData::CqEntries(entries), Vec::new(), |call| {
                 let (format, entry_size) = (call.device.model.format, call.device.cqe_size);
                 let timestamps = flags & CQ_TIMESTAMPS != 0;
                 let geometry = CompletionGeometry {
@@ -47,17 +49,12 @@ impl Call<'_> {
                     buffer,
                     entries,
                     entry_size,
-                    consumer_record,
-                    arm_record,
+                    consumer_record: consumer_dbrec,
+                    arm_record: arm_dbrec,
                     timestamps,
                 };
                 let ring = CompletionRing::new(&*call.program.memory, geometry)?;
-                call.device.fabric.create_cq(CqSpec {
-                    id,
-                    process: call.process,
-                    user_handle,
-                    ring,
-                })?;
+                call.fabric.create_cq(CqSpec { id, process: call.process, user_handle, ring })?;
                 call.respond_exactly(&cqn)
             })?;
         self.subscribe(handle, EventSource::Cq(id), None, user_handle);
@@ -74,12 +71,13 @@ impl Call<'_> {
     /// Gives the number of completions that the CQ now holds.
     pub fn resize_cq(&mut self, ResizeCq { handle, cqe }: ResizeCq) -> Result<u32, Refusal> {
         let (entries, bytes) = self.cq_ring_size(cqe)?;
-        let object = self.context.objects.get(Kind::Cq, handle)?;
-        if !matches!(object.detail, Detail::CqEntries(before) if before == entries) {
+        let object = self.context.objects.get(ObjectType::Cq, handle)?;
+        if !matches!(object.detail, ObjectData::CqEntries(before) if before == entries) {
             let id = self.device.cq(object.number);
-            let buffer = self.device.model.driver().resized_cq_buffer(self, bytes)?;
-            self.device.fabric.resize_cq(id, buffer, entries)?;
-            self.context.objects.get(Kind::Cq, handle)?.detail = Detail::CqEntries(entries);
+            let buffer = driver::of(self.device.model).resized_cq_buffer(self, bytes)?;
+            self.fabric.resize_cq(id, buffer, entries)?;
+            self.context.objects.get(ObjectType::Cq, handle)?.detail =
+                ObjectData::CqEntries(entries);
         }
         Ok(entries - 1)
     }
@@ -89,11 +87,11 @@ impl Call<'_> {
         self.device.require_connectx("CQ moderation")?;
         Refusal::unless_among("attr_mask", request.attr_mask, MODERATE)?;
         Refusal::unless_in("attr_mask", request.attr_mask, MODERATE..=MODERATE)?;
-        let id = self.device.cq(self.context.objects.number(Kind::Cq, request.handle)?);
+        let id = self.device.cq(self.context.objects.number(ObjectType::Cq, request.handle)?);
         let moderation = Moderation {
             count: request.count,
             period: Duration::from_micros(request.period.into()),
         };
-        Ok(self.device.fabric.moderate_cq(id, moderation)?)
+        Ok(self.fabric.moderate_cq(id, moderation)?)
     }
 }

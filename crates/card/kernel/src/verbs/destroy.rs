@@ -1,86 +1,20 @@
 //! The end of an object: when the program destroys it, when its creation fails halfway, or when its context closes.
 
-use ferrule_transport::EventSource;
+use std::mem;
 
-use super::objects::{Detail, Object};
-use super::{Call, Context, Device, Kind};
-use crate::abi::uverbs::Reported;
+use crate::abi::object::ObjectType;
+use crate::abi::uverbs::EventsReported;
+use crate::events::EventSource;
 use crate::refusal::Refusal;
-
-impl Device {
-    /// Takes an object off the card, and frees its number. Only a region can refuse, while windows are bound to it.
-    fn release(
-        &mut self,
-        &Object { kind, number, ref detail, .. }: &Object,
-    ) -> Result<(), Refusal> {
-        match kind {
-            Kind::Pd => self.pd_numbers.give_back(number),
-            Kind::Mr => {
-                self.fabric.deregister_region(self.id, number)?;
-                self.keys -= 1;
-            }
-            Kind::Mw => {
-                self.fabric.free_window(self.id, number);
-                self.keys -= 1;
-            }
-            Kind::Cq => {
-                self.fabric.destroy_cq(self.cq(number));
-                self.cq_numbers.give_back(number);
-            }
-            Kind::Srq => {
-                self.fabric.destroy_srq(self.srq(number));
-                self.srq_numbers.give_back(number);
-            }
-            Kind::Qp => self.release_qp(number)?,
-            Kind::Wq => {
-                self.fabric.destroy_qp(self.qp(number));
-                self.wqs.remove(&number);
-                self.qp_numbers.give_back(number);
-            }
-            Kind::Xrcd => self.close_xrcd(number),
-            Kind::Table | Kind::Flow => {}
-        }
-        match detail {
-            Detail::Groups(groups) => groups.keys().for_each(|&gid| self.uncount_member(gid)),
-            Detail::Flow(flow) => self.fabric.destroy_flow(*flow),
-            _ => {}
-        }
-        Ok(())
-    }
-
-    fn release_qp(&mut self, number: u32) -> Result<(), Refusal> {
-        let (qp, _) = self.find_qp(number)?;
-        qp.handles -= 1;
-        if qp.handles > 0 {
-            return Ok(());
-        }
-        let spread = qp.spread.filter(|_| qp.holds_wqs);
-        self.qps.remove(&number);
-        self.fabric.destroy_qp(self.qp(number));
-        self.qp_numbers.give_back(number);
-        spread.map_or(Ok(()), |spread| self.bring_down_wqs(spread))
-    }
-
-    pub fn close_context(&mut self, mut context: Context) {
-        for object in context.objects.into_teardown_order() {
-            // Its windows have gone before it, so not even a region refuses.
-            let _ = self.release(&object);
-            for subscription in object.subscriptions {
-                self.events.unsubscribe(subscription);
-            }
-        }
-        self.give_back_range(&mut context.wq_range);
-        self.contexts -= u32::from(context.started);
-    }
-}
+use crate::state::{Call, Object, ObjectData};
 
 impl Call<'_> {
     /// Adds an object whose number is already taken, and destroys it again unless `finish` succeeds.
-    pub(super) fn create(
+    pub fn create(
         &mut self,
-        kind: Kind,
+        kind: ObjectType,
         number: u32,
-        detail: Detail,
+        detail: ObjectData,
         uses: Vec<u32>,
         finish: impl FnOnce(&mut Self) -> Result<(), Refusal>,
     ) -> Result<u32, Refusal> {
@@ -91,34 +25,98 @@ impl Call<'_> {
         }
     }
 
-    pub fn destroy(&mut self, kind: Kind, handle: u32) -> Result<Reported, Refusal> {
-        let object = self.context.objects.unused(kind, handle)?;
-        if let Detail::Groups(groups) = &object.detail
+    pub fn destroy(&mut self, kind: ObjectType, handle: u32) -> Result<EventsReported, Refusal> {
+        let &Object { number, ref detail, .. } = self.context.objects.unused(kind, handle)?;
+        if let ObjectData::Groups(groups) = detail
             && let Some(&gid) = groups.keys().next()
         {
             return Err(Refusal::Attached(gid));
         }
-        self.device.release(object)?;
-        if kind == Kind::Wq {
+        self.release(kind, number)?;
+        if kind == ObjectType::Wq {
             // The WQs of a table must be created in one go, so a gap ends their range.
             self.device.give_back_range(&mut self.context.wq_range);
         }
 
-        let mut reported = Reported::default();
-        for subscription in self.context.objects.remove(handle).subscriptions {
-            let Some(subscriber) = self.device.events.unsubscribe(subscription) else { continue };
-            let (source, count) = (subscription.source, subscriber.reported);
-            self.device.fabric.check_acknowledged(
-                self.process,
-                subscriber.user_handle,
-                source,
-                count,
-            );
-            match source {
+        let object = self.context.objects.remove(handle);
+        self.release_detail(&object);
+        let mut reported = EventsReported::default();
+        for subscription in object.subscriptions {
+            let count = self.events.unsubscribe_and_await(subscription, self.process, self.program);
+            match subscription.source {
                 EventSource::Completions(_) => reported.completions = count,
                 _ => reported.asynchronous = count,
             }
         }
         Ok(reported)
+    }
+
+    pub fn close_context(&mut self) {
+        for object in mem::take(&mut self.context.objects).into_teardown_order() {
+            // Its windows have gone before it, so not even a region refuses.
+            let _ = self.release(object.kind, object.number);
+            self.release_detail(&object);
+            for subscription in object.subscriptions {
+                self.events.unsubscribe(subscription);
+            }
+        }
+        self.device.give_back_range(&mut self.context.wq_range);
+        self.device.contexts -= u32::from(self.context.started);
+    }
+
+    /// Takes an object off the card, and frees its number. Only a region can refuse, while windows are bound to it.
+    fn release(&mut self, kind: ObjectType, number: u32) -> Result<(), Refusal> {
+        let Self { device, fabric, .. } = self;
+        match kind {
+            ObjectType::Pd => device.pd_numbers.give_back(number),
+            ObjectType::Mr => {
+                fabric.deregister_region(device.id, number)?;
+                device.keys -= 1;
+            }
+            ObjectType::Mw => {
+                fabric.free_window(device.id, number);
+                device.keys -= 1;
+            }
+            ObjectType::Cq => {
+                fabric.destroy_cq(device.cq(number));
+                device.cq_numbers.give_back(number);
+            }
+            ObjectType::Srq => {
+                fabric.destroy_srq(device.srq(number));
+                device.srq_numbers.give_back(number);
+            }
+            ObjectType::Qp => self.release_qp(number)?,
+            ObjectType::Wq => {
+                fabric.destroy_qp(device.qp(number));
+                device.wqs.remove(&number);
+                device.qp_numbers.give_back(number);
+            }
+            ObjectType::Xrcd => device.close_xrcd(number),
+            ObjectType::RwqIndTable | ObjectType::Flow => {}
+        }
+        Ok(())
+    }
+
+    fn release_detail(&mut self, object: &Object) {
+        match &object.detail {
+            ObjectData::Groups(groups) => {
+                groups.keys().for_each(|&gid| self.device.uncount_member(gid))
+            }
+            ObjectData::Flow(flow) => self.fabric.destroy_flow(*flow),
+            _ => {}
+        }
+    }
+
+    fn release_qp(&mut self, number: u32) -> Result<(), Refusal> {
+        let (qp, _) = self.find_qp(number)?;
+        qp.handles -= 1;
+        if qp.handles > 0 {
+            return Ok(());
+        }
+        let wq_table = qp.wq_table.filter(|_| qp.holds_wqs);
+        self.device.qps.remove(&number);
+        self.fabric.destroy_qp(self.device.qp(number));
+        self.device.qp_numbers.give_back(number);
+        wq_table.map_or(Ok(()), |wq_table| self.bring_down_wqs(wq_table))
     }
 }

@@ -3,11 +3,12 @@
 use ferrule_transport::{Field, FieldMatch, FlowKind, FlowSpec};
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::objects::Detail;
-use super::{Call, Kind, QpType};
+use crate::abi::object::ObjectType;
+use crate::abi::qp::QpType;
 use crate::abi::uverbs::{CreateFlow, EthernetFilter, FlowSpecHeader, Ipv4Filter, PortFilter};
 use crate::program::zero_extend;
 use crate::refusal::Refusal;
+use crate::state::{Call, ObjectData};
 
 const DONT_TRAP: u32 = 1 << 1;
 const MAX_PRIORITY: u16 = 0xfff;
@@ -128,14 +129,19 @@ impl Call<'_> {
             ));
         }
         Refusal::unless_in("comp_mask", request.comp_mask, 0..=0)?;
-        self.device.port_spec("port", request.port)?;
-        let qpn = self.context.objects.number(Kind::Qp, request.qp)?;
-        if !matches!(self.device.find_qp(qpn)?.0.qp_type, QpType::Ud | QpType::RawPacket) {
+        self.port_spec("port", request.port)?;
+        let qpn = self.context.objects.number(ObjectType::Qp, request.qp)?;
+        if !matches!(self.find_qp(qpn)?.0.qp_type, QpType::Ud | QpType::RawPacket) {
             return Err(Refusal::Invalid("only a UD or raw-packet QP can have flows"));
         }
         let (qp, kind) = (self.device.qp(qpn), flow_kind(&request, specs)?);
         let spec = FlowSpec { qp, port: request.port, kind, dont_trap: request.flags == DONT_TRAP };
-        let flow = self.device.fabric.create_flow(spec);
-        Ok(self.context.objects.add(Kind::Flow, qpn, Detail::Flow(flow), vec![request.qp]))
+        let flow = self.fabric.create_flow(spec);
+        Ok(self.context.objects.add(
+            ObjectType::Flow,
+            qpn,
+            ObjectData::Flow(flow),
+            vec![request.qp],
+        ))
     }
 }

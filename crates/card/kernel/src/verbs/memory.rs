@@ -3,11 +3,11 @@
 use ferrule_rings::Format;
 use ferrule_transport::{Access, RegionSpec, WindowType};
 
-use super::objects::Detail;
-use super::{Call, Kind};
+use crate::abi::object::ObjectType;
 use crate::abi::uverbs::{AllocMw, RegMr, RegMrResponse, ReregMr};
 use crate::program::{PAGE, Pin};
 use crate::refusal::Refusal;
+use crate::state::{Call, ObjectData};
 
 const ZERO_BASED: u32 = 1 << 5;
 const ON_DEMAND: u32 = 1 << 6;
@@ -39,8 +39,8 @@ fn lets_card_write(access: Access) -> bool {
 impl Call<'_> {
     pub fn alloc_pd(&mut self) -> Result<u32, Refusal> {
         let number =
-            self.device.pd_numbers.take().ok_or_else(|| self.device.exhausted(Kind::Pd))?;
-        self.create(Kind::Pd, number, Detail::None, Vec::new(), |call| {
+            self.device.pd_numbers.take().ok_or_else(|| self.device.exhausted(ObjectType::Pd))?;
+        self.create(ObjectType::Pd, number, ObjectData::None, Vec::new(), |call| {
             call.respond_exactly(&number)
         })
     }
@@ -62,7 +62,7 @@ impl Call<'_> {
         self.program.pin("the region", start, length, pin)
     }
 
-    fn require_key(&self, kind: Kind) -> Result<(), Refusal> {
+    fn require_key(&self, kind: ObjectType) -> Result<(), Refusal> {
         if self.device.keys < self.device.model.limits.max_mr {
             Ok(())
         } else {
@@ -72,9 +72,9 @@ impl Call<'_> {
 
     pub fn reg_mr(&mut self, request: RegMr) -> Result<RegMrResponse, Refusal> {
         let access = checked_access(request.access)?;
-        let pd = self.context.objects.number(Kind::Pd, request.pd)?;
+        let pd = self.context.objects.number(ObjectType::Pd, request.pd)?;
         let writable = self.pin_region(&request, access)?;
-        self.require_key(Kind::Mr)?;
+        self.require_key(ObjectType::Mr)?;
         let spec = RegionSpec {
             pd,
             address: request.start,
@@ -82,13 +82,13 @@ impl Call<'_> {
             length: request.length,
             access,
         };
-        let key = self.device.fabric.register_region(self.process, self.device.id, spec)?;
+        let key = self.fabric.register_region(self.process, self.device.id, spec)?;
         self.device.keys += 1;
         let is_cq_ring = self.device.model.format != Format::Mlx4
             && request.iova == 0
             && access == Access::LOCAL_WRITE;
-        let detail = if is_cq_ring { Detail::CqRing } else { Detail::Region { writable } };
-        let handle = self.context.objects.add(Kind::Mr, key, detail, vec![request.pd]);
+        let detail = if is_cq_ring { ObjectData::CqRing } else { ObjectData::Region { writable } };
+        let handle = self.context.objects.add(ObjectType::Mr, key, detail, vec![request.pd]);
         Ok(RegMrResponse { handle, lkey: key, rkey: key })
     }
 
@@ -105,14 +105,14 @@ impl Call<'_> {
         if flags == 0 {
             return Err(Refusal::Invalid("flags names nothing to change"));
         }
-        let object = self.context.objects.get(Kind::Mr, handle)?;
+        let object = self.context.objects.get(ObjectType::Mr, handle)?;
         let (key, mut writable) =
-            (object.number, matches!(object.detail, Detail::Region { writable: true }));
-        let spec = self.device.fabric.region(self.process, self.device.id, key);
-        let mut spec = spec.ok_or(Refusal::UnknownHandle { kind: Kind::Mr, handle })?;
+            (object.number, matches!(object.detail, ObjectData::Region { writable: true }));
+        let spec = self.fabric.region(self.process, self.device.id, key);
+        let mut spec = spec.ok_or(Refusal::UnknownHandle { kind: ObjectType::Mr, handle })?;
 
         if flags & PD != 0 {
-            spec.pd = self.context.objects.number(Kind::Pd, request.pd)?;
+            spec.pd = self.context.objects.number(ObjectType::Pd, request.pd)?;
         }
         if flags & ACCESS != 0 {
             spec.access = checked_access(request.access)?;
@@ -131,11 +131,11 @@ impl Call<'_> {
                 ..spec
             };
         }
-        self.device.fabric.reregister_region(self.device.id, key, spec)?;
+        self.fabric.reregister_region(self.device.id, key, spec)?;
         if flags & TRANSLATION != 0 {
-            self.device.fabric.pin_region_again(self.device.id, key);
+            self.fabric.pin_region_again(self.device.id, key);
         }
-        self.context.objects.get(Kind::Mr, handle)?.detail = Detail::Region { writable };
+        self.context.objects.get(ObjectType::Mr, handle)?.detail = ObjectData::Region { writable };
         if flags & PD != 0 {
             self.context.objects.set_uses(handle, vec![request.pd]);
         }
@@ -145,13 +145,12 @@ impl Call<'_> {
     /// Gives the handle and the rkey.
     pub fn alloc_mw(&mut self, request: AllocMw) -> Result<[u32; 2], Refusal> {
         self.device.require_connectx("memory windows")?;
-        let pd = self.context.objects.number(Kind::Pd, request.pd)?;
+        let pd = self.context.objects.number(ObjectType::Pd, request.pd)?;
         Refusal::unless_in("the window's type", request.mw_type, 1..=2)?;
         let window_type = if request.mw_type == 1 { WindowType::One } else { WindowType::Two };
-        self.require_key(Kind::Mw)?;
-        let key =
-            self.device.fabric.allocate_window(self.process, self.device.id, pd, window_type)?;
+        self.require_key(ObjectType::Mw)?;
+        let key = self.fabric.allocate_window(self.process, self.device.id, pd, window_type)?;
         self.device.keys += 1;
-        Ok([self.context.objects.add(Kind::Mw, key, Detail::None, vec![request.pd]), key])
+        Ok([self.context.objects.add(ObjectType::Mw, key, ObjectData::None, vec![request.pd]), key])
     }
 }

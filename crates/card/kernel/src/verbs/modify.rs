@@ -4,12 +4,13 @@ use std::time::Instant;
 
 use ferrule_transport::{Access, Gid, GlobalRoute, Path, QpAttributes, QpState};
 
-use super::qp::{Qp, TWENTY_FOUR_BITS};
-use super::transitions::{self, Mask, STATES};
-use super::{Call, Device, Kind, QpType};
-use crate::abi::uverbs::{Destination, ModifyQp, QueryQpResponse, Target};
+use crate::abi::object::ObjectType;
+use crate::abi::qp::{QpType, TWENTY_FOUR_BITS};
+use crate::abi::uverbs::{HandleRequest, ModifyQp, QpDest, QueryQpResponse};
 use crate::port::{mtu_bytes, mtu_code};
 use crate::refusal::Refusal;
+use crate::state::{AltPath, Call, Qp};
+use crate::transitions::{self, QpAttrMask, STATES};
 
 /// `enum ibv_mig_state`.
 const MIGRATED: u8 = 0;
@@ -18,24 +19,15 @@ const ARMED: u8 = 2;
 const TIMER_BITS: u8 = 0x1f;
 const RETRY_BITS: u8 = 7;
 
-/// The path that a QP takes when it is told to migrate.
-#[derive(Clone, Copy, Default)]
-pub struct Alternate {
-    path: Path,
-    pkey_index: u16,
-    timeout: u8,
-    armed: bool,
-}
-
 fn state(field: &'static str, code: u8) -> Result<QpState, Refusal> {
     Refusal::unless_in(field, code, 0..=QpState::Error as u8)?;
     Ok(STATES[usize::from(code)])
 }
 
-fn destination(path: Path) -> Destination {
+fn destination(path: Path) -> QpDest {
     let GlobalRoute { dgid, flow_label, sgid_index, hop_limit, traffic_class } =
         path.global.unwrap_or_default();
-    Destination {
+    QpDest {
         dgid: dgid.0,
         flow_label,
         dlid: path.dlid,
@@ -52,48 +44,35 @@ fn destination(path: Path) -> Destination {
 }
 
 /// Takes over the attributes that can have any value.
-fn copy_plain_values(attributes: &mut QpAttributes, request: &ModifyQp, mask: Mask) {
+fn copy_plain_values(attributes: &mut QpAttributes, request: &ModifyQp, mask: QpAttrMask) {
     for attribute in mask {
         match attribute {
-            Mask::EN_SQD_ASYNC_NOTIFY => {
+            QpAttrMask::EN_SQD_ASYNC_NOTIFY => {
                 attributes.notify_drained = request.en_sqd_async_notify != 0
             }
-            Mask::ACCESS_FLAGS => {
+            QpAttrMask::ACCESS_FLAGS => {
                 let remote = Access::REMOTE_WRITE | Access::REMOTE_READ | Access::REMOTE_ATOMIC;
                 attributes.access = Access::from_bits_truncate(request.qp_access_flags) & remote;
             }
-            Mask::QKEY => attributes.qkey = request.qkey,
-            Mask::TIMEOUT => attributes.timeout = request.timeout & TIMER_BITS,
-            Mask::MIN_RNR_TIMER => attributes.min_rnr_timer = request.min_rnr_timer & TIMER_BITS,
-            Mask::RETRY_CNT => attributes.retry_count = request.retry_cnt & RETRY_BITS,
-            Mask::RNR_RETRY => attributes.rnr_retry = request.rnr_retry & RETRY_BITS,
-            Mask::RQ_PSN => attributes.rq_psn = request.rq_psn & TWENTY_FOUR_BITS,
-            Mask::SQ_PSN => attributes.sq_psn = request.sq_psn & TWENTY_FOUR_BITS,
-            Mask::DEST_QPN => attributes.dest_qpn = request.dest_qp_num & TWENTY_FOUR_BITS,
+            QpAttrMask::QKEY => attributes.qkey = request.qkey,
+            QpAttrMask::TIMEOUT => attributes.timeout = request.timeout & TIMER_BITS,
+            QpAttrMask::MIN_RNR_TIMER => {
+                attributes.min_rnr_timer = request.min_rnr_timer & TIMER_BITS
+            }
+            QpAttrMask::RETRY_CNT => attributes.retry_count = request.retry_cnt & RETRY_BITS,
+            QpAttrMask::RNR_RETRY => attributes.rnr_retry = request.rnr_retry & RETRY_BITS,
+            QpAttrMask::RQ_PSN => attributes.rq_psn = request.rq_psn & TWENTY_FOUR_BITS,
+            QpAttrMask::SQ_PSN => attributes.sq_psn = request.sq_psn & TWENTY_FOUR_BITS,
+            QpAttrMask::DEST_QPN => attributes.dest_qpn = request.dest_qp_num & TWENTY_FOUR_BITS,
             _ => {}
         }
     }
 }
 
-impl Device {
-    /// The kernel's and the card's view of a QP.
-    pub(super) fn find_qp(&mut self, number: u32) -> Result<(&mut Qp, QpAttributes), Refusal> {
-        let attributes = self.fabric.qp_attributes(self.qp(number));
-        Ok(self
-            .qps
-            .get_mut(&number)
-            .zip(attributes)
-            .ok_or(ferrule_transport::Error::Unknown("QP"))?)
-    }
-
+impl Call<'_> {
     /// Checks a path that must leave through `port`.
-    fn checked_path(
-        &self,
-        field: &'static str,
-        given: &Destination,
-        port: u8,
-    ) -> Result<Path, Refusal> {
-        let &Destination { dgid, flow_label, sgid_index, hop_limit, traffic_class, .. } = given;
+    fn checked_path(&self, field: &'static str, given: &QpDest, port: u8) -> Result<Path, Refusal> {
+        let &QpDest { dgid, flow_label, sgid_index, hop_limit, traffic_class, .. } = given;
         let gids = &self.port_spec(field, given.port_num)?.gids;
         if given.port_num != port {
             return Err(Refusal::OtherPort { field, value: given.port_num, port });
@@ -102,12 +81,12 @@ impl Device {
             Refusal::unless_in(
                 "grh.sgid_index",
                 sgid_index.into(),
-                0..=self.model.limits.gids - 1,
+                0..=self.device.model.limits.gids - 1,
             )?;
             if gids[usize::from(sgid_index)] == Gid::default() {
                 return Err(Refusal::EmptyGid { port, index: sgid_index });
             }
-        } else if self.model.is_ethernet() {
+        } else if self.device.model.is_ethernet() {
             return Err(Refusal::NoGrh(port));
         }
         let route =
@@ -123,7 +102,7 @@ impl Device {
     }
 
     fn checked_pkey_index(&self, field: &'static str, index: u16) -> Result<u16, Refusal> {
-        Refusal::unless_in(field, index, 0..=self.model.limits.pkeys - 1).map(|()| index)
+        Refusal::unless_in(field, index, 0..=self.device.model.limits.pkeys - 1).map(|()| index)
     }
 
     /// Takes over the attributes that the card has limits for.
@@ -131,30 +110,30 @@ impl Device {
         &self,
         attributes: &mut QpAttributes,
         request: &ModifyQp,
-        mask: Mask,
+        mask: QpAttrMask,
     ) -> Result<(), Refusal> {
-        let limits = &self.model.limits;
+        let limits = &self.device.model.limits;
         // The port's bit is below the path's, so the path is checked against the new port.
         for attribute in mask {
             match attribute {
-                Mask::PKEY_INDEX => {
+                QpAttrMask::PKEY_INDEX => {
                     attributes.pkey_index =
                         self.checked_pkey_index("pkey_index", request.pkey_index)?
                 }
-                Mask::PORT => {
+                QpAttrMask::PORT => {
                     attributes.port =
                         self.port_spec("port_num", request.port_num).map(|_| request.port_num)?
                 }
-                Mask::AV => {
+                QpAttrMask::AV => {
                     attributes.path =
                         self.checked_path("ah_attr.port_num", &request.dest, attributes.port)?
                 }
-                Mask::PATH_MTU => {
+                QpAttrMask::PATH_MTU => {
                     let bytes = mtu_bytes(request.path_mtu).filter(|&bytes| bytes <= limits.mtu);
                     attributes.path_mtu = bytes
                         .ok_or(Refusal::PathMtu { code: request.path_mtu, most: limits.mtu })?;
                 }
-                Mask::MAX_QP_RD_ATOMIC => {
+                QpAttrMask::MAX_QP_RD_ATOMIC => {
                     let (depth, limit) = (request.max_rd_atomic, limits.max_qp_init_rd_atom);
                     Refusal::unless_within(
                         "max_rd_atomic",
@@ -164,7 +143,7 @@ impl Device {
                     )?;
                     attributes.max_rd_atomic = depth;
                 }
-                Mask::MAX_DEST_RD_ATOMIC => {
+                QpAttrMask::MAX_DEST_RD_ATOMIC => {
                     let (depth, limit) = (request.max_dest_rd_atomic, limits.max_qp_rd_atom);
                     Refusal::unless_within(
                         "max_dest_rd_atomic",
@@ -180,11 +159,11 @@ impl Device {
         Ok(())
     }
 
-    fn checked_alternate(&self, request: &ModifyQp) -> Result<Alternate, Refusal> {
-        if self.model.is_ethernet() {
+    fn checked_alt_path(&self, request: &ModifyQp) -> Result<AltPath, Refusal> {
+        if self.device.model.is_ethernet() {
             return Err(Refusal::Invalid("RoCE has no alternate paths\nremove IBV_QP_ALT_PATH"));
         }
-        Ok(Alternate {
+        Ok(AltPath {
             path: self.checked_path(
                 "alt_ah_attr.port_num",
                 &request.alt_dest,
@@ -197,7 +176,7 @@ impl Device {
     }
 }
 
-impl Alternate {
+impl AltPath {
     fn set_migration_state(&mut self, state: u8, attributes: &mut QpAttributes) {
         if state == MIGRATED && self.armed {
             let Self { path, pkey_index, timeout, .. } = *self;
@@ -210,25 +189,25 @@ impl Alternate {
 
 impl Call<'_> {
     pub fn modify_qp(&mut self, request: ModifyQp) -> Result<(), Refusal> {
-        let qpn = self.context.objects.number(Kind::Qp, request.handle)?;
-        self.subject = Some(self.device.qp(qpn));
-        let (&mut Qp { qp_type, mut alternate, spread, .. }, mut attributes) =
-            self.device.find_qp(qpn)?;
-        Refusal::unless_among("attr_mask", request.attr_mask, Mask::all().bits())?;
-        let mask = Mask::from_bits_retain(request.attr_mask) - qp_type.ignored_attributes();
+        let qpn = self.context.objects.number(ObjectType::Qp, request.handle)?;
+        self.qp = Some(self.device.qp(qpn));
+        let (&mut Qp { qp_type, mut alt_path, wq_table, .. }, mut attributes) =
+            self.find_qp(qpn)?;
+        Refusal::unless_among("attr_mask", request.attr_mask, QpAttrMask::all().bits())?;
+        let mask = QpAttrMask::from_bits_retain(request.attr_mask) - qp_type.ignored_attributes();
 
         let from = attributes.state;
-        if mask.contains(Mask::STATE) {
+        if mask.contains(QpAttrMask::STATE) {
             attributes.state = state("qp_state", request.qp_state)?;
         }
         transitions::check(qp_type, from, attributes.state, mask)?;
-        if mask.contains(Mask::CUR_STATE) {
+        if mask.contains(QpAttrMask::CUR_STATE) {
             let claimed = state("cur_qp_state", request.cur_qp_state)?;
             (claimed == from)
                 .then_some(())
                 .ok_or(Refusal::CurrentState { claimed, actual: from })?;
         }
-        if mask.contains(Mask::PORT)
+        if mask.contains(QpAttrMask::PORT)
             && qp_type == QpType::RawPacket
             && !self.device.model.is_ethernet()
         {
@@ -238,35 +217,37 @@ impl Call<'_> {
         }
 
         copy_plain_values(&mut attributes, &request, mask);
-        self.device.copy_limited_values(&mut attributes, &request, mask)?;
-        if mask.contains(Mask::ALT_PATH) {
-            alternate = self.device.checked_alternate(&request)?;
+        self.copy_limited_values(&mut attributes, &request, mask)?;
+        if mask.contains(QpAttrMask::ALT_PATH) {
+            alt_path = self.checked_alt_path(&request)?;
         }
-        if mask.contains(Mask::PATH_MIG_STATE) {
-            alternate.set_migration_state(request.path_mig_state, &mut attributes);
+        if mask.contains(QpAttrMask::PATH_MIG_STATE) {
+            alt_path.set_migration_state(request.path_mig_state, &mut attributes);
         }
-        if let Some(spread) = spread {
-            self.device.modify_rss_qp(spread, from, &attributes)?;
-            self.device.find_qp(qpn)?.0.holds_wqs = true;
+        if let Some(wq_table) = wq_table {
+            self.modify_rss_qp(wq_table, from, &attributes)?;
+            self.find_qp(qpn)?.0.holds_wqs = true;
         }
 
         let is_reset = attributes.state == QpState::Reset;
-        self.device.find_qp(qpn)?.0.alternate =
-            if is_reset { Alternate::default() } else { alternate };
-        Ok(self.device.fabric.modify_qp(Instant::now(), self.device.qp(qpn), attributes)?)
+        self.find_qp(qpn)?.0.alt_path = if is_reset { AltPath::default() } else { alt_path };
+        Ok(self.fabric.modify_qp(Instant::now(), self.device.qp(qpn), attributes)?)
     }
 
-    pub fn query_qp(&mut self, Target { handle }: Target) -> Result<QueryQpResponse, Refusal> {
-        let qpn = self.context.objects.number(Kind::Qp, handle)?;
-        let sq_draining = self.device.fabric.qp_is_draining(self.device.qp(qpn)).into();
-        let (&mut Qp { caps, signal_all, alternate, spread, .. }, attributes) =
-            self.device.find_qp(qpn)?;
-        if spread.is_some() {
+    pub fn query_qp(
+        &mut self,
+        HandleRequest { handle }: HandleRequest,
+    ) -> Result<QueryQpResponse, Refusal> {
+        let qpn = self.context.objects.number(ObjectType::Qp, handle)?;
+        let sq_draining = self.fabric.qp_is_draining(self.device.qp(qpn)).into();
+        let (&mut Qp { caps, signal_all, alt_path, wq_table, .. }, attributes) =
+            self.find_qp(qpn)?;
+        if wq_table.is_some() {
             return Err(Refusal::Unsupported("an RSS QP cannot be queried"));
         }
         Ok(QueryQpResponse {
             dest: destination(attributes.path),
-            alt_dest: destination(alternate.path),
+            alt_dest: destination(alt_path.path),
             caps,
             qkey: attributes.qkey,
             rq_psn: attributes.rq_psn,
@@ -274,11 +255,11 @@ impl Call<'_> {
             dest_qp_num: attributes.dest_qpn,
             qp_access_flags: attributes.access.bits(),
             pkey_index: attributes.pkey_index,
-            alt_pkey_index: alternate.pkey_index,
+            alt_pkey_index: alt_path.pkey_index,
             qp_state: attributes.state as u8,
             cur_qp_state: attributes.state as u8,
             path_mtu: mtu_code(attributes.path_mtu),
-            path_mig_state: if alternate.armed { ARMED } else { MIGRATED },
+            path_mig_state: if alt_path.armed { ARMED } else { MIGRATED },
             sq_draining,
             max_rd_atomic: attributes.max_rd_atomic,
             max_dest_rd_atomic: attributes.max_dest_rd_atomic,
@@ -287,8 +268,8 @@ impl Call<'_> {
             timeout: attributes.timeout,
             retry_cnt: attributes.retry_count,
             rnr_retry: attributes.rnr_retry,
-            alt_port_num: alternate.path.port,
-            alt_timeout: alternate.timeout,
+            alt_port_num: alt_path.path.port,
+            alt_timeout: alt_path.timeout,
             sq_sig_all: signal_all.into(),
             reserved: [0; _],
         })

@@ -2,25 +2,24 @@
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, btree_map};
-use std::ops::Range;
 
 use ferrule_transport::Gid;
 
-use super::objects::{Detail, Object, Objects};
-use super::{Call, Device, Kind, QpType};
+use crate::abi::object::ObjectType;
+use crate::abi::qp::QpType;
 use crate::abi::uverbs::Multicast;
+use crate::port::MULTICAST_LIDS;
 use crate::refusal::Refusal;
-
-pub const MULTICAST_LIDS: Range<u16> = 0xc000..0xffff;
+use crate::state::{Call, Device, Object, ObjectData, Objects};
 
 /// A QP's number and its groups.
 fn groups_of(
     objects: &mut Objects,
     handle: u32,
 ) -> Result<(u32, &mut BTreeMap<Gid, u16>), Refusal> {
-    match objects.get(Kind::Qp, handle)? {
-        Object { number, detail: Detail::Groups(groups), .. } => Ok((*number, groups)),
-        _ => Err(Refusal::UnknownHandle { kind: Kind::Qp, handle }),
+    match objects.get(ObjectType::Qp, handle)? {
+        Object { number, detail: ObjectData::Groups(groups), .. } => Ok((*number, groups)),
+        _ => Err(Refusal::UnknownHandle { kind: ObjectType::Qp, handle }),
     }
 }
 
@@ -44,7 +43,7 @@ impl Device {
         Ok(())
     }
 
-    pub(super) fn uncount_member(&mut self, gid: Gid) {
+    pub fn uncount_member(&mut self, gid: Gid) {
         match self.groups.entry(gid) {
             Entry::Occupied(members) if *members.get() == 1 => drop(members.remove()),
             members => drop(members.and_modify(|members| *members -= 1)),
@@ -58,8 +57,8 @@ impl Call<'_> {
         Multicast { gid, qp, mlid, .. }: Multicast,
     ) -> Result<(), Refusal> {
         let (gid, (qpn, groups)) = (Gid(gid), groups_of(&mut self.context.objects, qp)?);
-        self.subject = Some(self.device.qp(qpn));
-        if self.device.find_qp(qpn)?.0.qp_type != QpType::Ud {
+        self.qp = Some(self.device.qp(qpn));
+        if self.device.qps.get(&qpn).is_none_or(|qp| qp.qp_type != QpType::Ud) {
             return Err(Refusal::Invalid("only a UD QP can be attached to a multicast group"));
         }
         if !gid.is_multicast() {
@@ -74,7 +73,7 @@ impl Call<'_> {
         }
         if let btree_map::Entry::Vacant(membership) = groups.entry(gid) {
             self.device.count_member(gid)?;
-            self.device.fabric.attach_multicast(self.device.qp(qpn), gid);
+            self.fabric.attach_multicast(self.device.qp(qpn), gid);
             membership.insert(mlid);
         }
         Ok(())
@@ -88,7 +87,7 @@ impl Call<'_> {
         if let Some(&attached) = groups.get(&gid) {
             Refusal::unless_in("the multicast LID", mlid, attached..=attached)?;
         }
-        self.device.fabric.detach_multicast(self.device.qp(qpn), gid)?;
+        self.fabric.detach_multicast(self.device.qp(qpn), gid)?;
         self.device.uncount_member(gid);
         groups.remove(&gid);
         Ok(())

@@ -1,18 +1,19 @@
 //! Queries of the device, its ports and their GIDs.
 
 use ferrule_rings::Format;
-use ferrule_transport::{Gid, PortSpec};
+use ferrule_transport::Gid;
 
-use super::{Call, Device, QpType};
+use crate::abi::qp::QpType;
 use crate::abi::uverbs::{
     DeviceAttributes, ExtendedDeviceAttributes, Extension, GidEntry, PortAttributes,
 };
-use crate::driver::mlx4::{CLOCK_KHZ, RSS_TABLE_SIZE};
-use crate::model::{IEEE_VENDOR, Model};
-use crate::port::{NODE_GUID, PORTS, SM_LID, SYSTEM_GUID, mtu_code};
+use crate::driver::{self, mlx4::RSS_TABLE_SIZE};
+use crate::model::{CLOCK_KHZ, IEEE_VENDOR, Model};
+use crate::port::{NodeId, PORTS, SM_LID, mtu_code};
 use crate::refusal::Refusal;
+use crate::state::Call;
 
-fn device_attributes(model: &Model) -> DeviceAttributes {
+fn device_attributes(model: &Model, node: NodeId) -> DeviceAttributes {
     const ATOMIC_HCA: u32 = 1;
     const ACK_DELAY: u8 = 15;
     const PAGES_FROM_512_BYTES: u64 = 0xffff_fe00;
@@ -24,8 +25,8 @@ fn device_attributes(model: &Model) -> DeviceAttributes {
             .firmware
             .iter()
             .fold(0, |version, &part| version << u16::BITS | u64::from(part)),
-        node_guid: NODE_GUID.to_be_bytes(),
-        sys_image_guid: SYSTEM_GUID.to_be_bytes(),
+        node_guid: node.guid().to_be_bytes(),
+        sys_image_guid: node.system_guid().to_be_bytes(),
         max_mr_size: u64::MAX,
         page_size_cap: if is_mlx4 { PAGES_FROM_512_BYTES } else { PAGES_FROM_4_KIB },
         vendor_id: IEEE_VENDOR,
@@ -58,28 +59,14 @@ fn device_attributes(model: &Model) -> DeviceAttributes {
     }
 }
 
-impl Device {
-    /// The port that `field` names.
-    pub(super) fn port_spec(
-        &self,
-        field: &'static str,
-        port: impl Into<u64>,
-    ) -> Result<&PortSpec, Refusal> {
-        let value = port.into();
-        let spec =
-            u8::try_from(value).ok().and_then(|number| self.fabric.port_spec(self.port(number)));
-        spec.ok_or(Refusal::OutOfRange { field, value, allowed: 1..=(*PORTS.end()).into() })
-    }
-}
-
 impl Call<'_> {
     pub fn query_device(&mut self) -> Result<ExtendedDeviceAttributes, Refusal> {
         const TIMESTAMP_BITS: u32 = 48;
         const SCATTER_FCS: u32 = 1 << 1;
         let model = self.device.model;
-        model.driver().describe_device(self)?;
+        driver::of(model).describe_device(self)?;
         let mut attributes = ExtendedDeviceAttributes {
-            base: device_attributes(model),
+            base: device_attributes(model, self.device.node),
             extension: Extension::of::<ExtendedDeviceAttributes>(),
             device_cap_flags_ex: model.capabilities.into(),
             ..ExtendedDeviceAttributes::default()
@@ -108,9 +95,9 @@ impl Call<'_> {
         const SUBNET_TIMEOUT: u8 = 18;
         const TWO_LANES: u8 = 2;
         const EIGHT_LANES: u8 = 4;
-        let (model, spec) = (self.device.model, self.device.port_spec("port_num", port)?);
+        let (model, spec) = (self.device.model, self.port_spec("port_num", port)?);
         let [(state, _), (phys_state, _)] =
-            model.link.states(self.device.fabric.port_is_up(self.device.port(port)));
+            model.link.states(self.fabric.port_is_up(self.device.port(port)));
         let common = PortAttributes {
             port_cap_flags: model.link.capabilities(),
             max_msg_sz: model.limits.max_message,
@@ -146,7 +133,7 @@ impl Call<'_> {
     pub fn query_gid(&self, port: u32, index: u32) -> Result<GidEntry, Refusal> {
         const TYPE_IB: u32 = 0;
         const TYPE_ROCE_V1: u32 = 1;
-        let (model, spec) = (self.device.model, self.device.port_spec("port_num", port)?);
+        let (model, spec) = (self.device.model, self.port_spec("port_num", port)?);
         Refusal::unless_in("the GID index", index, 0..=u32::from(model.limits.gids) - 1)?;
         let gid = Some(spec.gids[index as usize])
             .filter(|&gid| gid != Gid::default())

@@ -2,48 +2,24 @@
 //!
 //! To the card a WQ is a raw-packet QP, and a table is a run of consecutive QP numbers.
 
-use std::ops::Range;
 use std::time::Instant;
 
 use ferrule_rings::Service;
-use ferrule_transport::{EventSource, HashFields, QpAttributes, QpSpec, QpState, ReceiveSide, Rss};
+use ferrule_transport::{HashFields, QpAttributes, QpSpec, QpState, ReceiveSide, Rss};
 
-use super::objects::{Detail, Object};
-use super::qp::Plan;
-use super::{Call, Device, Kind, QpType};
 use crate::abi::mlx4;
+use crate::abi::object::ObjectType;
+use crate::abi::qp::QpType;
 use crate::abi::uverbs::{
     CreateQp, CreateTable, CreateTableResponse, CreateWq, CreateWqResponse, Extension, ModifyWq,
 };
 use crate::driver::mlx4::{HASH_FIELDS, RSS_TABLE_SIZE, TOEPLITZ, wq_layout};
+use crate::events::EventSource;
 use crate::refusal::Refusal;
+use crate::state::{Call, Device, Object, ObjectData, QpPlan, Wq, WqRange, WqTable};
 
 /// The card's states for those of `enum ibv_wq_state`: RESET, RDY and ERR.
 const WQ_STATES: [QpState; 3] = [QpState::Reset, QpState::ReadyToReceive, QpState::Error];
-
-#[derive(Default)]
-pub struct Wq {
-    /// The card learns of it only while an RSS QP uses the WQ.
-    state: QpState,
-    port: u8,
-    rss_qps: u32,
-}
-
-/// The numbers that are set aside for a context's next WQs.
-pub type WqRange = Range<u32>;
-
-/// The WQs of an indirection table.
-#[derive(Clone, Copy)]
-pub struct Spread {
-    first: u32,
-    count: u32,
-}
-
-impl Spread {
-    fn numbers(self) -> Range<u32> {
-        self.first..self.first + self.count
-    }
-}
 
 fn hash_fields(command: &mlx4::CreateRssQp) -> Result<HashFields, Refusal> {
     const BOTH: u64 = 0b11;
@@ -66,25 +42,25 @@ fn hash_fields(command: &mlx4::CreateRssQp) -> Result<HashFields, Refusal> {
     Ok(HashFields { ipv4, ipv6, tcp, udp })
 }
 
-impl Device {
+impl Call<'_> {
     /// Changes the kernel's view of a WQ, and then the card's to match.
     fn update_wq(&mut self, number: u32, change: impl FnOnce(&mut Wq)) -> Result<(), Refusal> {
-        let wq = self.wqs.get_mut(&number).ok_or(ferrule_transport::Error::Unknown("WQ"))?;
+        let wq = self.device.wqs.get_mut(&number).ok_or(ferrule_transport::Error::Unknown("WQ"))?;
         let in_effect = |wq: &Wq| if wq.rss_qps == 0 { QpState::Reset } else { wq.state };
         let before = in_effect(wq);
         change(wq);
         let attributes =
             QpAttributes { state: in_effect(wq), port: wq.port, ..QpAttributes::default() };
         if attributes.state != before {
-            self.fabric.modify_qp(Instant::now(), self.qp(number), attributes)?;
+            self.fabric.modify_qp(Instant::now(), self.device.qp(number), attributes)?;
         }
         Ok(())
     }
 
     /// An RSS QP brings up its WQs as it leaves RESET.
-    pub(super) fn modify_rss_qp(
+    pub fn modify_rss_qp(
         &mut self,
-        spread: Spread,
+        wq_table: WqTable,
         from: QpState,
         to: &QpAttributes,
     ) -> Result<(), Refusal> {
@@ -98,19 +74,25 @@ impl Device {
             }
         }
         let serves_other_port = |wq: &Wq| wq.rss_qps > 0 && wq.port != to.port;
-        if spread.numbers().filter_map(|number| self.wqs.get(&number)).any(serves_other_port) {
+        if wq_table
+            .numbers()
+            .filter_map(|number| self.device.wqs.get(&number))
+            .any(serves_other_port)
+        {
             return Err(Refusal::Invalid("a WQ of the table serves an RSS QP on the other port"));
         }
-        spread.numbers().try_for_each(|number| {
+        wq_table.numbers().try_for_each(|number| {
             self.update_wq(number, |wq| *wq = Wq { port: to.port, rss_qps: wq.rss_qps + 1, ..*wq })
         })
     }
 
-    pub(super) fn bring_down_wqs(&mut self, spread: Spread) -> Result<(), Refusal> {
-        spread.numbers().try_for_each(|number| self.update_wq(number, |wq| wq.rss_qps -= 1))
+    pub fn bring_down_wqs(&mut self, wq_table: WqTable) -> Result<(), Refusal> {
+        wq_table.numbers().try_for_each(|number| self.update_wq(number, |wq| wq.rss_qps -= 1))
     }
+}
 
-    pub(super) fn give_back_range(&mut self, range: &mut WqRange) {
+impl Device {
+    pub fn give_back_range(&mut self, range: &mut WqRange) {
         range.for_each(|number| self.qp_numbers.give_back(number));
     }
 }
@@ -131,7 +113,7 @@ impl Call<'_> {
                 "a new range of WQ numbers is asked for, and the last is not yet used up",
             ));
         }
-        self.context.wq_range.next().ok_or_else(|| self.device.exhausted(Kind::Wq))
+        self.context.wq_range.next().ok_or_else(|| self.device.exhausted(ObjectType::Wq))
     }
 
     pub fn create_wq(&mut self, request: CreateWq) -> Result<CreateWqResponse, Refusal> {
@@ -144,11 +126,11 @@ impl Call<'_> {
         }
         Refusal::unless_among("wq_type", request.wq_type, 0)?;
         Refusal::unless_among("create_flags", request.create_flags, SCATTER_FCS)?;
-        let pd = self.context.objects.number(Kind::Pd, request.pd)?;
-        let cq = self.device.cq(self.context.objects.number(Kind::Cq, request.cq)?);
+        let pd = self.context.objects.number(ObjectType::Pd, request.pd)?;
+        let cq = self.device.cq(self.context.objects.number(ObjectType::Cq, request.cq)?);
         let command: mlx4::CreateWq = self.driver_request()?;
         Refusal::unless_among("comp_mask", request.comp_mask | command.comp_mask, 0)?;
-        if command.reserved != [0; _] || self.driver.response.len != 0 {
+        if command.reserved != [0; _] || self.udata.response.len != 0 {
             return Err(Refusal::Unsupported(
                 "the driver's request has reserved bits set, or asks for a response",
             ));
@@ -158,10 +140,14 @@ impl Call<'_> {
         let wqn = self.take_wq_number(command.log_range_size)?;
         let id = self.device.qp(wqn);
         self.device.wqs.insert(wqn, Wq::default());
-        let handle =
-            self.create(Kind::Wq, wqn, Detail::None, vec![request.pd, request.cq], |call| {
+        let handle = self.create(
+            ObjectType::Wq,
+            wqn,
+            ObjectData::None,
+            vec![request.pd, request.cq],
+            |call| {
                 let ring = Box::new(call.device.receive_ring(wqn, queue, false));
-                Ok(call.device.fabric.create_qp(QpSpec {
+                Ok(call.fabric.create_qp(QpSpec {
                     id,
                     process: call.process,
                     user_handle,
@@ -172,7 +158,8 @@ impl Call<'_> {
                     block_loopback: false,
                     scatter_fcs: request.create_flags == SCATTER_FCS,
                 })?)
-            })?;
+            },
+        )?;
         self.subscribe(handle, EventSource::WorkQueue(id), None, user_handle);
         // The driver rounds both sizes up, and returns them as they were asked for.
         Ok(CreateWqResponse {
@@ -187,7 +174,7 @@ impl Call<'_> {
     pub fn modify_wq(&mut self, request: ModifyWq) -> Result<(), Refusal> {
         const STATE: u32 = 1 << 0;
         const CURRENT_STATE: u32 = 1 << 1;
-        let wqn = self.context.objects.number(Kind::Wq, request.handle)?;
+        let wqn = self.context.objects.number(ObjectType::Wq, request.handle)?;
         Refusal::unless_among("attr_mask", request.attr_mask, STATE | CURRENT_STATE)?;
         Refusal::unless_in("attr_mask", request.attr_mask, STATE..=STATE | CURRENT_STATE)?;
         if request.attr_mask & STATE == 0 {
@@ -202,7 +189,7 @@ impl Call<'_> {
             (Some(QpState::Reset), QpState::Error) => {
                 Err(Refusal::Invalid("a WQ cannot go from RESET to ERR"))
             }
-            _ => self.device.update_wq(wqn, |wq| wq.state = to),
+            _ => self.update_wq(wqn, |wq| wq.state = to),
         }
     }
 
@@ -216,18 +203,22 @@ impl Call<'_> {
         let count = 1 << request.log_size;
         Refusal::unless_room("list of WQs", size_of_val(wqs), count as usize * size_of::<u32>())?;
         let wqs = wqs[..count as usize].to_vec();
-        let numbers = wqs.iter().map(|&wq| self.context.objects.number(Kind::Wq, wq));
+        let numbers = wqs.iter().map(|&wq| self.context.objects.number(ObjectType::Wq, wq));
         let numbers = numbers.collect::<Result<Vec<_>, _>>()?;
 
-        let spread = Spread { first: numbers[0], count };
-        if !spread.first.is_multiple_of(count) || !spread.numbers().eq(numbers) {
+        let wq_table = WqTable { first: numbers[0], count };
+        if !wq_table.first.is_multiple_of(count) || !wq_table.numbers().eq(numbers) {
             return Err(Refusal::Invalid(
                 "the WQs' numbers must be consecutive, and the first a multiple of the table's size\n\
                  set MLX4DV_SET_CTX_ATTR_LOG_WQS_RANGE_SZ with mlx4dv_set_context_attr before creating them",
             ));
         }
-        let handle =
-            self.context.objects.add(Kind::Table, spread.first, Detail::Table(spread), wqs);
+        let handle = self.context.objects.add(
+            ObjectType::RwqIndTable,
+            wq_table.first,
+            ObjectData::Table(wq_table),
+            wqs,
+        );
         Ok(CreateTableResponse {
             extension: Extension::of::<CreateTableResponse>(),
             handle,
@@ -235,16 +226,13 @@ impl Call<'_> {
         })
     }
 
-    pub(super) fn plan_rss_qp(
-        &mut self,
-        qp_type: QpType,
-        request: &CreateQp,
-    ) -> Result<Plan, Refusal> {
+    pub fn plan_rss_qp(&mut self, qp_type: QpType, request: &CreateQp) -> Result<QpPlan, Refusal> {
         let (objects, handle) = (&mut self.context.objects, request.indirection_table);
-        let pd = objects.number(Kind::Pd, request.pd)?;
-        let &mut Object { detail: Detail::Table(spread), .. } = objects.get(Kind::Table, handle)?
+        let pd = objects.number(ObjectType::Pd, request.pd)?;
+        let &mut Object { detail: ObjectData::Table(wq_table), .. } =
+            objects.get(ObjectType::RwqIndTable, handle)?
         else {
-            return Err(Refusal::UnknownHandle { kind: Kind::Table, handle });
+            return Err(Refusal::UnknownHandle { kind: ObjectType::RwqIndTable, handle });
         };
         if request.caps.max_recv_wr != 0 || request.caps.max_recv_sge != 0 || request.is_srq != 0 {
             return Err(Refusal::Invalid(
@@ -261,10 +249,10 @@ impl Call<'_> {
         }
         let command: mlx4::CreateRssQp = self.driver_request()?;
         Refusal::unless_among("the driver's comp_mask", command.comp_mask | command.reserved1, 0)?;
-        let table = spread.numbers().map(|number| self.device.qp(number)).collect();
+        let table = wq_table.numbers().map(|number| self.device.qp(number)).collect();
         let rss = Rss { table, key: command.rx_hash_key, fields: hash_fields(&command)? };
-        let mut plan = Plan::bare(qp_type, ReceiveSide::Spread(rss), vec![request.pd, handle]);
-        (plan.pd, plan.qp.spread) = (pd, Some(spread));
+        let mut plan = QpPlan::bare(qp_type, ReceiveSide::Spread(rss), vec![request.pd, handle]);
+        (plan.pd, plan.qp.wq_table) = (pd, Some(wq_table));
         Ok(plan)
     }
 }

@@ -1,29 +1,30 @@
 //! Shared receive queues, basic and XRC.
 
 use ferrule_rings::{ReceiveGeometry, ReceiveRing};
-use ferrule_transport::{EventSource, SrqId, SrqSpec, XrcSrq};
+use ferrule_transport::{SrqId, SrqSpec, XrcSrq};
 
-use super::objects::Detail;
-use super::{Call, Device, Kind};
-use crate::abi::uverbs::{CreateSrqResponse, CreateXsrq, ModifySrq, SrqAttributes, Target};
-use crate::driver::Queue;
+use crate::abi::object::ObjectType;
+use crate::abi::uverbs::{CreateSrqResponse, CreateXsrq, HandleRequest, ModifySrq, SrqAttributes};
+use crate::driver::{self, Queue};
+use crate::events::EventSource;
 use crate::refusal::Refusal;
+use crate::state::{Call, Device, ObjectData};
 
 const BASIC: u32 = 0;
 const XRC: u32 = 1;
 
 impl Device {
-    pub(super) fn receive_ring(
+    pub fn receive_ring(
         &self,
         number: u32,
-        Queue { extent, record }: Queue,
+        Queue { extent, dbrec }: Queue,
         shared: bool,
     ) -> ReceiveRing {
         ReceiveRing::new(ReceiveGeometry {
             format: self.model.format,
             number,
             extent,
-            record,
+            record: dbrec,
             shared,
         })
     }
@@ -32,12 +33,12 @@ impl Device {
 impl Call<'_> {
     pub fn create_srq(&mut self, request: CreateXsrq) -> Result<CreateSrqResponse, Refusal> {
         let (objects, limits) = (&mut self.context.objects, &self.device.model.limits);
-        let pd = objects.number(Kind::Pd, request.pd)?;
+        let pd = objects.number(ObjectType::Pd, request.pd)?;
         let (xrc, uses) = match request.srq_type {
             BASIC => (None, vec![request.pd]),
             XRC => {
-                let domain = objects.number(Kind::Xrcd, request.xrcd)?;
-                let cq = self.device.cq(objects.number(Kind::Cq, request.cq)?);
+                let domain = objects.number(ObjectType::Xrcd, request.xrcd)?;
+                let cq = self.device.cq(objects.number(ObjectType::Cq, request.cq)?);
                 (Some(XrcSrq { domain, cq }), vec![request.pd, request.xrcd, request.cq])
             }
             _ => {
@@ -49,33 +50,34 @@ impl Call<'_> {
         let SrqAttributes { max_wr, max_sge, .. } = request.attributes;
         Refusal::unless_within("max_wr", max_wr, "the device's max_srq_wr", limits.max_srq_wr)?;
         Refusal::unless_within("max_sge", max_sge, "the device's max_srq_sge", limits.max_srq_sge)?;
-        let queue = self.device.model.driver().srq_layout(self, request.attributes)?;
+        let queue = driver::of(self.device.model).srq_layout(self, request.attributes)?;
         // One WQE always stays back, as the end of the list.
         let granted = SrqAttributes { max_wr: queue.extent.entries - 1, max_sge, srq_limit: 0 };
 
         let srqn =
-            self.device.srq_numbers.take().ok_or_else(|| self.device.exhausted(Kind::Srq))?;
+            self.device.srq_numbers.take().ok_or_else(|| self.device.exhausted(ObjectType::Srq))?;
         let (id, user_handle) = (self.device.srq(srqn), request.user_handle);
-        let handle = self.create(Kind::Srq, srqn, Detail::Srq(granted), uses, |call| {
-            let ring = call.device.receive_ring(srqn, queue, true);
-            call.device.fabric.create_srq(SrqSpec {
-                id,
-                process: call.process,
-                user_handle,
-                pd,
-                ring,
-                xrc,
+        let handle =
+            self.create(ObjectType::Srq, srqn, ObjectData::Srq(granted), uses, |call| {
+                let ring = call.device.receive_ring(srqn, queue, true);
+                call.fabric.create_srq(SrqSpec {
+                    id,
+                    process: call.process,
+                    user_handle,
+                    pd,
+                    ring,
+                    xrc,
+                })?;
+                call.respond_exactly(&srqn)
             })?;
-            call.respond_exactly(&srqn)
-        })?;
         self.subscribe(handle, EventSource::Srq(id), None, user_handle);
         Ok(CreateSrqResponse { handle, max_wr: granted.max_wr, max_sge, srqn })
     }
 
     fn srq(&mut self, handle: u32) -> Result<(SrqId, SrqAttributes), Refusal> {
-        let object = self.context.objects.get(Kind::Srq, handle)?;
-        let Detail::Srq(granted) = object.detail else {
-            return Err(Refusal::UnknownHandle { kind: Kind::Srq, handle });
+        let object = self.context.objects.get(ObjectType::Srq, handle)?;
+        let ObjectData::Srq(granted) = object.detail else {
+            return Err(Refusal::UnknownHandle { kind: ObjectType::Srq, handle });
         };
         Ok((self.device.srq(object.number), granted))
     }
@@ -94,13 +96,16 @@ impl Call<'_> {
                 "the SRQ's max_wr",
                 granted.max_wr,
             )?;
-            self.device.fabric.arm_srq(id, request.srq_limit)?;
+            self.fabric.arm_srq(id, request.srq_limit)?;
         }
         Ok(())
     }
 
-    pub fn query_srq(&mut self, Target { handle }: Target) -> Result<SrqAttributes, Refusal> {
+    pub fn query_srq(
+        &mut self,
+        HandleRequest { handle }: HandleRequest,
+    ) -> Result<SrqAttributes, Refusal> {
         let (id, granted) = self.srq(handle)?;
-        Ok(SrqAttributes { srq_limit: self.device.fabric.srq_limit(id).unwrap_or(0), ..granted })
+        Ok(SrqAttributes { srq_limit: self.fabric.srq_limit(id).unwrap_or(0), ..granted })
     }
 }

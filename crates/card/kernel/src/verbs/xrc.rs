@@ -1,26 +1,19 @@
 //! XRC domains and target QPs, which processes share.
 
 use std::collections::BTreeMap;
-use std::os::fd::OwnedFd;
 
-use ferrule_transport::{EventSource, ReceiveSide};
+use ferrule_transport::ReceiveSide;
 use rustix::fs::OFlags;
 
-use super::objects::Detail;
-use super::qp::Plan;
-use super::{Call, Device, Kind, QpType};
+use crate::abi::object::ObjectType;
+use crate::abi::qp::QpType;
 use crate::abi::uverbs::{CreateQp, CreateQpResponse, OpenQp, OpenXrcd};
-use crate::file::Inode;
+use crate::events::EventSource;
 use crate::refusal::Refusal;
-
-pub struct Xrcd {
-    /// The file that names it, held so that no other file can get the same inode.
-    file: Option<(Inode, OwnedFd)>,
-    handles: u32,
-}
+use crate::state::{Call, Device, ObjectData, QpPlan, Xrcd};
 
 impl Device {
-    pub(super) fn close_xrcd(&mut self, number: u32) {
+    pub fn close_xrcd(&mut self, number: u32) {
         let Some(xrcd) = self.xrcds.get_mut(&number) else { return };
         xrcd.handles -= 1;
         if xrcd.handles == 0 {
@@ -66,35 +59,39 @@ impl Call<'_> {
                     .device
                     .xrcd_numbers
                     .take()
-                    .ok_or_else(|| self.device.exhausted(Kind::Xrcd))?;
+                    .ok_or_else(|| self.device.exhausted(ObjectType::Xrcd))?;
                 self.device.xrcd_of_inode.extend(inode.map(|inode| (inode, number)));
                 self.device.xrcds.insert(number, Xrcd { file, handles: 1 });
                 number
             }
         };
-        Ok(self.context.objects.add(Kind::Xrcd, number, Detail::None, Vec::new()))
+        Ok(self.context.objects.add(ObjectType::Xrcd, number, ObjectData::None, Vec::new()))
     }
 
     /// A target has no rings, and its request names its domain in place of a PD.
-    pub(super) fn plan_xrc_target(&mut self, request: &CreateQp) -> Result<Plan, Refusal> {
+    pub fn plan_xrc_target(&mut self, request: &CreateQp) -> Result<QpPlan, Refusal> {
         Refusal::unless_among("create_flags", request.create_flags, 0)?;
-        let domain = self.context.objects.number(Kind::Xrcd, request.pd)?;
+        let domain = self.context.objects.number(ObjectType::Xrcd, request.pd)?;
         let mut plan =
-            Plan::bare(QpType::XrcReceive, ReceiveSide::XrcTarget { domain }, vec![request.pd]);
+            QpPlan::bare(QpType::XrcReceive, ReceiveSide::XrcTarget { domain }, vec![request.pd]);
         plan.qp.xrcd = Some(domain);
         Ok(plan)
     }
 
     pub fn open_qp(&mut self, request: OpenQp) -> Result<CreateQpResponse, Refusal> {
         let OpenQp { user_handle, xrcd, qpn, .. } = request;
-        let domain = self.context.objects.number(Kind::Xrcd, xrcd)?;
+        let domain = self.context.objects.number(ObjectType::Xrcd, xrcd)?;
         if request.qp_type != QpType::XrcReceive as u8 {
             return Err(Refusal::Invalid("only an IBV_QPT_XRC_RECV QP can be opened"));
         }
         let qp = self.device.qps.get_mut(&qpn).filter(|qp| qp.xrcd == Some(domain));
         qp.ok_or(Refusal::NotInDomain(qpn))?.handles += 1;
-        let handle =
-            self.context.objects.add(Kind::Qp, qpn, Detail::Groups(BTreeMap::new()), vec![xrcd]);
+        let handle = self.context.objects.add(
+            ObjectType::Qp,
+            qpn,
+            ObjectData::Groups(BTreeMap::new()),
+            vec![xrcd],
+        );
         self.subscribe(handle, EventSource::Qp(self.device.qp(qpn)), None, user_handle);
         Ok(CreateQpResponse { handle, qpn, ..CreateQpResponse::default() })
     }

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use ferrule_transport::{Fabric, Finding, FindingKind, NO_PID, ProcessId};
+use ferrule_transport::{DeviceId, Fabric, Finding, FindingKind, NO_PID, ProcessId};
 
 use crate::board::Board;
 use crate::memory::GuestMemory;
@@ -41,6 +41,7 @@ pub(super) struct Users {
     pub driver: ProcessId,
     by_uar: HashMap<u32, User>,
     serial: u32,
+    device: DeviceId,
     memory: Rc<GuestMemory>,
     traced: bool,
 }
@@ -48,8 +49,14 @@ pub(super) struct Users {
 impl Users {
     pub fn new(fabric: &mut Fabric, board: &Board, memory: Rc<GuestMemory>) -> Self {
         let driver = driver(board.guest);
-        let users =
-            Self { driver, by_uar: HashMap::new(), serial: 0, memory, traced: board.traced };
+        let users = Self {
+            driver,
+            by_uar: HashMap::new(),
+            serial: 0,
+            device: board.device,
+            memory,
+            traced: board.traced,
+        };
         users.start_driver(fabric);
         users
     }
@@ -94,6 +101,7 @@ impl Users {
 
     fn start(&self, fabric: &mut Fabric, process: ProcessId) {
         fabric.add_process(process, NO_PID, self.memory.clone());
+        fabric.set_process_node(process, self.device);
         fabric.set_traced(process, self.traced);
     }
 }

@@ -6,13 +6,13 @@ use ferrule_transport::QpState::{
     self, Error, Init, ReadyToReceive, ReadyToSend, Reset, SendDrain, SendError,
 };
 
-use super::QpType;
+use crate::abi::qp::QpType;
 use crate::refusal::Refusal;
 
 bitflags::bitflags! {
     /// `enum ibv_qp_attr_mask`.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub struct Mask: u32 {
+    pub struct QpAttrMask: u32 {
         const STATE = 1 << 0;
         const CUR_STATE = 1 << 1;
         const EN_SQD_ASYNC_NOTIFY = 1 << 2;
@@ -37,7 +37,7 @@ bitflags::bitflags! {
     }
 }
 
-impl fmt::Display for Mask {
+impl fmt::Display for QpAttrMask {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names: Vec<_> = self.iter_names().map(|(name, _)| format!("IBV_QP_{name}")).collect();
         f.write_str(&names.join(" | "))
@@ -45,53 +45,57 @@ impl fmt::Display for Mask {
 }
 
 /// What only the side that sends reliable requests has.
-const REQUESTER: Mask = Mask::MAX_QP_RD_ATOMIC.union(Mask::RETRY_CNT).union(Mask::RNR_RETRY);
+const REQUESTER: QpAttrMask =
+    QpAttrMask::MAX_QP_RD_ATOMIC.union(QpAttrMask::RETRY_CNT).union(QpAttrMask::RNR_RETRY);
 /// What only the side that answers them has.
-const RESPONDER: Mask = Mask::MAX_DEST_RD_ATOMIC.union(Mask::MIN_RNR_TIMER);
+const RESPONDER: QpAttrMask = QpAttrMask::MAX_DEST_RD_ATOMIC.union(QpAttrMask::MIN_RNR_TIMER);
 
 impl QpType {
     /// The attributes that the kernel drops without complaint, so that XRC QPs can be set up like RC ones.
-    pub fn ignored_attributes(self) -> Mask {
+    pub fn ignored_attributes(self) -> QpAttrMask {
         match self {
             QpType::XrcSend => RESPONDER,
             QpType::XrcReceive => REQUESTER,
-            _ => Mask::empty(),
+            _ => QpAttrMask::empty(),
         }
     }
 
     /// The attributes that take a QP of this type to `state` from the state before it.
-    pub fn needs_to_reach(self, state: QpState) -> Mask {
+    pub fn needs_to_reach(self, state: QpState) -> QpAttrMask {
         let before = STATES[(state as usize).saturating_sub(1)];
         rule(self, before, state)
-            .map_or(Mask::empty(), |(required, _)| required & self.attributes())
+            .map_or(QpAttrMask::empty(), |(required, _)| required & self.attributes())
     }
 
     /// The attributes that a QP of this type has at all.
-    fn attributes(self) -> Mask {
-        let unconnected = Mask::CUR_STATE
-            | Mask::EN_SQD_ASYNC_NOTIFY
-            | Mask::PKEY_INDEX
-            | Mask::PORT
-            | Mask::SQ_PSN;
-        let reliable = Mask::all() - Mask::QKEY - Mask::CAP;
+    fn attributes(self) -> QpAttrMask {
+        let unconnected = QpAttrMask::CUR_STATE
+            | QpAttrMask::EN_SQD_ASYNC_NOTIFY
+            | QpAttrMask::PKEY_INDEX
+            | QpAttrMask::PORT
+            | QpAttrMask::SQ_PSN;
+        let reliable = QpAttrMask::all() - QpAttrMask::QKEY - QpAttrMask::CAP;
         match self {
             QpType::Rc | QpType::XrcSend | QpType::XrcReceive => {
                 reliable - self.ignored_attributes()
             }
-            QpType::Uc => reliable - REQUESTER - RESPONDER - Mask::TIMEOUT,
-            QpType::Ud => unconnected | Mask::QKEY,
-            QpType::RawPacket => Mask::PORT,
+            QpType::Uc => reliable - REQUESTER - RESPONDER - QpAttrMask::TIMEOUT,
+            QpType::Ud => unconnected | QpAttrMask::QKEY,
+            QpType::RawPacket => QpAttrMask::PORT,
         }
     }
 }
 
 /// The required and the optional attributes of a transition, before those that the QP's type lacks are taken out.
-fn rule(qp_type: QpType, from: QpState, to: QpState) -> Option<(Mask, Mask)> {
-    let none = Mask::empty();
-    let keys = Mask::QKEY | Mask::ACCESS_FLAGS;
-    let placement = keys | Mask::PKEY_INDEX | Mask::PORT;
-    let running =
-        keys | Mask::CUR_STATE | Mask::ALT_PATH | Mask::PATH_MIG_STATE | Mask::MIN_RNR_TIMER;
+fn rule(qp_type: QpType, from: QpState, to: QpState) -> Option<(QpAttrMask, QpAttrMask)> {
+    let none = QpAttrMask::empty();
+    let keys = QpAttrMask::QKEY | QpAttrMask::ACCESS_FLAGS;
+    let placement = keys | QpAttrMask::PKEY_INDEX | QpAttrMask::PORT;
+    let running = keys
+        | QpAttrMask::CUR_STATE
+        | QpAttrMask::ALT_PATH
+        | QpAttrMask::PATH_MIG_STATE
+        | QpAttrMask::MIN_RNR_TIMER;
     let unreliable = matches!(qp_type, QpType::Uc | QpType::Ud | QpType::RawPacket);
     Some(match (from, to) {
         (Reset, Error) => return None,
@@ -100,24 +104,36 @@ fn rule(qp_type: QpType, from: QpState, to: QpState) -> Option<(Mask, Mask)> {
         (Init, Init) if qp_type == QpType::RawPacket => (none, none),
         (Init, Init) => (none, placement),
         (Init, ReadyToReceive) => (
-            Mask::AV | Mask::PATH_MTU | Mask::DEST_QPN | Mask::RQ_PSN | RESPONDER,
-            keys | Mask::PKEY_INDEX | Mask::ALT_PATH,
+            QpAttrMask::AV
+                | QpAttrMask::PATH_MTU
+                | QpAttrMask::DEST_QPN
+                | QpAttrMask::RQ_PSN
+                | RESPONDER,
+            keys | QpAttrMask::PKEY_INDEX | QpAttrMask::ALT_PATH,
         ),
-        (ReadyToReceive, ReadyToSend) => (Mask::SQ_PSN | Mask::TIMEOUT | REQUESTER, running),
+        (ReadyToReceive, ReadyToSend) => {
+            (QpAttrMask::SQ_PSN | QpAttrMask::TIMEOUT | REQUESTER, running)
+        }
         (ReadyToSend | SendDrain, ReadyToSend) => (none, running),
-        (ReadyToSend, SendDrain) => (none, Mask::EN_SQD_ASYNC_NOTIFY),
+        (ReadyToSend, SendDrain) => (none, QpAttrMask::EN_SQD_ASYNC_NOTIFY),
         (SendDrain, SendDrain) => {
-            let path = keys | Mask::PKEY_INDEX | Mask::AV | Mask::ALT_PATH | Mask::PATH_MIG_STATE;
+            let path = keys
+                | QpAttrMask::PKEY_INDEX
+                | QpAttrMask::AV
+                | QpAttrMask::ALT_PATH
+                | QpAttrMask::PATH_MIG_STATE;
             (
                 none,
                 if unreliable {
                     path
                 } else {
-                    path | Mask::PORT | Mask::TIMEOUT | REQUESTER | RESPONDER
+                    path | QpAttrMask::PORT | QpAttrMask::TIMEOUT | REQUESTER | RESPONDER
                 },
             )
         }
-        (SendError, ReadyToSend) => (none, if unreliable { keys | Mask::CUR_STATE } else { none }),
+        (SendError, ReadyToSend) => {
+            (none, if unreliable { keys | QpAttrMask::CUR_STATE } else { none })
+        }
         _ => return None,
     })
 }
@@ -125,14 +141,14 @@ fn rule(qp_type: QpType, from: QpState, to: QpState) -> Option<(Mask, Mask)> {
 pub const STATES: [QpState; 7] =
     [Reset, Init, ReadyToReceive, ReadyToSend, SendDrain, SendError, Error];
 
-pub fn check(qp_type: QpType, from: QpState, to: QpState, mask: Mask) -> Result<(), Refusal> {
+pub fn check(qp_type: QpType, from: QpState, to: QpState, mask: QpAttrMask) -> Result<(), Refusal> {
     let Some((required, optional)) = rule(qp_type, from, to) else {
         let reachable = STATES.into_iter().filter(|&state| rule(qp_type, from, state).is_some());
         let reachable = reachable.map(|state| state.to_string()).collect::<Vec<_>>().join(", ");
         return Err(Refusal::Transition { from, to, reachable });
     };
     let missing = (required & qp_type.attributes()) - mask;
-    let forbidden = mask - Mask::STATE - ((required | optional) & qp_type.attributes());
+    let forbidden = mask - QpAttrMask::STATE - ((required | optional) & qp_type.attributes());
     if missing.is_empty() && forbidden.is_empty() {
         return Ok(());
     }
@@ -164,9 +180,9 @@ mod tests {
     #[test]
     fn the_masks_of_the_manual_page_pass_and_need_every_bit() {
         for (qp_type, masks) in MANUAL {
-            for (step, mask) in STATES.windows(2).zip(masks.map(Mask::from_bits_retain)) {
+            for (step, mask) in STATES.windows(2).zip(masks.map(QpAttrMask::from_bits_retain)) {
                 assert!(check(qp_type, step[0], step[1], mask).is_ok(), "{qp_type} to {}", step[1]);
-                for bit in mask - Mask::STATE {
+                for bit in mask - QpAttrMask::STATE {
                     let refusal =
                         check(qp_type, step[0], step[1], mask - bit).unwrap_err().to_string();
                     assert!(refusal.ends_with(&format!("add the missing {bit}")), "{refusal}");
@@ -177,7 +193,7 @@ mod tests {
 
     #[test]
     fn attributes_of_another_type_are_named() {
-        let mask = Mask::STATE | Mask::TIMEOUT | Mask::RETRY_CNT;
+        let mask = QpAttrMask::STATE | QpAttrMask::TIMEOUT | QpAttrMask::RETRY_CNT;
         let refusal = check(QpType::Uc, ReadyToReceive, ReadyToSend, mask).unwrap_err().to_string();
         assert!(refusal.contains(
             "missing IBV_QP_SQ_PSN, and remove the forbidden IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT"
@@ -186,7 +202,8 @@ mod tests {
 
     #[test]
     fn a_skipped_state_lists_the_reachable_ones() {
-        let refusal = check(QpType::Rc, Init, ReadyToSend, Mask::STATE).unwrap_err().to_string();
+        let refusal =
+            check(QpType::Rc, Init, ReadyToSend, QpAttrMask::STATE).unwrap_err().to_string();
         assert!(
             refusal.contains("from INIT to RTS") && refusal.contains("RESET, INIT, RTR, ERR"),
             "{refusal}"

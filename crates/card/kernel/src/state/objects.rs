@@ -1,50 +1,18 @@
 //! The objects of one context, by the handles that the program knows them by.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use ferrule_transport::{FlowId, Gid};
 use slab::Slab;
 
-use super::rss::Spread;
+use super::qp::WqTable;
+use crate::abi::object::ObjectType;
 use crate::abi::uverbs::SrqAttributes;
 use crate::events::Subscription;
 use crate::refusal::Refusal;
 
-/// In an order in which they can be destroyed: each uses only later ones.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Kind {
-    Flow,
-    Mw,
-    Qp,
-    Table,
-    Wq,
-    Srq,
-    Cq,
-    Mr,
-    Xrcd,
-    Pd,
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Kind::Flow => "flow",
-            Kind::Mw => "memory window",
-            Kind::Qp => "QP",
-            Kind::Table => "indirection table",
-            Kind::Wq => "WQ",
-            Kind::Srq => "SRQ",
-            Kind::Cq => "CQ",
-            Kind::Mr => "memory region",
-            Kind::Xrcd => "XRC domain",
-            Kind::Pd => "PD",
-        })
-    }
-}
-
 /// What the kernel keeps about an object besides its number.
-pub enum Detail {
+pub enum ObjectData {
     None,
     /// Whether the pages were pinned for writing.
     Region {
@@ -56,20 +24,20 @@ pub enum Detail {
     Groups(BTreeMap<Gid, u16>),
     Srq(SrqAttributes),
     CqEntries(u32),
-    Table(Spread),
+    Table(WqTable),
     Flow(FlowId),
 }
 
 pub struct Object {
-    pub kind: Kind,
+    pub kind: ObjectType,
     /// Its number or key on the card.
     pub number: u32,
-    pub detail: Detail,
+    pub detail: ObjectData,
     pub subscriptions: Vec<Subscription>,
     /// The handles of the objects that it needs.
     uses: Vec<u32>,
     /// How many objects of each kind need it, and how many of those are the rings of CQs.
-    users: BTreeMap<Kind, usize>,
+    users: BTreeMap<ObjectType, usize>,
     cq_rings: usize,
 }
 
@@ -77,7 +45,13 @@ pub struct Object {
 pub struct Objects(Slab<Object>);
 
 impl Objects {
-    pub fn add(&mut self, kind: Kind, number: u32, detail: Detail, uses: Vec<u32>) -> u32 {
+    pub fn add(
+        &mut self,
+        kind: ObjectType,
+        number: u32,
+        detail: ObjectData,
+        uses: Vec<u32>,
+    ) -> u32 {
         let object = Object {
             kind,
             number,
@@ -96,7 +70,7 @@ impl Objects {
         // One CQ can serve both queues of a QP.
         uses.dedup();
         let object = &mut self.0[handle as usize];
-        let (kind, is_cq_ring) = (object.kind, matches!(object.detail, Detail::CqRing));
+        let (kind, is_cq_ring) = (object.kind, matches!(object.detail, ObjectData::CqRing));
         let before = std::mem::replace(&mut object.uses, uses.clone());
         for used in uses {
             let used = &mut self.0[used as usize];
@@ -111,7 +85,7 @@ impl Objects {
         }
     }
 
-    pub fn get(&mut self, kind: Kind, handle: u32) -> Result<&mut Object, Refusal> {
+    pub fn get(&mut self, kind: ObjectType, handle: u32) -> Result<&mut Object, Refusal> {
         match self.0.get_mut(handle as usize) {
             Some(object) if object.kind == kind => Ok(object),
             Some(_) => Err(Refusal::UnknownHandle { kind, handle }),
@@ -119,7 +93,7 @@ impl Objects {
         }
     }
 
-    pub fn number(&mut self, kind: Kind, handle: u32) -> Result<u32, Refusal> {
+    pub fn number(&mut self, kind: ObjectType, handle: u32) -> Result<u32, Refusal> {
         Ok(self.get(kind, handle)?.number)
     }
 
@@ -127,12 +101,12 @@ impl Objects {
         self.0[handle as usize].subscriptions.push(subscription);
     }
 
-    pub fn uses_any(&self, handle: u32, kind: Kind) -> bool {
+    pub fn uses_any(&self, handle: u32, kind: ObjectType) -> bool {
         self.0[handle as usize].uses.iter().any(|&used| self.0[used as usize].kind == kind)
     }
 
     /// An object that no other uses.
-    pub fn unused(&mut self, kind: Kind, handle: u32) -> Result<&Object, Refusal> {
+    pub fn unused(&mut self, kind: ObjectType, handle: u32) -> Result<&Object, Refusal> {
         let object = self.get(kind, handle)?;
         if object.users.is_empty() {
             return Ok(object);

@@ -1,14 +1,14 @@
-//! Why the kernel refuses a command. Each reason gives the errno and the words of the finding; a second line of the
-//! words says what to change.
+//! The reasons that any command can have, and those of the verbs.
 
 use std::ops::RangeInclusive;
 
 use ferrule_rings::Fault;
-use ferrule_transport::{Gid, QpState};
+use ferrule_transport::{FindingKind, Gid, QpState};
 use rustix::io::Errno;
 
-use crate::cm::CmRefusal;
-use crate::verbs::{Kind, QpType};
+use super::cm::CmRefusal;
+use crate::abi::object::ObjectType;
+use crate::abi::qp::QpType;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
@@ -37,6 +37,8 @@ pub enum Refusal {
     Invalid(&'static str),
     #[error("{0}")]
     Unsupported(&'static str),
+    #[error("qp_type is none of RC, UC, UD, RAW_PACKET, XRC_SEND and XRC_RECV")]
+    QpType,
     #[error("InfiniHost cards have no {0}")]
     NotOnInfiniHost(&'static str),
     #[error("{0}")]
@@ -53,14 +55,14 @@ pub enum Refusal {
     #[error(
         "this context has no {kind} with the handle {handle}\nit was destroyed, or belongs to another context"
     )]
-    UnknownHandle { kind: Kind, handle: u32 },
+    UnknownHandle { kind: ObjectType, handle: u32 },
     /// No object of any kind has the handle.
     #[error("{}", Self::UnknownHandle { kind: *kind, handle: *handle })]
-    UnusedHandle { kind: Kind, handle: u32 },
+    UnusedHandle { kind: ObjectType, handle: u32 },
     #[error("descriptor {descriptor} is not {expected}")]
     Descriptor { descriptor: i32, expected: &'static str },
     #[error("the {kind} is still used by {users}\ndestroy what uses it first")]
-    Busy { kind: Kind, users: String },
+    Busy { kind: ObjectType, users: String },
     /// An InfiniHost provider frees its own PD when the device is closed, even with a CQ left open.
     #[error("the PD still holds the ring of a CQ")]
     HoldsCqRings,
@@ -118,6 +120,7 @@ impl Refusal {
         match self {
             Self::UnknownCommand(_)
             | Self::Unsupported(_)
+            | Self::QpType
             | Self::UnsupportedBits { .. }
             | Self::NotOnInfiniHost(_) => Errno::OPNOTSUPP,
             Self::UnknownMethod => Errno::PROTONOSUPPORT,
@@ -170,6 +173,13 @@ impl Refusal {
         }
     }
 
+    pub fn finding_kind(&self) -> FindingKind {
+        match self {
+            Self::Cm(CmRefusal::PeerGone) => FindingKind::PeerGone,
+            _ => FindingKind::RefusedCommand,
+        }
+    }
+
     /// What tells it from other refusals of its variant. Refusals that differ only in numbers repeat each other.
     pub fn topic(&self) -> &str {
         match self {
@@ -178,7 +188,7 @@ impl Refusal {
             | Self::OutOfRange { field, .. }
             | Self::UnsupportedBits { field, .. } => field,
             Self::Unpinnable { problem, .. } => problem,
-            Self::Cm(CmRefusal::State { is, .. }) => is,
+            Self::Cm(refusal) => refusal.topic(),
             Self::Transition { reachable: words, .. } | Self::Attributes { changes: words, .. } => {
                 words
             }
@@ -243,6 +253,7 @@ pub fn errno_name(errno: Errno) -> String {
         Errno::NOENT => "ENOENT",
         Errno::NOMEM => "ENOMEM",
         Errno::NOSPC => "ENOSPC",
+        Errno::NOSYS => "ENOSYS",
         Errno::NOTTY => "ENOTTY",
         Errno::OPNOTSUPP => "EOPNOTSUPP",
         Errno::PERM => "EPERM",

@@ -67,6 +67,10 @@ impl QpNumbers {
         Self { slots: Numbers::new(first, count), table_size, reuse, next: 0, generation: 0 }
     }
 
+    pub fn in_generation(self, generation: u32) -> Self {
+        Self { generation: generation * self.table_size % XRC_TARGET, ..self }
+    }
+
     pub fn take_run(&mut self, count: u32, suitable: impl Fn(u32) -> bool) -> Option<u32> {
         let slot = self.slots.take_run(self.next, count, &suitable).or_else(|| {
             self.slots.take_run(0, count, &suitable).inspect(|_| self.start_generation())
