@@ -102,13 +102,13 @@ static void second_green_thread(void)
 CASE(user_level_threads_exclude_each_other)
 {
 	static char stack[1 << 18];
-	int shared_rounds = 0;
+	static int round, shared_rounds;
 
 	OK(getcontext(&green.contexts[1]));
 	green.contexts[1].uc_stack = (stack_t){ .ss_sp = stack, .ss_size = sizeof stack };
 	makecontext(&green.contexts[1], second_green_thread, 0);
 	OK(sigaction(SIGALRM, &(struct sigaction){ .sa_handler = switch_green_threads, .sa_flags = SA_RESTART }, NULL));
-	for (int round = 0; round < 5000 && shared_rounds < 100; round++) {
+	for (; round < 5000 && shared_rounds < 100; round++) {
 		green.end = END(.cap = &(struct ibv_qp_cap){ 1, 16000, 1, 1, 0 });
 		move_to(green.end, IBV_QPS_INIT);
 		green.accepted[0] = green.accepted[1] = 0;
