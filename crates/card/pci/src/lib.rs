@@ -12,7 +12,8 @@
 //! | `memory`, `interrupts` | the guest's RAM, ICM and MTTs; MSI-X and INTx |
 //! | `board` | which card this is |
 //!
-//! Nothing that comes from the guest or its VMM is trusted.
+//! Nothing that comes from the guest is trusted, and no message of its VMM. The VMM must only not
+//! shrink a file that it has given as RAM.
 
 mod board;
 mod config_space;
@@ -24,5 +25,5 @@ mod vfio_user;
 
 pub use board::Board;
 pub use function::Function;
-pub use hca::{guest_of, is_routine};
+pub use hca::guest_of;
 pub use vfio_user::Connection;

@@ -67,6 +67,9 @@ pub struct Arrival {
     /// The frame's VLAN tag, on Ethernet.
     pub vlan: Option<u16>,
     pub checksums: Checksums,
+    /// The hash by which an RSS QP chose this queue.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rss_hash: Option<u32>,
 }
 
 /// Immediate data is a number whose big-endian bytes were on the wire.
@@ -84,9 +87,20 @@ pub enum ArrivalKind {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Checksums {
     pub ipv4: bool,
+    pub ipv6: bool,
     pub ip_ok: bool,
+    pub payload: Option<IpPayload>,
     /// The TCP or UDP checksum is right.
     pub transport_ok: bool,
+}
+
+/// The payloads of an IP packet that the card tells apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum IpPayload {
+    Tcp,
+    Udp,
+    Fragment,
 }
 
 /// Why a request failed. All three formats use the same numbers.

@@ -26,7 +26,7 @@ mod segments;
 mod send_ring;
 mod words;
 
-pub use completion::{Arrival, ArrivalKind, Checksums, Completion, Outcome, Syndrome};
+pub use completion::{Arrival, ArrivalKind, Checksums, Completion, IpPayload, Outcome, Syndrome};
 pub use completion_ring::{Armed, CompletionGeometry, CompletionRing, PushError};
 pub use doorbell::{CqCommand, CqDoorbell, Doorbell, ReceiveDoorbell, SendDoorbell};
 pub use malformed::Malformed;

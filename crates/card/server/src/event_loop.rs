@@ -225,7 +225,6 @@ impl Server {
         }
         for finding in self.kernel.fabric_mut().take_findings() {
             if let Some(run) = self.run_of(finding.process).and_then(|run| self.tools.get_mut(&run))
-                && !ferrule_pci::is_routine(&finding)
             {
                 run.tell(&finding);
             }

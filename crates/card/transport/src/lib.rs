@@ -55,7 +55,9 @@ pub use fabric::{
 pub use finding::{Finding, Severity, Text};
 pub use finding_kind::{FindingKind, UnknownFinding};
 pub use ids::{CqId, DeviceId, FlowId, PortId, ProcessId, QpId, RunId, SrqId};
-pub use network::{DeviceSpec, Gid, Impairment, LinkLayer, PortCounters, PortSpec, Scope};
+pub use network::{
+    DeviceSpec, Gid, Impairment, LinkLayer, PortCounters, PortFilter, PortSpec, Scope,
+};
 pub use pins::Pins;
 pub use process::NO_PID;
 pub use protection::{Access, RegionSpec, WindowType};

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use fastrand::Rng;
 use ferrule_rings::Memory;
 
-use crate::{Pins, ProcessId, QpId, RunId};
+use crate::{FindingKind, Pins, ProcessId, QpId, RunId};
 
 /// The pid of a program in a guest, where the card sees doorbell pages and no processes.
 pub const NO_PID: u32 = 0;
@@ -21,6 +21,8 @@ pub(crate) struct Process {
     pub exited: Cell<bool>,
     /// Whether to look for bugs that do not fail a request.
     pub checked: Cell<bool>,
+    /// Findings that say nothing of this process.
+    pub ignored: Cell<&'static [FindingKind]>,
     pub traced: Cell<bool>,
     /// Whether the card waits before it acts on a send doorbell.
     pub late: Cell<bool>,
@@ -42,6 +44,7 @@ impl Process {
             run: Cell::new(None),
             exited: Cell::new(false),
             checked: Cell::new(true),
+            ignored: Cell::new(&[]),
             traced: Cell::new(false),
             late: Cell::new(false),
             send_doorbells: Cell::new(0),

@@ -49,7 +49,7 @@ impl Reports {
         rule: impl Hash,
         write: impl FnOnce() -> Text,
     ) {
-        if !process.exited.get() {
+        if !process.exited.get() && !process.ignored.get().contains(&kind) {
             self.counters.findings += 1;
             self.findings.add(process, kind, rule, write);
         }

@@ -27,7 +27,7 @@ use zerocopy::big_endian::U64;
 use zerocopy::{FromBytes, IntoBytes};
 
 pub(crate) use self::command::Hcr;
-pub use self::users::{guest_of, is_routine};
+pub use self::users::guest_of;
 
 use self::call::Call;
 use self::capabilities::InitHca;

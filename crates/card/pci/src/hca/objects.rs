@@ -35,8 +35,8 @@ impl Objects {
         }
     }
 
-    /// QPs take their steering rules with them.
     pub fn destroy(mut self, call: &mut Call<'_>) {
+        self.steering.withdraw_all(call);
         self.qps.reset_all(call);
         self.srqs.destroy_all(call);
         self.cqs.destroy_all(call);
@@ -72,7 +72,10 @@ impl Objects {
             }
             INIT2INIT_QP | INIT2RTR_QP | RTR2RTS_QP | RTS2RTS_QP | RTS2SQD_QP | SQD2SQD_QP
             | SQD2RTS_QP | SQERR2RTS_QP | ANY2ERR_QP => self.qps.modify(call, opcode)?,
-            ANY2RST_QP => self.qps.reset(call, number),
+            ANY2RST_QP => {
+                self.qps.reset(call, number);
+                self.steering.restore(call, number);
+            }
             QUERY_QP => return Ok(self.qps.query(call)),
 
             MGID_HASH => return self.steering.hash(call),

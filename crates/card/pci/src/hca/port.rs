@@ -2,7 +2,7 @@
 
 use std::mem::offset_of;
 
-use ferrule_transport::{Fabric, Gid, LinkLayer, PortId, PortSpec};
+use ferrule_transport::{Fabric, Gid, LinkLayer, PortFilter, PortId, PortSpec};
 use zerocopy::big_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
@@ -124,6 +124,7 @@ pub(super) struct Port {
     /// The addresses that the node gave the port.
     factory: PortSpec,
     spec: PortSpec,
+    filter: PortFilter,
     info: PortInfo,
     /// The logical state that the port takes when its link comes up.
     first_state: u8,
@@ -164,8 +165,8 @@ impl Port {
         let (id, first_state) =
             (PortId { device: board.device, number }, if waits { INIT } else { ACTIVE });
         let state = if fabric.port_is_up(id) { first_state } else { DOWN };
-        let port = Self { id, guid, factory, spec, info, first_state, state };
-        fabric.set_longest_frame(id, usize::MAX);
+        let filter = PortFilter::default();
+        let port = Self { id, guid, factory, spec, filter, info, first_state, state };
         port.publish(fabric);
         port
     }
@@ -222,13 +223,14 @@ impl Port {
                     self.spec.mtu = roce_mtu(general.frame_length.get());
                     // A receive has room for this length less 4, and must hold the check sequence.
                     let longest = general.frame_length.get().saturating_sub(2 * FCS_LENGTH);
-                    call.fabric.set_longest_frame(self.id, longest.into());
+                    self.filter.longest_frame = Some(longest.into());
                 }
             }
             MAC_TABLE => {
                 let table = call.inbox::<[MacEntry; 128]>()?;
-                let first = table.iter().find(|entry| entry.valid & MAC_IS_VALID != 0);
-                self.spec.mac = first.map_or(self.factory.mac, |entry| entry.mac);
+                let valid = table.iter().filter(|entry| entry.valid & MAC_IS_VALID != 0);
+                self.filter.macs = valid.map(|entry| entry.mac).collect();
+                self.spec.mac = self.filter.macs.first().copied().unwrap_or(self.factory.mac);
             }
             GID_TABLE => {
                 self.spec.gids = call.inbox::<[[u8; 16]; ROCE_GIDS as usize]>()?.map(Gid).into();
@@ -286,6 +288,7 @@ impl Port {
     fn publish(&self, fabric: &mut Fabric) {
         // `factory` was read from this very port, so the fabric has it.
         let _ = fabric.set_port_spec(self.id, self.spec.clone());
+        fabric.set_port_filter(self.id, self.filter.clone());
     }
 }
 

@@ -1,9 +1,11 @@
 //! Which QPs get a group's datagrams and a port's frames.
 //!
 //! The driver says so in one of two ways: by editing a hash table of multicast groups and MACs
-//! (the MGM table), or with flow rules. Both name QPs by number, even QPs in RESET, which the
-//! transport does not know. So the rules are kept here, and applied whenever their QP exists.
+//! (the MGM table), or with flow rules. Both name QPs by number, even QPs in RESET: that is how
+//! DPDK and ethtool drop frames. The transport forgets a QP's rules with the QP, so they are kept
+//! here too.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
@@ -71,18 +73,16 @@ struct Rule {
 impl Rule {
     fn apply(&mut self, call: &mut Call<'_>, qpn: u32) {
         let qp = QpId { device: call.device, number: qpn };
-        if call.fabric.qp_attributes(qp).is_none() {
-            return;
-        }
         match self.traffic.clone() {
-            Traffic::Group { gid, block_loopback } => {
+            Traffic::Group { gid, block_loopback } if call.fabric.qp_attributes(qp).is_some() => {
                 call.fabric.attach_multicast(qp, gid);
                 call.fabric.set_block_loopback(qp, block_loopback);
             }
             Traffic::Frames { port, kind, dont_trap } => {
-                self.flow = Some(call.fabric.create_flow(FlowSpec { qp, port, kind, dont_trap }));
+                let flow = call.fabric.create_flow(FlowSpec { qp, port, kind, dont_trap });
+                self.flow.replace(flow).into_iter().for_each(|old| call.fabric.destroy_flow(old));
             }
-            Traffic::Nothing => {}
+            Traffic::Group { .. } | Traffic::Nothing => {}
         }
     }
 
@@ -161,10 +161,14 @@ impl Steering {
         Ok(())
     }
 
-    /// Applies the rules of a QP that has just left RESET.
+    /// Applies the rules of a QP that has just entered or left RESET.
     pub fn restore(&mut self, call: &mut Call<'_>, qpn: u32) {
         let rules = self.rules.range_mut((qpn, Source::Mgm(0))..=(qpn, Source::Flow(u64::MAX)));
         rules.for_each(|(_, rule)| rule.apply(call, qpn));
+    }
+
+    pub fn withdraw_all(self, call: &mut Call<'_>) {
+        self.rules.into_iter().for_each(|((qpn, _), rule)| rule.withdraw(call, qpn));
     }
 
     fn replace(
@@ -177,9 +181,7 @@ impl Steering {
         check_vacancy("steering rule", false, (self.rules.len() + new.len()).saturating_sub(held))?;
         self.remove(call, source);
         for (qpn, traffic) in new {
-            if let std::collections::btree_map::Entry::Vacant(vacant) =
-                self.rules.entry((qpn, source))
-            {
+            if let Entry::Vacant(vacant) = self.rules.entry((qpn, source)) {
                 vacant.insert(Rule { traffic, flow: None }).apply(call, qpn);
                 self.qpns.entry(source).or_default().push(qpn);
             }

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use ferrule_transport::{DeviceId, Fabric, Finding, FindingKind, NO_PID, ProcessId};
+use ferrule_transport::{DeviceId, Fabric, FindingKind, NO_PID, ProcessId};
 
 use crate::board::Board;
 use crate::memory::GuestMemory;
@@ -19,18 +19,11 @@ pub fn guest_of(process: ProcessId) -> Option<u32> {
     u32::try_from(process.0.checked_sub(IN_GUEST)? >> u32::BITS).ok()
 }
 
-/// Whether a finding is about a packet of a guest's kernel that nobody took. Network stacks and
-/// subnet managers send many such, and expect to lose them.
-pub fn is_routine(finding: &Finding) -> bool {
+/// Packets that nobody took. Network stacks and subnet managers send many, and expect to lose them.
+const ROUTINE_LOSSES: &[FindingKind] = {
     use FindingKind::{NoListener, NoReceive, PeerGone, PeerNotReady, PortDown, WrongAddress};
-    let of_driver = guest_of(finding.process).is_some_and(|guest| driver(guest) == finding.process);
-    let lost = [NoListener, NoReceive, PeerGone, PeerNotReady, PortDown, WrongAddress];
-    of_driver && finding.kind.is_some_and(|kind| lost.contains(&kind))
-}
-
-pub(super) fn driver(guest: u32) -> ProcessId {
-    ProcessId(IN_GUEST | u64::from(guest) << u32::BITS)
-}
+    &[NoListener, NoReceive, PeerGone, PeerNotReady, PortDown, WrongAddress]
+};
 
 struct User {
     process: ProcessId,
@@ -48,7 +41,7 @@ pub(super) struct Users {
 
 impl Users {
     pub fn new(fabric: &mut Fabric, board: &Board, memory: Rc<GuestMemory>) -> Self {
-        let driver = driver(board.guest);
+        let driver = ProcessId(IN_GUEST | u64::from(board.guest) << u32::BITS);
         let users = Self {
             driver,
             by_uar: HashMap::new(),
@@ -97,6 +90,7 @@ impl Users {
     fn start_driver(&self, fabric: &mut Fabric) {
         self.start(fabric, self.driver);
         fabric.set_checked(self.driver, false);
+        fabric.ignore_findings(self.driver, ROUTINE_LOSSES);
     }
 
     fn start(&self, fabric: &mut Fabric, process: ProcessId) {

@@ -2,11 +2,13 @@
 
 use std::time::Instant;
 
+use etherparse::PacketBuilder;
+
 use crate::vmm::Vmm;
 
 pub const INIT_HCA: u32 = 0x7;
 pub const CLOSE_HCA: u32 = 0x8;
-pub const SET_PORT: u32 = 0xc;
+pub const SET_ETHERNET_PORT: u32 = 1 << 12 | 0xc;
 pub const SW2HW_MPT: u32 = 0xd;
 pub const SW2HW_CQ: u32 = 0x16;
 pub const RST2INIT: u32 = 0x19;
@@ -129,10 +131,40 @@ pub fn connect(qpn: u32, service: u8, port: u8, dlid: u16, dest_qpn: u32) -> Vec
     [RST2INIT, INIT2RTR, RTR2RTS].map(|opcode| command(opcode, qpn, &[(8, &context[..256])])).into()
 }
 
-/// Two raw-packet QPs, of which the one on port 2 takes every frame that reaches it.
+/// Two raw-packet QPs, of which the one on port 2 takes the frames that no other rule does.
 pub fn ethernet_pair() -> Vec<Command> {
-    let take_all = command(ATTACH_FLOW, 4, &[(2, &[1]), (7, &[2]), (8, &[0, 0, 2, 9])]);
-    [connect(0x208, MLX, 1, 0, 0), connect(0x209, MLX, 2, 0, 0), vec![take_all]].concat()
+    let default = command(ATTACH_FLOW, 4, &[(2, &[1]), (7, &[2]), (8, &[0, 0, 2, 9])]);
+    [connect(0x208, MLX, 1, 0, 0), connect(0x209, MLX, 2, 0, 0), vec![default]].concat()
+}
+
+/// A rule that gives every frame on port 2 to a QP.
+pub fn take_all(qpn: u32) -> Command {
+    command(ATTACH_FLOW, 4, &[(7, &[2]), (8, &qpn.to_be_bytes())])
+}
+
+/// Of the addresses of `large_send_wqe`, in the first example of Microsoft's RSS verification suite.
+pub const RSS_HASH: u32 = 0x323e_8fc2;
+
+/// A QP that spreads port 2's frames by their IPv4 addresses, over four QPs from `first` on.
+pub fn rss_qp(qpn: u32, first: u32) -> Vec<Command> {
+    let mut commands = connect(qpn, MLX, 2, 0, 0);
+    let context = &mut commands[0].inbox[8..];
+    (context[2], context[71]) = (0x20, 0x20);
+    context[60..64].copy_from_slice(&(2 << 24 | first).to_be_bytes());
+    context[72..84].copy_from_slice(b"\x6d\x5a\x56\xda\x25\x5b\x0e\xc2\x41\x67\x25\x3d");
+    [commands, vec![take_all(qpn)]].concat()
+}
+
+/// Asks for the region's first `length` bytes to be sent as TCP segments, with no completion.
+pub fn large_send_wqe(mss: u16, length: usize) -> Vec<u8> {
+    let mut segment = [mss, 54].map(u16::to_be_bytes).concat();
+    let ip =
+        PacketBuilder::ethernet2([2; 6], [4; 6]).ipv4([66, 9, 149, 187], [161, 142, 100, 80], 64);
+    ip.tcp(2794, 1766, 0, 512).write(&mut segment, &[]).unwrap();
+    segment.resize(64, 0);
+    let mut wqe = send_wqe(0x2, &[segment, sge(0, length)].concat());
+    wqe[3] = 0x4e;
+    wqe
 }
 
 /// QP0 of each port. That of port 1 has 8 send slots of 128 bytes.

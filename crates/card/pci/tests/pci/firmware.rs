@@ -3,7 +3,7 @@
 use std::os::fd::AsFd;
 use std::time::Instant;
 
-use ferrule_transport::LinkLayer::{Ethernet, InfiniBand};
+use ferrule_transport::LinkLayer::InfiniBand;
 use ferrule_transport::{PortId, QpId};
 use rustix::event::{EventfdFlags, eventfd};
 
@@ -153,23 +153,20 @@ fn a_group_member_stays_one_through_reset_and_leaves_with_its_unlinked_entry() {
 }
 
 #[test]
-fn a_frame_from_a_wqe_of_two_slots_gets_its_vlan_tag() {
-    let mut vmm = Vmm::new(&fabric(), 0, Ethernet);
-    vmm.load_driver();
-    vmm.run(&ethernet_pair());
-    let frame: Vec<u8> = (0..60).collect();
-    vmm.poke(REGION, &frame);
-    let pieces: Vec<u8> = (0..5).flat_map(|piece| sge(12 * piece, 12)).collect();
-    let mut wqe = send_wqe(0xe, &pieces);
-    wqe[4..7].copy_from_slice(&[0, 5, 0x40]);
-    for (index, slot) in [(0, 0), (1, 2)] {
-        let iova = 0x100 * u64::from(index + 1);
-        vmm.post_recv(0x209, index, iova, 100);
-        vmm.post_send(0x208, slot, &wqe);
-        let tagged = [&frame[..12], &[0x81, 0, 0, 5], &frame[12..]].concat();
-        assert_eq!(vmm.peek(REGION + iova, 64), tagged, "{:?}", vmm.findings());
-    }
-    assert_eq!(vmm.cqes()[3][24..26], [0, 2], "the second send is named by its first slot");
+fn the_management_agent_counts_each_ports_traffic() {
+    let mut vmm = Vmm::new(&fabric(), 0, InfiniBand);
+    vmm.prove_working();
+    let [requester, responder] = [1, 2].map(|port| {
+        vmm.run(&[command(MAD_IFC, 1, &[(0, &[1, 4, 1, 1]), (17, &[0x1d]), (65, &[port])])]);
+        [8, 16, 24, 32]
+            .map(|at| u64::from_be_bytes(vmm.peek(OUTBOX + 64 + at, 8).try_into().unwrap()))
+    });
+    let [message_words, ack_words, ..] = requester;
+    assert!(message_words > ack_words);
+    assert_eq!(
+        [requester, responder],
+        [[message_words, ack_words, 1, 1], [ack_words, message_words, 1, 1]]
+    );
 }
 
 #[test]

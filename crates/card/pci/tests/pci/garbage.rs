@@ -44,14 +44,18 @@ fn valid_commands(link_layer: LinkLayer, lid: u16) -> Vec<Command> {
             [connect(0x208, RC, 1, lid + 1, 0x209), connect(0x209, RC, 2, lid, 0x208)].concat()
         }
         Ethernet => {
-            let tables = [0, 2, 5].map(|table| command(1 << 12 | SET_PORT, table << 8 | 1, &[]));
-            [ethernet_pair(), tables.into(), vec![command(ATTACH_FLOW, 22, &[(0, &flow)])]].concat()
+            let tables = [0, 2, 5].map(|table| command(SET_ETHERNET_PORT, table << 8 | 1, &[]));
+            let flow = command(ATTACH_FLOW, 22, &[(0, &flow)]);
+            [ethernet_pair(), rss_qp(0x20b, 0x207), tables.into(), vec![flow]].concat()
         }
     };
     let window = command(SW2HW_MPT, 0x101, &[(8, &[0, 0, 1, 1])]);
     let group = command(WRITE_MCG, 1, &[(7, &[1]), (16, &[0xff; 16]), (32, &[0, 0, 2, 10])]);
     let set_pkeys = command(MAD_IFC, 1, &[(0, &[1, 1, 1, 2]), (17, &[0x16]), (64, &[0xff; 2])]);
-    [of_link, special_pair(), connect(0x20a, UD, 1, 0, 0), vec![window, group, set_pkeys]].concat()
+    let set_port_info =
+        command(MAD_IFC, 2, &[(0, &[1, 1, 1, 2]), (17, &[0x15]), (80, &(lid + 1).to_be_bytes())]);
+    let others = vec![window, group, set_pkeys, set_port_info];
+    [of_link, special_pair(), connect(0x20a, UD, 1, 0, 0), others].concat()
 }
 
 /// Gives the status, if the step was a command.
@@ -91,7 +95,11 @@ fn misbehave(rng: &mut Rng, vmm: &mut Vmm, valid: &[Command]) -> Option<u8> {
         }
         7 => vmm.poke(DBRECS + rng.u64(..128), &[rng.u8(..)]),
         _ => {
-            let mut wqe = if qpn == 0x200 { smp_wqe() } else { send_wqe(0xe, &sge(0, 60)) };
+            let mut wqe = match qpn {
+                0x200 => smp_wqe(),
+                _ if rng.u8(..3) == 0 => large_send_wqe(100, 250),
+                _ => send_wqe(0xe, &sge(0, 60)),
+            };
             spoil(rng, &mut wqe, 80);
             let slot = rng.u32(..3);
             vmm.post_recv(qpn + 1, slot, 0x100, 0x100);

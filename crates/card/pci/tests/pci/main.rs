@@ -2,6 +2,7 @@
 //! guest tests.
 
 mod driver;
+mod ethernet;
 mod firmware;
 mod garbage;
 mod vmm;

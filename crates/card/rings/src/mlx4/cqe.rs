@@ -2,7 +2,7 @@
 
 use crate::completion_ring::{CQE_LENGTH, Cqe, OWNER_BYTE};
 use crate::words::{low24, put16, put32, when};
-use crate::{Arrival, ArrivalKind, Completion, Format, Outcome};
+use crate::{Arrival, ArrivalKind, Completion, Format, IpPayload, Outcome};
 
 const QPN: usize = 0;
 const IMMEDIATE: usize = 4;
@@ -12,6 +12,7 @@ const SOURCE_LID: usize = 14;
 const STATUS: usize = 16;
 const BYTE_COUNT: usize = 20;
 const WQE_COUNTER: usize = 24;
+const CHECKSUM: usize = 26;
 const VENDOR_SYNDROME: usize = 26;
 pub(crate) const SYNDROME: usize = 27;
 /// Bits 47 to 16 of a timestamp take the place of the service level and the LID.
@@ -22,6 +23,10 @@ pub(crate) const HAS_VLAN: u32 = 1 << 29;
 pub(crate) const HAS_GRH: u32 = 1 << 31;
 pub(crate) const STATUS_TRANSPORT_OK: u32 = 1 << 2;
 pub(crate) const STATUS_IPV4: u32 = 1 << 22;
+pub(crate) const STATUS_FRAGMENT: u32 = 1 << 23;
+pub(crate) const STATUS_IPV6: u32 = 1 << 24;
+pub(crate) const STATUS_TCP: u32 = 1 << 26;
+pub(crate) const STATUS_UDP: u32 = 1 << 27;
 pub(crate) const STATUS_IP_OK: u32 = 1 << 28;
 
 pub(crate) const IS_SEND: u8 = 0x40;
@@ -70,14 +75,21 @@ pub(crate) fn resize_marker() -> Cqe {
 /// Fills in the fields of a receive, and gives its opcode.
 fn put_arrival(cqe: &mut Cqe, qpn: u32, arrival: &Arrival) -> u8 {
     let (opcode, immediate) = match arrival.kind {
-        ArrivalKind::Send => (RECEIVED_SEND, arrival.pkey_index.into()),
+        ArrivalKind::Send => (RECEIVED_SEND, arrival.rss_hash.unwrap_or(arrival.pkey_index.into())),
         ArrivalKind::SendWithImmediate(immediate) => (RECEIVED_SEND_WITH_IMMEDIATE, immediate),
         ArrivalKind::SendWithInvalidate(rkey) => (RECEIVED_SEND_WITH_INVALIDATE, rkey),
         ArrivalKind::WriteWithImmediate(immediate) => (RECEIVED_WRITE_WITH_IMMEDIATE, immediate),
     };
     let path_bits = u32::from(arrival.path_bits & 0x7f) << 24;
     let checksums = arrival.checksums;
-    let status = when(checksums.ipv4, STATUS_IPV4)
+    let payload = checksums.payload.map_or(0, |payload| match payload {
+        IpPayload::Tcp => STATUS_TCP,
+        IpPayload::Udp => STATUS_UDP,
+        IpPayload::Fragment => STATUS_FRAGMENT,
+    });
+    let status = payload
+        | when(checksums.ipv4, STATUS_IPV4)
+        | when(checksums.ipv6, STATUS_IPV6)
         | when(checksums.ip_ok, STATUS_IP_OK)
         | when(checksums.transport_ok, STATUS_TRANSPORT_OK);
     put32(cqe, QPN, when(arrival.vlan.is_some(), HAS_VLAN) | low24(qpn));
@@ -87,5 +99,7 @@ fn put_arrival(cqe: &mut Cqe, qpn: u32, arrival: &Arrival) -> u8 {
     put16(cqe, SOURCE_LID, arrival.source_lid);
     put32(cqe, STATUS, status);
     put32(cqe, BYTE_COUNT, arrival.length);
+    // `mlx4_en` goes by this sum, and not by the status.
+    put16(cqe, CHECKSUM, when(checksums.transport_ok, u16::MAX));
     opcode
 }

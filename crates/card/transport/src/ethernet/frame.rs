@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use etherparse::checksum::Sum16BitWords;
 use etherparse::{EtherType, IpNumber, LaxIpSlice};
-use ferrule_rings::{Checksums, SendRequest};
+use ferrule_rings::{Checksums, IpPayload, SendRequest};
 
 const MAC_LENGTH: usize = 6;
 const IPV4_CHECKSUM_OFFSET: usize = 10;
@@ -43,6 +43,7 @@ pub(super) struct Ip {
     /// Empty for IPv6, which has no checksum.
     pub header: std::ops::Range<usize>,
     pub payload_start: usize,
+    is_fragment: bool,
     /// The payload, unless it is cut short or a fragment.
     transport: Option<std::ops::Range<usize>>,
 }
@@ -96,6 +97,7 @@ impl Framing {
             protocol: payload.ip_number,
             header: start..start + header_length,
             payload_start,
+            is_fragment: payload.fragmented,
             transport: whole.then(|| payload_start..payload_start + payload.payload.len()),
         })
     }
@@ -133,6 +135,13 @@ impl Framing {
         };
         Checksums {
             ipv4: ip.source.is_ipv4(),
+            ipv6: ip.source.is_ipv6(),
+            payload: match ip.protocol {
+                _ if ip.is_fragment => Some(IpPayload::Fragment),
+                IpNumber::TCP => Some(IpPayload::Tcp),
+                IpNumber::UDP => Some(IpPayload::Udp),
+                _ => None,
+            },
             ip_ok: ip.header_sum().is_none_or(holds),
             transport_ok: ip.transport_sum().is_some_and(|sum| omitted(&sum) || holds(sum)),
         }

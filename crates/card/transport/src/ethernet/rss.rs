@@ -25,10 +25,10 @@ pub struct Rss {
 }
 
 impl Rss {
-    pub(crate) fn choose(&self, headers: &Headers) -> Option<QpId> {
-        let index =
-            (toeplitz(&self.key, &self.input(headers)) as usize).checked_rem(self.table.len())?;
-        self.table.get(index).copied()
+    /// The frame's hash, and the work queue that it chooses.
+    pub(crate) fn choose(&self, headers: &Headers) -> Option<(u32, QpId)> {
+        let hash = toeplitz(&self.key, &self.input(headers));
+        Some((hash, self.table[(hash as usize).checked_rem(self.table.len())?]))
     }
 
     fn input(&self, headers: &Headers) -> Vec<u8> {

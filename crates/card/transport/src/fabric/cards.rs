@@ -5,8 +5,8 @@ use std::time::Instant;
 use super::{Error, Fabric};
 use crate::network::{Endpoint, Guest, clock_ticks};
 use crate::{
-    DeviceId, DeviceSpec, Event, FlowId, FlowSpec, Gid, Impairment, PortCounters, PortId, PortSpec,
-    QpId, Scope,
+    DeviceId, DeviceSpec, Event, FlowId, FlowSpec, Gid, Impairment, PortCounters, PortFilter,
+    PortId, PortSpec, QpId, Scope,
 };
 
 /// What users call the first card's node, which has no name of its own.
@@ -89,10 +89,10 @@ impl Fabric {
         }
     }
 
-    /// Has a guest's Ethernet port drop the frames that are longer than this.
-    pub fn set_longest_frame(&mut self, port: PortId, length: usize) {
+    /// Only a guest's port has a filter.
+    pub fn set_port_filter(&mut self, port: PortId, filter: PortFilter) {
         if let Some(guest) = self.network.guest_mut(port.device) {
-            guest.longest_frames.insert(port.number, length);
+            guest.filters.insert(port.number, filter);
         }
     }
 

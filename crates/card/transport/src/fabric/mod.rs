@@ -137,6 +137,11 @@ impl Fabric {
         self.processes.get(&id).inspect(|process| process.checked.set(checked));
     }
 
+    /// Findings of these kinds are neither told to the process nor counted.
+    pub fn ignore_findings(&mut self, id: ProcessId, kinds: &'static [FindingKind]) {
+        self.processes.get(&id).inspect(|process| process.ignored.set(kinds));
+    }
+
     pub fn set_traced(&mut self, id: ProcessId, traced: bool) {
         self.processes.get(&id).inspect(|process| process.traced.set(traced));
     }

@@ -16,8 +16,17 @@ pub(crate) struct Guest {
     pub events: Vec<Event>,
     /// The card's own number for QP0 of port 1. QP0 of port 2 and the two QP1s follow it.
     pub special_qps: Option<u32>,
-    /// By port number, once the driver has set the port's MTU.
-    pub longest_frames: BTreeMap<u8, usize>,
+    /// By port number.
+    pub filters: BTreeMap<u8, PortFilter>,
+}
+
+/// What a guest's driver has told an Ethernet port to take in.
+#[derive(Clone, Debug, Default)]
+pub struct PortFilter {
+    /// A longer frame would overrun the driver's receives.
+    pub longest_frame: Option<usize>,
+    /// The MACs that RoCE packets may have, besides the port's own.
+    pub macs: Vec<[u8; 6]>,
 }
 
 impl Event {
@@ -66,11 +75,18 @@ impl Network {
         }
     }
 
-    /// A port drops a frame that exceeds its MTU, which would overrun the driver's receives.
+    fn filter(&self, port: PortId) -> Option<&PortFilter> {
+        self.device(port.device)?.guest.as_ref()?.filters.get(&port.number)
+    }
+
     pub fn takes_frame(&self, port: PortId, length: usize) -> bool {
-        let guest = self.device(port.device).and_then(|device| device.guest.as_ref());
-        let longest = guest.and_then(|guest| guest.longest_frames.get(&port.number));
-        longest.is_none_or(|&longest| length <= longest)
+        let longest = self.filter(port).and_then(|filter| filter.longest_frame);
+        longest.is_none_or(|longest| length <= longest)
+    }
+
+    pub fn has_mac(&self, port: PortId, mac: [u8; 6]) -> bool {
+        self.port_spec(port).is_some_and(|spec| spec.mac == mac)
+            || self.filter(port).is_some_and(|filter| filter.macs.contains(&mac))
     }
 
     fn special_qps(&self, device: DeviceId) -> Option<u32> {

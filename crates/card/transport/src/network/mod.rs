@@ -13,6 +13,7 @@ pub(crate) use device::{Device, Port, clock_ticks};
 pub use device::{DeviceSpec, Gid, LinkLayer, PortCounters, PortSpec};
 pub(crate) use faults::{Endpoint, Link};
 pub use faults::{Impairment, Scope};
+pub use guest::PortFilter;
 pub(crate) use guest::{Guest, PERMISSIVE_LID};
 pub(crate) use route::Destination;
 

@@ -115,7 +115,7 @@ impl Requester<'_> {
     ) -> Result<(), Failure> {
         let to = self.network.route(&self.queues.qps, from, destination)?.clone();
         if let Some((sent, port)) = packet.vector.mac.zip(self.network.port_spec(to.port()))
-            && sent != port.mac
+            && !self.network.has_mac(to.port(), sent)
         {
             return Err(Failure::Lost(LossReason::WrongMac { sent, expected: port.mac }.into()));
         }

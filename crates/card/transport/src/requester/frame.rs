@@ -93,10 +93,12 @@ impl Requester<'_> {
             return Ok(());
         }
         self.count_received(to.port(), frame.len() as u64, ONE_PACKET);
+        let mut rss_hash = None;
         if let RecvSide::Rss(rss) = &to.recv
-            && let Some(work_queue) = rss.choose(headers).and_then(|id| self.queues.qps.context(id))
+            && let Some((hash, chosen)) = rss.choose(headers)
+            && let Some(work_queue) = self.queues.qps.context(chosen)
         {
-            to = work_queue.clone();
+            (to, rss_hash) = (work_queue.clone(), Some(hash));
             self.network.admit(&self.queues.qps, from, &to)?;
         }
         let mut bytes = frame.to_vec();
@@ -106,6 +108,7 @@ impl Requester<'_> {
         let arrival = Arrival {
             length: u32::try_from(bytes.len()).unwrap_or(u32::MAX),
             checksums: Framing::Ethernet.verify_checksums(frame),
+            rss_hash,
             ..Arrival::default()
         };
         self.responder(to, None).deliver(from.id, None, &bytes, arrival)
