@@ -60,6 +60,9 @@ impl Server {
     }
 
     fn card_of_node(&self, name: Option<&str>) -> Result<DeviceId, String> {
+        if let (None, Some(card)) = (name, self.card_of_lone_guest()) {
+            return Ok(card);
+        }
         let name = name.unwrap_or(ferrule_transport::DEFAULT_NODE);
         let card = self.kernel.fabric().find_node(name);
         card.ok_or_else(|| unknown(format_args!("the fabric has no node {name}")))
@@ -68,8 +71,11 @@ impl Server {
     fn scope(&self, target: &Target, device: DeviceId) -> Result<Scope, String> {
         if let Some(number) = target.qp {
             let qp = QpId { device, number };
-            let node = target.node.as_ref();
-            let node = node.map_or("the default node".to_owned(), |name| format!("node {name}"));
+            let node = match &target.node {
+                Some(name) => format!("node {name}"),
+                None if self.card_of_lone_guest().is_some() => "the guest".to_owned(),
+                None => "the default node".to_owned(),
+            };
             let found = self.kernel.fabric().qp_attributes(qp).map(|_| Scope::Qp(qp));
             found.ok_or_else(|| unknown(format_args!("{node} has no {qp}")))
         } else if let Some(peer) = &target.peer {

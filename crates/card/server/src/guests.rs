@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 use ferrule_kernel::{Card, Link, NodeId};
 use ferrule_pci::{Board, Connection, Function};
 use ferrule_rings::Format;
+use ferrule_transport::DeviceId;
 use rustix::event::epoll::EventFlags;
 use rustix::io::{self, Errno};
 
@@ -54,6 +55,13 @@ impl Server {
         self.guests
             .insert(number, Guest { listener: None, node, function, vmm: None, paused: false });
         Ok(())
+    }
+
+    /// The card of a guest that has the fabric to itself.
+    pub fn card_of_lone_guest(&self) -> Option<DeviceId> {
+        let is_alone = self.guests.len() == 1 && self.programs.is_empty();
+        let guest = self.guests.values().next().filter(|_| is_alone)?;
+        Some(self.kernel.card_of(guest.node))
     }
 
     pub fn listen_for_vmm(&mut self, number: u64, listener: Option<OwnedFd>) -> io::Result<()> {

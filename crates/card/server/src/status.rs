@@ -2,7 +2,7 @@
 
 use ferrule_kernel::{NodeName, NodeStatus};
 use ferrule_rings::Armed;
-use ferrule_transport::{CqStatus, PortStatus, ProcessStatus, QpStatus, Status};
+use ferrule_transport::{CqStatus, NO_PID, PortStatus, ProcessStatus, QpStatus, Status};
 use serde::Serialize;
 
 use crate::control::Setup;
@@ -90,20 +90,25 @@ fn port_row(port: &PortStatus) -> [String; 5] {
     [port.device.clone(), port.port.to_string(), link, port.lid.to_string(), state.to_owned()]
 }
 
+fn pid_cell(pid: u32) -> String {
+    if pid == NO_PID { "guest".to_owned() } else { pid.to_string() }
+}
+
 fn process_row(process: &ProcessStatus, qps: &[QpStatus]) -> [String; 3] {
-    let owned = qps.iter().filter(|qp| qp.pid == process.pid).count();
-    [process.pid.to_string(), owned.to_string(), process.findings.to_string()]
+    let owned = qps.iter().filter(|qp| qp.pid == process.pid && qp.node == process.node).count();
+    [pid_cell(process.pid), owned.to_string(), process.findings.to_string()]
 }
 
 fn qp_row(qp: &QpStatus) -> [String; 10] {
     let peer = match (qp.peer_qpn, qp.peer_pid) {
+        (Some(qpn), Some(NO_PID)) => format!("{qpn:#x} (guest)"),
         (Some(qpn), Some(pid)) => format!("{qpn:#x} (pid {pid})"),
         (Some(qpn), None) => format!("{qpn:#x} (unreachable)"),
         (None, _) => "-".to_owned(),
     };
     [
         format!("{:#x}", qp.qpn),
-        qp.pid.to_string(),
+        pid_cell(qp.pid),
         format!("{:?}", qp.service).to_uppercase(),
         qp.state.to_string(),
         qp.port.to_string(),
@@ -122,7 +127,7 @@ fn cq_row(cq: &CqStatus) -> [String; 4] {
         Armed::ForAny => "yes",
     };
     let unpolled = cq.unpolled.map_or("-".to_owned(), |count| count.to_string());
-    [format!("{:#x}", cq.cqn), cq.pid.to_string(), armed.to_owned(), unpolled]
+    [format!("{:#x}", cq.cqn), pid_cell(cq.pid), armed.to_owned(), unpolled]
 }
 
 /// A table that starts with a column for the node, if the fabric has any `named` one.

@@ -18,7 +18,7 @@ pub struct Args {
     #[command(flatten)]
     fabric: FabricArg,
 
-    /// Only this node. Without it, ports and QPs are the default node's
+    /// Only this node. Without it, ports and QPs are the default node's, or a lone guest's
     #[arg(long, global = true, value_name = "NAME", value_parser = parse::node)]
     node: Option<String>,
 

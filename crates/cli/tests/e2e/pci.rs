@@ -62,6 +62,20 @@ fn one_vmm_follows_another_and_findings_and_trace_come_out() {
 }
 
 #[test]
+fn a_lone_guest_gets_the_faults_that_name_no_node() {
+    let fabric = fabric();
+    let server = serve(&fabric, "card", &[]);
+    fabric.tool("fault").args(["port-down", "2"]).run().passed();
+    let status = fabric.tool("status").run().passed().stdout;
+    let rows: Vec<Vec<_>> = status.lines().map(|line| line.split_whitespace().collect()).collect();
+    let down = rows.iter().filter(|row| row.last() == Some(&"down"));
+    assert_eq!(down.map(|row| (row[0], row[2])).collect::<Vec<_>>(), [("guest1", "2")]);
+    assert!(rows.contains(&vec!["guest1", "guest", "0", "0"]), "{status}");
+    server.signal(Signal::INT);
+    server.wait().passed();
+}
+
+#[test]
 fn only_a_dead_servers_socket_is_replaced() {
     let fabric = fabric();
     let path = |name| fabric.home().join(name);

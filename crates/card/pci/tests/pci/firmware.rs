@@ -23,8 +23,7 @@ fn a_reboot_an_unload_and_a_new_vmm_each_leave_nothing_behind() {
         vmm.prove_working();
         end(&mut vmm);
         let status = vmm.fabric.borrow().status();
-        assert_eq!((status.qps.len(), status.srqs, status.keys), (0, 0, 0));
-        assert_eq!(status.processes.len(), 1, "only the driver's");
+        assert_eq!((status.qps.len(), status.cqs, status.srqs, status.keys), (0, 0, 0, 0));
     }
     assert_eq!(vmm.findings(), [""; 0]);
 }
@@ -74,6 +73,8 @@ fn a_failed_request_is_explained_by_its_qp() {
     let findings = vmm.findings();
     assert!(findings[0].starts_with("ferrule: guest, QP 0x208: "), "{findings:?}");
     assert!(findings[0].contains("[bad-lkey]") && !findings[0].contains("pid"), "{findings:?}");
+    let processes = vmm.fabric.borrow().status().processes;
+    assert_eq!(processes.iter().map(|guest| guest.findings).collect::<Vec<_>>(), [1]);
 }
 
 #[test]

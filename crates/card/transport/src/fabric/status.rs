@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::Fabric;
 use crate::network::Destination;
 use crate::queues::{Cq, Qp};
-use crate::{CqId, LinkLayer, QpState, Scope};
+use crate::{CqId, LinkLayer, NO_PID, QpState, Scope};
 
 /// Requests that left and that arrived. The bytes of a read count with its request.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -133,8 +133,15 @@ impl Fabric {
             pid: process.pid,
             findings: self.reports.findings.count(process.id),
         });
+        // A user cannot tell a guest's programs apart, so they share one entry.
+        let mut processes: Vec<_> = processes.collect();
+        processes.dedup_by(|later, first| {
+            let same_guest = later.pid == NO_PID && first.pid == NO_PID && later.node == first.node;
+            first.findings += if same_guest { later.findings } else { 0 };
+            same_guest
+        });
         let mut qps: Vec<QpStatus> = self.queues.qps.iter().map(|qp| self.qp_status(qp)).collect();
-        qps.sort_by_key(|qp| (qp.pid, qp.qpn));
+        qps.sort_by_cached_key(|qp| (qp.pid, qp.node.clone(), qp.qpn));
         let mut completion_queues: Vec<CqStatus> =
             self.queues.cqs.ids().filter_map(|id| self.cq_status(id)).collect();
         completion_queues.sort_by_key(|cq| (cq.pid, cq.cqn));
@@ -146,7 +153,7 @@ impl Fabric {
         });
         Status {
             ports: ports.collect(),
-            processes: processes.collect(),
+            processes,
             qps,
             cqs: completion_queues.len(),
             completion_queues,
