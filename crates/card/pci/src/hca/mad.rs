@@ -33,6 +33,8 @@ const PORT_COUNTERS: u16 = 0x12;
 const EXTENDED_PORT_COUNTERS: u16 = 0x1d;
 /// The class has counters of 64 bits, which do not tell unicast from multicast.
 const HAS_EXTENDED_COUNTERS: u16 = 1 << 10;
+/// They come before the traffic's in PortCounters and in its selection.
+const ERROR_COUNTERS: u32 = 12;
 
 // Statuses.
 const UNSUPPORTED_ATTRIBUTE: u16 = 0x0c;
@@ -88,7 +90,6 @@ struct ClassPortInfo {
     _unused: [u8; 60],
 }
 
-/// Both kinds count words sent, words received, packets sent and packets received.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct PortCounters {
@@ -120,7 +121,7 @@ impl Agent<'_> {
     pub fn answer(mut self, mad: &mut Mad) {
         let answer = match mad.class {
             SUBNET_BY_LID | SUBNET_BY_DIRECTED_ROUTE => self.subnet_attribute(mad),
-            PERFORMANCE if mad.method != SET => {
+            PERFORMANCE => {
                 mad.rest.fill(0);
                 self.performance_attribute(mad)
             }
@@ -130,13 +131,11 @@ impl Agent<'_> {
         mad.data = answer.unwrap_or([0; _]);
     }
 
-    fn performance_attribute(&self, mad: &Mad) -> Result<Attribute, u16> {
-        let [_, selected, ..] = mad.data;
-        let port = self.ports.iter().find(|port| port.id.number == selected);
-        let counted = self.fabric.port_counters(port.unwrap_or(&self.ports[self.arrival]).id);
-        let counted = counted.unwrap_or_default();
-        let words = [counted.bytes_sent, counted.bytes_received].map(|bytes| bytes / 4);
-        let traffic = [words[0], words[1], counted.packets_sent, counted.packets_received];
+    fn performance_attribute(&mut self, mad: &Mad) -> Result<Attribute, u16> {
+        let [_, selected_port, high, low, ..] = mad.data;
+        let index = self.ports.iter().position(|port| port.id.number == selected_port);
+        let port = &mut self.ports[index.unwrap_or(self.arrival)];
+        let to_clear = if mad.method == SET { u16::from_be_bytes([high, low]) } else { 0 };
         match mad.attribute_id.get() {
             CLASS_PORT_INFO => Ok(transmute!(ClassPortInfo {
                 base_and_class_versions: [1, 1],
@@ -144,11 +143,12 @@ impl Agent<'_> {
                 _unused: [0; _],
             })),
             PORT_COUNTERS => {
+                let traffic = port.counters(self.fabric, to_clear >> ERROR_COUNTERS);
                 let traffic = traffic.map(|count| u32::try_from(count).unwrap_or(u32::MAX).into());
                 Ok(transmute!(PortCounters { traffic, ..transmute!(mad.data) }))
             }
             EXTENDED_PORT_COUNTERS => {
-                let traffic = traffic.map(U64::new);
+                let traffic = port.counters(self.fabric, to_clear).map(U64::new);
                 Ok(transmute!(ExtendedPortCounters { traffic, ..transmute!(mad.data) }))
             }
             _ => Err(UNSUPPORTED_ATTRIBUTE),

@@ -2,7 +2,7 @@
 
 use std::mem::offset_of;
 
-use ferrule_transport::{Fabric, Gid, LinkLayer, PortFilter, PortId, PortSpec};
+use ferrule_transport::{Fabric, Gid, LinkLayer, PortCounters, PortFilter, PortId, PortSpec};
 use zerocopy::big_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
@@ -129,6 +129,17 @@ pub(super) struct Port {
     /// The logical state that the port takes when its link comes up.
     first_state: u8,
     state: u8,
+    /// What the fabric had counted when each of the port's counters was last cleared.
+    cleared_at: Traffic,
+}
+
+/// Words sent, words received, packets sent and packets received.
+pub(super) type Traffic = [u64; 4];
+
+fn traffic(fabric: &Fabric, id: PortId) -> Traffic {
+    let PortCounters { bytes_sent, bytes_received, packets_sent, packets_received, .. } =
+        fabric.port_counters(id).unwrap_or_default();
+    [bytes_sent / 4, bytes_received / 4, packets_sent, packets_received]
 }
 
 impl Port {
@@ -165,8 +176,8 @@ impl Port {
         let (id, first_state) =
             (PortId { device: board.device, number }, if waits { INIT } else { ACTIVE });
         let state = if fabric.port_is_up(id) { first_state } else { DOWN };
-        let filter = PortFilter::default();
-        let port = Self { id, guid, factory, spec, filter, info, first_state, state };
+        let (filter, cleared_at) = (PortFilter::default(), traffic(fabric, id));
+        let port = Self { id, guid, factory, spec, filter, info, first_state, state, cleared_at };
         port.publish(fabric);
         port
     }
@@ -274,6 +285,17 @@ impl Port {
             (self.spec.lid, self.spec.gids) = (given.lid.get(), vec![Gid(gid.to_be_bytes())]);
             self.publish(fabric);
         }
+    }
+
+    /// Reads the counters, after clearing those that have their bit in `to_clear`.
+    pub fn counters(&mut self, fabric: &Fabric, to_clear: u16) -> Traffic {
+        let now = traffic(fabric, self.id);
+        std::array::from_fn(|index| {
+            if to_clear >> index & 1 != 0 {
+                self.cleared_at[index] = now[index];
+            }
+            now[index].saturating_sub(self.cleared_at[index])
+        })
     }
 
     pub fn pkeys(&self) -> [U16; PKEYS as usize] {

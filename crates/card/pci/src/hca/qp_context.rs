@@ -83,6 +83,10 @@ const TRAFFIC_CLASS: Bits = Bits::at(20, 8);
 const FLOW_LABEL: Bits = Bits::at(0, 20);
 const LOG_RSS_TABLE: Bits = Bits::at(24, 4);
 
+// Migration states.
+const ARMED: u32 = 0;
+const MIGRATED: u32 = 3;
+
 const HAS_GRH: u8 = 0x80;
 const NO_PREFETCH: u8 = 0x80;
 /// Set only for the QPs that `mlx4_ib` makes for the kernel.
@@ -250,7 +254,6 @@ impl QpContext {
                 bits.set(word, bits.get(given));
             }
         };
-        copy(MIGRATION_STATE, MIGRATION, &mut self.flags, given.flags);
         copy(MAX_RD_ATOMIC, LOG_READ_DEPTH, &mut self.requester, given.requester);
         copy(RETRY_COUNT, RETRIES, &mut self.requester, given.requester);
         copy(RNR_RETRY, RNR_RETRIES, &mut self.requester, given.requester);
@@ -273,6 +276,18 @@ impl QpContext {
         if has(QKEY) {
             self.qkey = given.qkey;
         }
+        if has(MIGRATION_STATE) {
+            self.set_migration_state(MIGRATION.get(given.flags));
+        }
+    }
+
+    /// A QP that has an alternate path arms at once, and moves to that path when it is told to.
+    fn set_migration_state(&mut self, state: u32) {
+        if state == MIGRATED && MIGRATION.get(self.flags) == ARMED {
+            self.primary_path = self.alternate_path;
+        }
+        let arms = state != MIGRATED && self.alternate_path.sched_queue != 0;
+        MIGRATION.set(&mut self.flags, if arms { ARMED } else { MIGRATED });
     }
 
     /// Notes what the card itself changes.

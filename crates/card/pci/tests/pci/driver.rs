@@ -114,7 +114,7 @@ fn dbrec_of(qpn: u32) -> u64 {
 /// Takes a QP to RTS.
 pub fn connect(qpn: u32, service: u8, port: u8, dlid: u16, dest_qpn: u32) -> Vec<Command> {
     let context = fields(&[
-        (1, &[service]),
+        (1, &[service, 3 << 3]),
         (8, &[3 << 5, 4 << 3, 0x80 | 4 << 3 | 2]),
         (12, &UAR.to_be_bytes()),
         (20, &dest_qpn.to_be_bytes()),
@@ -149,7 +149,7 @@ pub const RSS_HASH: u32 = 0x323e_8fc2;
 pub fn rss_qp(qpn: u32, first: u32) -> Vec<Command> {
     let mut commands = connect(qpn, MLX, 2, 0, 0);
     let context = &mut commands[0].inbox[8..];
-    (context[2], context[71]) = (0x20, 0x20);
+    (context[2], context[71]) = (0x38, 0x20);
     context[60..64].copy_from_slice(&(2 << 24 | first).to_be_bytes());
     context[72..84].copy_from_slice(b"\x6d\x5a\x56\xda\x25\x5b\x0e\xc2\x41\x67\x25\x3d");
     [commands, vec![take_all(qpn)]].concat()

@@ -157,17 +157,46 @@ fn a_group_member_stays_one_through_reset_and_leaves_with_its_unlinked_entry() {
 fn the_management_agent_counts_each_ports_traffic() {
     let mut vmm = Vmm::new(&fabric(), 0, InfiniBand);
     vmm.prove_working();
-    let [requester, responder] = [1, 2].map(|port| {
-        vmm.run(&[command(MAD_IFC, 1, &[(0, &[1, 4, 1, 1]), (17, &[0x1d]), (65, &[port])])]);
+    let mut counters = |method, port| {
+        let packets_sent = [port, 0, 1 << 2];
+        vmm.run(&[command(
+            MAD_IFC,
+            1,
+            &[(0, &[1, 4, 1, method]), (17, &[0x1d]), (65, &packets_sent)],
+        )]);
         [8, 16, 24, 32]
             .map(|at| u64::from_be_bytes(vmm.peek(OUTBOX + 64 + at, 8).try_into().unwrap()))
-    });
+    };
+    let (get, set) = (1, 2);
+    let [requester, responder] = [1, 2].map(|port| counters(get, port));
     let [message_words, ack_words, ..] = requester;
     assert!(message_words > ack_words);
     assert_eq!(
         [requester, responder],
         [[message_words, ack_words, 1, 1], [ack_words, message_words, 1, 1]]
     );
+    counters(set, 1);
+    assert_eq!(counters(get, 1), [message_words, ack_words, 0, 1]);
+}
+
+#[test]
+fn an_armed_qp_migrates_to_its_alternate_path_when_told() {
+    const RTS2RTS: u32 = 0x1c;
+    const QUERY_QP: u32 = 0x22;
+    let (armed, rearm, migrated) = (0, 1, 3);
+    let mut vmm = Vmm::new(&fabric(), 0, InfiniBand);
+    vmm.prove_working();
+    let qp = QpId { device: vmm.device, number: 0x208 };
+    let mut tell = |state: u8, has_path: bool| {
+        let (mask, port_2) = ([1 << 2, has_path.into()], [0xc3]);
+        let context = [(2, &mask[..]), (10, &[state << 3]), (83, &[77]), (108, &port_2)];
+        vmm.run(&[command(RTS2RTS, 0x208, &context), command(QUERY_QP, 0x208, &[])]);
+        let found = vmm.fabric.borrow().qp_attributes(qp).unwrap();
+        (vmm.peek(OUTBOX + 10, 1)[0] >> 3 & 3, found.port, found.path.dlid)
+    };
+    assert_eq!(tell(rearm, false), (migrated, 1, 2), "it has no other path");
+    assert_eq!(tell(rearm, true), (armed, 1, 2));
+    assert_eq!(tell(migrated, false), (migrated, 2, 77));
 }
 
 #[test]
