@@ -103,6 +103,12 @@ fn existing(path: &Path) -> Result<PathBuf> {
     path.canonicalize().with_context(|| format!("cannot find {}", path.display()))
 }
 
+/// Another build of Ferrule has the same file names as this one, so it goes by its folder's.
+fn column_name(path: &Path) -> String {
+    let stem = path.file_stem().filter(|&stem| stem != "ferrule" && stem != "libferrule");
+    stem.or_else(|| path.parent()?.file_name()).unwrap_or_default().display().to_string()
+}
+
 fn prepare(arguments: &Arguments) -> Result<Bench> {
     let ours = arguments.provider.as_deref().map(existing).transpose()?;
     let others: Vec<_> =
@@ -114,7 +120,7 @@ fn prepare(arguments: &Arguments) -> Result<Bench> {
     let ours = ours.map_or(Provider::Ferrule, Provider::File);
     let mut builds = vec![build("stock", Provider::Stock), build("ferrule", ours)];
     for path in others {
-        let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        let name = column_name(&path);
         builds.push(if path.extension().is_some_and(|extension| extension == "so") {
             build(&name, Provider::File(path))
         } else {

@@ -124,6 +124,7 @@ impl Probe {
             .arg("--")
             .args([program, library])
             .args(workload.split(',').filter(|word| !word.is_empty() && !lacks(word)))
+            .env("PROBE_TOOL", &build.tool)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(File::create(&log)?)

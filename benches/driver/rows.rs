@@ -203,10 +203,12 @@ fn other_costs() -> Vec<Group> {
             .cost("arbel", Kibibytes, ("mthca-memory", "mthca, memory", "qp_memory")),
         Group::new(Kind::Other, "card", "The software card", CONNECTX)
             .cost(CONNECTX, Microseconds, ("latency", "64 B send, one way", "latency"))
+            .cost(CONNECTX, Microseconds, ("message", "the same on one CPU, with the card", "message,count=2,depth=16"))
             .cost(CONNECTX, GigabytesPerSecond, ("bandwidth", "1 MiB writes", "bandwidth")),
         Group::new(Kind::Load, "load", "The software card under load", CONNECTX)
             .load(Microseconds, ("checks", "a message: 16,000 / 16 receives posted", "message,count=2,depth=16000"), "message,count=2,depth=16")
             .load(Microseconds, ("objects", "a message: 10,000 / 10 QPs and regions", "message,count=10000,depth=1"), "message,count=10,depth=1")
+            .load(Microseconds, ("nodes", "a message: 64 nodes / 1", "nodes,count=64"), "nodes,count=1")
             .load(Milliseconds, ("drain", "drain 1,000 / 100 QPs", "drain,count=1000"), "drain,count=100")
             .load(Milliseconds, ("drain-failed", "the same, after all have failed", "drain,failed,count=1000"), "drain,failed,count=100")
             .load(Milliseconds, ("waiting", "3,000 / 300 sends wait for a receive", "waiting_sends,count=3000"), "waiting_sends,count=300")

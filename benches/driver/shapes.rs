@@ -59,6 +59,7 @@ const BUILDERS: &[&str] = &[
     "write,{uc|list=2|list=64|signal=16|sges=16|max_inline=256}",
     "{read|ud|send,sges=4},list=16",
     "send,{sges=0|inline=200|inline=BYTES|inline=64,sges=4}",
+    "send,{sges=SGES|sges=8,list=16|inline=200,sges=8,list=16}",
     "ud,inline=32",
 ];
 

@@ -97,7 +97,7 @@ pub fn print_summary(bench: &Bench, results: &[(&Group, Vec<Measurement>)]) {
             lines.extend(line("", "The wider rows together", rows));
         }
     }
-    if lines.len() > 2 {
+    if lines.len() > 1 && results.iter().any(|(_, rows)| rows.len() > 1) {
         print(lines, 3);
     }
 }

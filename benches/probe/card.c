@@ -1,4 +1,6 @@
 /* Workloads that measure the software card itself, doorbells included. */
+#include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -242,6 +244,81 @@ struct meter message(void)
 	for (unsigned i = 0; i < options.count; i++)
 		pass_message();
 	return (struct meter){ .sample = time_messages };
+}
+
+/* Connects a new QP to that of the process behind `peer_socket`, on whichever node it is. */
+static void connect_to_peer(void)
+{
+	static uint16_t own_lid;
+	struct qp_shape shape = shape_of(IBV_QPT_RC, DEPTH, 2 * TIMES_PER_SAMPLE);
+
+	own_lid = own_lid ?: rig.address.dlid;
+	rig.address.dlid = exchange(own_lid);
+	qp = create_qp(&shape);
+	connect_qp(qp, exchange(qp->qp_num));
+}
+
+/* Sleeps with a sample's receives posted, until it is asked for the next. */
+struct meter receiver(void)
+{
+	peer_socket = STDIN_FILENO;
+	open_rig();
+	connect_to_peer();
+	for (char byte;; await_successes(qp->recv_cq, TIMES_PER_SAMPLE)) {
+		for (unsigned i = 0; i < TIMES_PER_SAMPLE; i++)
+			post_receive(qp, local_bytes(i * MESSAGE_BYTES, MESSAGE_BYTES));
+		REQUIRE(write(peer_socket, "", 1) == 1);
+		if (read(peer_socket, &byte, 1) != 1)
+			exit(EXIT_SUCCESS);
+	}
+}
+
+static void await_receiver(void)
+{
+	REQUIRE(read(peer_socket, &(char){ 0 }, 1) == 1);
+}
+
+static void start_receiver(const char *node)
+{
+	const char *tool = getenv("PROBE_TOOL");
+	int sockets[2];
+	pid_t child;
+
+	REQUIRE(tool && !socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets));
+	REQUIRE((child = fork()) >= 0);
+	if (!child) {
+		REQUIRE(dup2(sockets[1], STDIN_FILENO) >= 0);
+		REQUIRE(!execl(tool, tool, "run", "--node", node, "--", program_invocation_name, "", "receiver", NULL));
+	}
+	close(sockets[1]);
+	peer_socket = sockets[0];
+	connect_to_peer();
+	await_receiver();
+}
+
+static double time_sends(void)
+{
+	double time = median_ns(send_message);
+
+	REQUIRE(write(peer_socket, "", 1) == 1);
+	await_receiver();
+	return time;
+}
+
+/* A message to another process. Every other node has one that is connected, and the last gets it. */
+struct meter message_among_nodes(void)
+{
+	char node[32];
+
+	open_rig();
+	share_a_cpu_with_the_card();
+	if (options.count == 1)
+		start_receiver("default");
+	for (unsigned i = 1; i < options.count; i++) {
+		snprintf(node, sizeof(node), "node%u", i);
+		start_receiver(node);
+	}
+	return (struct meter){ .sample = time_sends };
 }
 
 /* No two failures are alike, so a card that remembered each would grow. */

@@ -42,6 +42,8 @@ static const struct {
 	{ "latency", latency },
 	{ "bandwidth", time_per_byte },
 	{ "message", message },
+	{ "nodes", message_among_nodes },
+	{ "receiver", receiver },
 	{ "delay", delay_behind_transfer },
 	{ "drain", drain },
 	{ "waiting_sends", waiting_sends },

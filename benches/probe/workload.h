@@ -12,7 +12,7 @@ enum { MAX_BATCH = 256 };
 struct options {
 	unsigned opcode, qp_type;
 	unsigned batch, list, sges, inline_bytes, signal, max_sge, max_inline, depth;
-	unsigned count; /* of QPs, regions or failures */
+	unsigned count; /* of QPs, regions, nodes or failures */
 	unsigned fence, sig_all, rewrite, srq, extended_cq, wr_api, thread_domain; /* 0 or 1 */
 	unsigned turns, poller, cold, failed;					   /* 0 or 1 */
 };
@@ -34,4 +34,4 @@ struct meter ah_lifetime(void), qp_lifetime(void), qp_memory_kib(void);
 /* The software card: card.c and scale.c. */
 struct meter latency(void), time_per_byte(void), message(void), delay_behind_transfer(void);
 struct meter drain(void), waiting_sends(void), registrations(void), unread_events(void);
-struct meter card_memory_kib(void);
+struct meter message_among_nodes(void), receiver(void), card_memory_kib(void);
