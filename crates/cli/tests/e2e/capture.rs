@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::net::Ipv6Addr;
 
 use crate::explanations::introduce;
 use crate::support::*;
@@ -13,6 +14,13 @@ const BOTH_LINKS: &[Card] = &[Card::ConnectX3, Card::Roce];
 
 type Fields = BTreeMap<String, String>;
 
+fn decimal(value: &str) -> String {
+    match value.strip_prefix("0x") {
+        Some(hex) => u64::from_str_radix(hex, 16).unwrap().to_string(),
+        None => value.to_owned(),
+    }
+}
+
 /// The named fields of each packet, none of which may draw a complaint. Numbers are in decimal.
 fn dissect(fabric: &Fabric, names: &BTreeSet<&str>, settings: &[&str]) -> Vec<Fields> {
     let names = Vec::from_iter(["_ws.malformed", "_ws.expert"].iter().chain(names));
@@ -21,10 +29,6 @@ fn dissect(fabric: &Fabric, names: &BTreeSet<&str>, settings: &[&str]) -> Vec<Fi
         _ => format!("-einfiniband.{name}"),
     });
     let tshark = fabric.plain("tshark").args(["-r", FILE, "-Tfields", "-Eoccurrence=l"]);
-    let decimal = |value: &str| match value.strip_prefix("0x") {
-        Some(hex) => u64::from_str_radix(hex, 16).unwrap().to_string(),
-        None => value.to_owned(),
-    };
     let packet = |line: &str| {
         assert!(line.starts_with("\t\t"), "tshark complains of a packet: {line}");
         names.iter().map(ToString::to_string).zip(line.split('\t').map(decimal)).collect()
@@ -112,6 +116,73 @@ fn fabric() -> Fabric {
 fn opcodes(fabric: &Fabric) -> Vec<String> {
     let packets = dissect(fabric, &["bth.opcode"].into(), &[]);
     packets.iter().map(|packet| packet["bth.opcode"].clone()).collect()
+}
+
+#[test]
+fn a_lost_packet_is_sent_again_until_it_is_acknowledged() {
+    const ACK: &str = "31";
+    const SEQUENCE_NAK: &str = "96";
+    let fabric = fabric();
+    let job = fabric.case("capture", "a_list_of_writes").flags(PCAP);
+    job.flags(["--loss", "15%", "--seed", "1"]).passes();
+    let packets = dissect(&fabric, &["bth.psn", "aeth.syndrome"].into(), &[]);
+    let with = |syndrome| packets.iter().filter(move |packet| packet["aeth.syndrome"] == syndrome);
+    let mut acknowledged = 0;
+    for packet in &packets {
+        assert_eq!(packet["bth.psn"], acknowledged.to_string());
+        acknowledged += u32::from(packet["aeth.syndrome"] == ACK);
+    }
+    assert_eq!(acknowledged, 64);
+    assert!(with(SEQUENCE_NAK).count() > 0);
+    assert!(with("").count() > 64 + with(SEQUENCE_NAK).count(), "some retries follow a timeout");
+}
+
+/// The value after `name` in the line on which a ping-pong program gives its own address.
+fn own<'a>(output: &'a Output, name: &str) -> &'a str {
+    let line = output.stdout.lines().find(|line| line.contains("local address")).unwrap();
+    line.split([' ', ',']).skip_while(|&word| word != name).nth(1).unwrap()
+}
+
+#[test]
+fn packets_between_nodes_go_from_the_one_to_the_other() {
+    for fabric in fabrics(BOTH_LINKS, OURS) {
+        let lock = PollingLock::take();
+        let port = lock.free_port();
+        let job = fabric.job("ibv_rc_pingpong").args(["-e", "-n1", "-s64", "-g0"]);
+        let job = job.args(["-p", &port.to_string()]);
+        let server = job.clone().flags(["--node", "a"]).flags(PCAP).spawn();
+        server.wait_until("the server to listen", || listens_on(port));
+        let client = job.flags(["--node", "b"]).args(["127.0.0.1"]).passes();
+        let server = server.wait().passed();
+        assert_ne!(own(&client, "GID"), own(&server, "GID"));
+
+        let names = ["lrh.slid", "lrh.dlid", "eth.src", "eth.dst", "grh.sgid", "grh.dgid"];
+        let names = names.into_iter().chain(["bth.destqp", "bth.psn"]).collect();
+        let packets = dissect(&fabric, &names, &[]);
+        let (c, s) = (&client, &server);
+        // The ping and its acknowledgement, then the pong and its.
+        let expected = [(c, s, c), (s, c, c), (s, c, s), (c, s, s)];
+        assert_eq!(packets.len(), expected.len());
+        for (packet, (from, to, requester)) in packets.iter().zip(expected) {
+            assert_eq!(packet["grh.sgid"], own(from, "GID"));
+            assert_eq!(packet["grh.dgid"], own(to, "GID"));
+            assert_eq!(packet["bth.destqp"], decimal(own(to, "QPN")));
+            assert_eq!(packet["bth.psn"], decimal(own(requester, "PSN")));
+            if fabric.card == Card::Roce {
+                assert_eq!(packet["eth.src"], mac_in(own(from, "GID")));
+                assert_eq!(packet["eth.dst"], mac_in(own(to, "GID")));
+            } else {
+                assert_eq!(packet["lrh.slid"], decimal(own(from, "LID")));
+                assert_eq!(packet["lrh.dlid"], decimal(own(to, "LID")));
+            }
+        }
+    }
+}
+
+/// The MAC address that a link-local GID was made from.
+fn mac_in(gid: &str) -> String {
+    let [.., a, b, c, _, _, d, e, f] = gid.parse::<Ipv6Addr>().unwrap().octets();
+    [a ^ 2, b, c, d, e, f].map(|byte| format!("{byte:02x}")).join(":")
 }
 
 #[test]

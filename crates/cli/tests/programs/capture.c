@@ -386,6 +386,20 @@ CASE(naks_and_retries)
 	refused(IBV_WR_SEND, 1, OPERATIONAL_ERROR, IBV_WC_REM_OP_ERR);
 }
 
+CASE(a_list_of_writes)
+{
+	struct pair p = PAIR(.depth = 64, .timeout = 8);
+	struct ibv_sge entry = sge(p.a, 0, 64);
+	struct ibv_send_wr list[64], *bad;
+
+	for (int i = 0; i < COUNT(list); i++)
+		list[i] = request(p.a, IBV_WR_RDMA_WRITE, i, &entry, 1);
+	CHAIN(list, COUNT(list));
+	OK(try_post_list(p.a, list, &bad));
+	for (int i = 0; i < COUNT(list); i++)
+		EXPECT_OK(p.a->send_cq, i);
+}
+
 CASE(one_huge_write)
 {
 	enum { HUGE = 4 << 20 };
