@@ -3,6 +3,9 @@
 
 use crate::support::*;
 
+/// UCX would wait a second for each message that `scripts/test-faults` has the card lose.
+const UCX_TIMEOUT: (&str, &str) = ("UCX_RC_TIMEOUT", "20ms");
+
 fn fabric() -> Fabric {
     Fabric::new(Card::ConnectX3, Provider::Ferrule)
 }
@@ -45,7 +48,7 @@ fn ucx_perftest() {
     ];
     for (transport, test, layout, size) in tests {
         let fabric = fabric();
-        let job = fabric.job("ucx_perftest").flags(["--strict"]);
+        let job = fabric.job("ucx_perftest").flags(["--strict"]).env(UCX_TIMEOUT.0, UCX_TIMEOUT.1);
         let job = job.args(["-d", "mlx4_0:1", "-x", transport, "-t", test]);
         let job = job.args(["-D", layout, "-s", &size.to_string(), "-n", "50", "-w", "5"]);
         carries(&fabric, 50 * size, || drop(job.pair_passes()));
@@ -87,8 +90,8 @@ fn mpich_job_of_four_ranks() {
 fn mpi_job(program: &str, launcher: &[&str], settings: &[(&str, &str)]) {
     /// Each rank sends, puts and gets an array of this size.
     const ARRAY_BYTES: u64 = 512 * 1024;
-    const UCX: [(&str, &str); 2] =
-        [("UCX_TLS", "rc_verbs,ud_verbs,self"), ("UCX_NET_DEVICES", "mlx4_0:1")];
+    const UCX: [(&str, &str); 3] =
+        [("UCX_TLS", "rc_verbs,ud_verbs,self"), ("UCX_NET_DEVICES", "mlx4_0:1"), UCX_TIMEOUT];
     let fabric = fabric();
     let job = fabric.case(program, "check_results").flags(["--strict"]);
     let job = job.under(["-n", "4"]).under(launcher);

@@ -17,7 +17,7 @@ cases! {
         resize_while_completions_arrive,
         many_queues_at_once,
         posts_before_the_qp_is_ready_are_accepted,
-        qp_number_is_reused_by_another_thread,
+        qp_slot_is_reused_by_another_thread,
         objects_in_use_cannot_be_destroyed,
         resize_below_what_is_pending,
     ];

@@ -73,17 +73,21 @@ CASE(one_poll_takes_many)
 	struct ibv_cq *cq = make_cq(63);
 	struct pair pairs[] = { PAIR(.send_cq = cq), PAIR(.send_cq = cq), PAIR(.send_cq = cq) };
 	struct ibv_wc wc[40];
-	int taken = 0;
+	int taken = 0, next_id[] = { 0, 1, 2 };
 
 	for (int id = 0; id < 30; id++)
 		post(pairs[id % 3].a, IBV_WR_RDMA_WRITE, id, 0, 8);
 	CHECK_EQ(ibv_poll_cq(cq, 0, wc), 0);
 	WAIT_UNTIL((taken += ibv_poll_cq(cq, 7, wc + taken)) >= 30);
 	CHECK_EQ(taken, 30);
-	for (int id = 0; id < 30; id++) {
-		CHECK_EQ(wc[id].wr_id, id);
-		CHECK_EQ(wc[id].status, IBV_WC_SUCCESS);
-		CHECK_EQ(wc[id].qp_num, pairs[id % 3].a->qp->qp_num);
+	/* Each QP keeps its order, but one may overtake another. */
+	for (int i = 0; i < 30; i++) {
+		int pair = wc[i].wr_id % 3;
+
+		CHECK_EQ(wc[i].wr_id, next_id[pair]);
+		CHECK_EQ(wc[i].status, IBV_WC_SUCCESS);
+		CHECK_EQ(wc[i].qp_num, pairs[pair].a->qp->qp_num);
+		next_id[pair] += 3;
 	}
 }
 
@@ -277,33 +281,43 @@ CASE(posts_before_the_qp_is_ready_are_accepted)
 
 enum { CHURNERS = 4, LIVES = 150 };
 
-static void *churn(void *numbers)
-{
-	for (int life = 0; life < LIVES; life++) {
-		struct end *end = END(.bytes = 4096);
+/* The slot of each thread's last QP in InfiniHost's table, and whether one went to another thread. */
+static _Atomic uint16_t last_slot[CHURNERS];
+static _Atomic bool passed_on;
 
-		((uint32_t *)numbers)[life] = end->qp->qp_num;
+static void *churn(void *own_slot)
+{
+	double start = now();
+
+	/* mlx4 goes through its whole table before it uses a slot again, so only InfiniHost can show this. */
+	for (int life = 0; life < LIVES || !(passed_on || dev.is_mlx4); life++) {
+		struct end *end = END(.bytes = 4096);
+		uint16_t slot = end->qp->qp_num;
+
+		for (int i = 0; i < CHURNERS; i++)
+			if (&last_slot[i] != own_slot && last_slot[i] == slot)
+				passed_on = true;
+		*(_Atomic uint16_t *)own_slot = slot;
 		bring_up(end, end);
 		CHECK_TRAFFIC(end);
 		free_end(end);
+		/* A thread that goes straight on tends to get its own slot back. */
+		if (life < LIVES)
+			start = now();
+		else
+			keep_waiting_at(__FILE__, __LINE__, start, "a slot to change threads");
 	}
 	return NULL;
 }
 
-CASE(qp_number_is_reused_by_another_thread)
+CASE(qp_slot_is_reused_by_another_thread)
 {
-	static uint32_t numbers[CHURNERS][LIVES];
 	pthread_t threads[CHURNERS];
-	int passed_on = 0;
 
 	for (int i = 0; i < CHURNERS; i++)
-		OK(pthread_create(&threads[i], NULL, churn, numbers[i]));
+		OK(pthread_create(&threads[i], NULL, churn, (void *)&last_slot[i]));
 	for (int i = 0; i < CHURNERS; i++)
 		OK(pthread_join(threads[i], NULL));
-	for (int other = 1; other < CHURNERS; other++)
-		for (int i = 0; i < LIVES * LIVES; i++)
-			passed_on += numbers[0][i / LIVES] == numbers[other][i % LIVES];
-	CHECK_THAT(passed_on, >, 0);
 }
 
 CASE(objects_in_use_cannot_be_destroyed)

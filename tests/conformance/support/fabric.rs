@@ -10,7 +10,7 @@ use std::{env, fs};
 
 use tempfile::TempDir;
 
-use super::{Output, Process, guest, library, program};
+use super::{Output, Process, guest, library, program, rounds};
 
 const NOBODY: u32 = 65534;
 const DEFAULT_LIMIT: Duration = Duration::from_secs(120);
@@ -61,12 +61,6 @@ pub struct Fabric {
 /// since Linux keeps raw packets from other users.
 fn stand_in() -> Option<u32> {
     (rustix::process::geteuid().is_root() && guest::card().is_none()).then_some(NOBODY)
-}
-
-/// Options for every `ferrule run`, by which `scripts/test-faults` sets a late card or a bad network.
-fn conditions() -> Vec<String> {
-    let options = env::var("TEST_CONDITIONS").unwrap_or_default();
-    options.split_whitespace().map(String::from).collect()
 }
 
 impl Fabric {
@@ -201,7 +195,7 @@ impl<'a> Job<'a> {
                 let mut run = Command::new(fabric.ferrule());
                 run.args(["run", "--card", fabric.card.name(), "--fabric", fabric.name()]);
                 run.args(["--provider", fabric.provider.name()]);
-                run.args(conditions()).args(flags).arg("--").arg(&self.words[0]);
+                run.args(rounds::conditions()).args(flags).arg("--").arg(&self.words[0]);
                 run
             }
             None => Command::new(&self.words[0]),
@@ -234,11 +228,13 @@ impl<'a> Job<'a> {
         self.run().passed()
     }
 
-    /// As [`Self::passes`], and the card found no fault with the provider.
+    /// As [`Self::passes`], and the card found no fault with the provider, nor a buffer that the
+    /// case changed in flight.
     #[track_caller]
     pub fn conforms(self) -> Output {
         let output = self.passes();
         assert!(!output.blames_the_provider(), "{output}");
+        assert!(!output.stderr.contains("[buffer-changed]"), "{output}");
         output
     }
 }

@@ -8,6 +8,7 @@ mod observer;
 mod pair;
 mod process;
 mod release;
+mod rounds;
 
 pub use compile::{case_names, library, program, source, standalone};
 pub use fabric::{Card, Fabric, Job, Provider};
@@ -33,8 +34,9 @@ pub const OURS: &[Provider] = &[Provider::Ferrule];
 
 /// A new fabric for each card with each provider.
 pub fn fabrics(cards: &[Card], providers: &[Provider]) -> impl Iterator<Item = Fabric> {
+    let (cards, providers) = rounds::share(guest::cards_for(cards), providers);
     providers.iter().flat_map(move |&provider| {
-        guest::cards_for(cards).into_iter().map(move |card| Fabric::new(card, provider))
+        cards.clone().into_iter().map(move |card| Fabric::new(card, provider))
     })
 }
 

@@ -3,9 +3,12 @@
 pub mod conditions;
 mod parse;
 
+use std::env;
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
+use ferrule_kernel::NodeName;
+use ferrule_protocol::NODE_VARIABLE;
 use ferrule_rings::Syndrome;
 use ferrule_server::control::{Injection, Order, Target};
 use ferrule_transport::Impairment;
@@ -18,9 +21,9 @@ pub struct Args {
     #[command(flatten)]
     fabric: FabricArg,
 
-    /// Only this node. Without it, ports and QPs are the default node's, or a lone guest's
-    #[arg(long, global = true, value_name = "NAME", value_parser = parse::node)]
-    node: Option<String>,
+    /// Only this node. Without it, ports and QPs are $FERRULE_NODE's, a lone guest's or the default node's
+    #[arg(long, global = true, value_name = "NAME")]
+    node: Option<NodeName>,
 
     #[command(subcommand)]
     fault: Fault,
@@ -78,9 +81,8 @@ enum Fault {
 #[derive(Default, clap::Args)]
 struct Traffic {
     /// Only the traffic between two nodes
-    #[arg(long, num_args = 2, value_names = ["NODE", "NODE"], value_parser = parse::node,
-          action = clap::ArgAction::Set, conflicts_with = "qp")]
-    between: Vec<String>,
+    #[arg(long, num_args = 2, value_names = ["NODE", "NODE"], action = clap::ArgAction::Set, conflicts_with = "qp")]
+    between: Vec<NodeName>,
 
     /// Only the traffic of one QP, in decimal or as 0x hex
     #[arg(long, value_name = "NUMBER", value_parser = parse::qp_number)]
@@ -88,14 +90,24 @@ struct Traffic {
 }
 
 impl Traffic {
-    fn target(&self, node: Option<String>) -> anyhow::Result<Target> {
+    fn target(&self, node: Option<NodeName>) -> anyhow::Result<Target> {
         let [one, other] = &self.between[..] else {
-            return Ok(Target { node, peer: None, qp: self.qp });
+            return Ok(Target {
+                node: node.as_ref().map(NodeName::to_string),
+                peer: None,
+                qp: self.qp,
+            });
         };
         ensure!(node.is_none(), "give --node or --between, not both");
         ensure!(one != other, "--between takes two different nodes; for one, use --node {one}");
-        Ok(Target { node: Some(one.clone()), peer: Some(other.clone()), qp: None })
+        Ok(Target { node: Some(one.to_string()), peer: Some(other.to_string()), qp: None })
     }
+}
+
+/// The node of the run that this command is in.
+fn own_node() -> anyhow::Result<Option<NodeName>> {
+    let name = env::var(NODE_VARIABLE).ok().map(|name| name.parse()).transpose();
+    name.with_context(|| format!("cannot use ${NODE_VARIABLE}"))
 }
 
 pub fn main(args: &Args) -> anyhow::Result<()> {
@@ -114,7 +126,9 @@ pub fn main(args: &Args) -> anyhow::Result<()> {
         Fault::PortUp { port } => (&Traffic::default(), Port { number: port, up: true }),
         Fault::FailQp { qp } => (&Traffic { qp: Some(qp), ..Traffic::default() }, FailQp),
     };
-    let target = traffic.target(args.node.clone())?;
+    let is_on_one_card = traffic.qp.is_some() || matches!(injection, Port { .. });
+    let node = if is_on_one_card && args.node.is_none() { own_node()? } else { args.node.clone() };
+    let target = traffic.target(node)?;
     args.fabric.connect()?.ask(&Order::Inject(target, injection))?;
     Ok(())
 }

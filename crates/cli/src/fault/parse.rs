@@ -46,11 +46,6 @@ pub fn ordinal(text: &str) -> Result<u64, &'static str> {
     number(text).filter(|&nth| nth > 0).ok_or("requests are counted in whole numbers from 1")
 }
 
-pub fn node(text: &str) -> Result<String, &'static str> {
-    let name = text.trim().to_ascii_lowercase();
-    if (1..64).contains(&name.len()) { Ok(name) } else { Err("a node's name is 1 to 63 bytes") }
-}
-
 pub fn probability(text: &str) -> Result<f64, &'static str> {
     let text = text.trim();
     let (digits, whole) = text.strip_suffix('%').map_or((text, 1.0), |digits| (digits, 100.0));

@@ -146,6 +146,22 @@ impl<'a> Writer<'a> {
         Self { process, qp, writes: 0 }
     }
 
+    /// The two ends of a connection between these nodes.
+    fn connect(fabric: &'a Fabric, nodes: [&str; 2]) -> [Self; 2] {
+        let start = |node| case(fabric, "writes_to_a_peer_on_cue", "--node").flags([node]).spawn();
+        let ends = nodes.map(start);
+        let lines = ends.each_ref().map(|end| {
+            end.wait_for("ready\n");
+            end.stdout()
+        });
+        let [one, other] = ends;
+        [(one, 0), (other, 1)].map(|(mut process, own)| {
+            process.say(lines[1 - own].trim_end());
+            process.wait_for("connected");
+            Self { process, qp: lines[own].split(' ').nth(1).unwrap().to_owned(), writes: 0 }
+        })
+    }
+
     fn post(&mut self, connection: u8) {
         self.writes += 1;
         self.process.say(&connection.to_string());
@@ -220,6 +236,52 @@ fn a_delay_holds_each_way_and_a_chosen_request_of_a_qp_fails() {
 }
 
 #[test]
+fn a_fault_reaches_only_the_nodes_that_it_names() {
+    let paths = [["a", "b"], ["b", "a"], ["b", "c"], ["a", "c"], ["b", "b"]];
+    for (faults, failing) in [
+        (&["partition --between B a"][..], [true, true, false, false, false]),
+        (&["partition --node b"], [true, true, true, false, false]),
+        (&["--node b loss 100%"], [true, true, true, false, true]),
+        (&["delay 1h --between b c"], [false, false, true, false, false]),
+        (&["fail-request 1 --node a"], [true, false, false, false, false]),
+        (
+            &["loss 1 --between a b", "loss 1 --node c", "heal --node a"],
+            [false, false, true, true, false],
+        ),
+    ] {
+        let fabric = fabric();
+        let mut connections = paths.map(|nodes| Writer::connect(&fabric, nodes));
+        faults.iter().for_each(|words| drop(fault(&fabric, words).passed()));
+        let statuses = connections.each_mut().map(|[from, _]| from.write(0).0);
+        assert_eq!(
+            statuses,
+            failing.map(|fails| if fails { RETRY_EXCEEDED } else { "success" }),
+            "{faults:?}"
+        );
+    }
+}
+
+#[test]
+fn inside_a_run_qps_and_ports_are_those_of_its_node() {
+    let fabric = fabric();
+    let observer = Observer::new(&fabric);
+    let [_a, b] = Writer::connect(&fabric, ["a", "b"]);
+    let script = format!(
+        "./ferrule fault delay 1ms && ./ferrule fault loss 7% --qp {} && ./ferrule fault port-down 2",
+        b.qp
+    );
+    shell(&fabric, &script).flags(["--node", "b"]).passes();
+    let status = observer.status();
+    let expected = json!([
+        { "scope": "the fabric", "fault": "delay 1ms" },
+        { "scope": format!("QP {} of node b", b.qp), "fault": "loss 7%" },
+    ]);
+    assert_eq!(status["faults"], expected);
+    let down = status["ports"].as_array().unwrap().iter().filter(|port| port["up"] == false);
+    assert_eq!(Vec::from_iter(down.map(|port| &port["node"])), ["b"]);
+}
+
+#[test]
 fn bad_options_are_refused_before_anything_starts() {
     let fabric = fabric();
     for (flags, cause) in [
@@ -250,6 +312,7 @@ fn a_fault_that_is_refused_changes_nothing() {
         ("partition --between a A", 1, "two different nodes"),
         ("--node a partition --between a b", 1, "not both"),
         ("partition --between default b", 1, "no node b"),
+        ("heal --node a/b", 2, "a node's name is"),
         ("heal --node b", 1, "no node b"),
         ("loss 5% --qp 0x999", 1, "the default node has no QP 0x999"),
     ] {

@@ -97,14 +97,9 @@ CASE(two_hundred_datagrams)
 	}
 }
 
-/* Two connections with the given timeout. Each line of input names one, which then writes. */
-CASE(writes_on_cue)
+/* Each line of input is the index of an end, which then writes. */
+static void write_on_cue(struct end **ends)
 {
-	struct end *ends[2];
-
-	for (int i = 0; i < COUNT(ends); i++)
-		ends[i] = PAIR(.timeout = atoi(case_args[0])).a;
-	printf("%#x is ready\n", ends[0]->qp->qp_num);
 	for (int which, count = 1; scanf("%d", &which) == 1; count++) {
 		double start = now();
 		struct ibv_wc wc;
@@ -113,4 +108,31 @@ CASE(writes_on_cue)
 		wc = NEXT_COMPLETION(ends[which]->send_cq);
 		printf("write %d: %s after %.0f ms\n", count, ibv_wc_status_str(wc.status), (now() - start) * 1000);
 	}
+}
+
+/* Two connections, with the given timeout. */
+CASE(writes_on_cue)
+{
+	struct end *ends[2];
+
+	for (int i = 0; i < COUNT(ends); i++)
+		ends[i] = PAIR(.timeout = atoi(case_args[0])).a;
+	printf("%#x is ready\n", ends[0]->qp->qp_num);
+	write_on_cue(ends);
+}
+
+/* One end of a connection between two runs. Each reads the other's first line. */
+CASE(writes_to_a_peer_on_cue)
+{
+	struct end *end = END(.timeout = 8);
+	struct ibv_qp qp = {};
+	struct ibv_mr mr = {};
+	struct end peer = { .qp = &qp, .mr = &mr };
+
+	printf("%hu %#x %p %u is ready\n", dev.port.lid, end->qp->qp_num, end->buf, end->mr->rkey);
+	/* The helpers address every packet to this LID. */
+	CHECK_EQ(scanf("%hu %x %p %u is ready", &dev.port.lid, &qp.qp_num, (void **)&peer.buf, &mr.rkey), 4);
+	bring_up(end, &peer);
+	puts("connected");
+	write_on_cue(&end);
 }
