@@ -9,7 +9,7 @@ use ferrule_protocol::FOLDER_VARIABLE;
 use rustix::process::{Resource, getrlimit};
 
 use crate::install::{self, State};
-use crate::libraries::Provider;
+use crate::libraries::{PROVIDER_VARIABLE, Provider};
 use crate::releases;
 use crate::say::say;
 use crate::verbs::{self, Context, Device, Library};
@@ -44,10 +44,17 @@ fn show(subject: &str, text: impl AsRef<str>) {
     say(format!("{subject:12} {}", text.as_ref()));
 }
 
+fn wants_stock() -> bool {
+    env::var(PROVIDER_VARIABLE).is_ok_and(|name| name.trim().eq_ignore_ascii_case("stock"))
+}
+
 pub fn main(_: &Args) -> Result<()> {
     let mut examination = Examination::default();
     show("ferrule", env!("CARGO_PKG_VERSION"));
     examination.installation();
+    if wants_stock() {
+        show("", format!("{PROVIDER_VARIABLE}=stock leaves every device to the stock provider"));
+    }
     let has_devices = examination.library().is_some_and(|library| examination.devices(&library));
     examination.memlock(has_devices && env::var_os(FOLDER_VARIABLE).is_none());
     show("perftest", PERFTEST[0]);
@@ -72,7 +79,7 @@ impl Examination {
             Ok(State::Absent) => show("installed", format!("no (`{install}` switches to Ferrule)")),
             Ok(State::Complete(folder)) => {
                 show("installed", folder.to_string_lossy());
-                self.expects_ours = env::var_os("RDMAV_DRIVERS").is_none();
+                self.expects_ours = env::var_os("RDMAV_DRIVERS").is_none() && !wants_stock();
             }
             Ok(State::Stale(folder)) => {
                 show("installed", folder.to_string_lossy());

@@ -9,7 +9,7 @@ use std::{fs, io};
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
-use crate::libraries::{self, Provider};
+use crate::libraries::{self, PROVIDER_VARIABLE, Provider};
 use crate::run;
 
 /// Run one program on a real card with Ferrule's provider, without installing it
@@ -28,7 +28,10 @@ pub fn select(command: &mut Command, provider: Provider) -> Result<()> {
     let folder = match provider {
         Provider::Ferrule => cached_folder()?,
         // It needs none of our files, and must work where none can be written.
-        Provider::Stock => PathBuf::new(),
+        Provider::Stock => {
+            command.env(PROVIDER_VARIABLE, provider.name());
+            PathBuf::new()
+        }
     };
     libraries::select_provider(command, provider, &folder);
     Ok(())

@@ -243,9 +243,33 @@ fn doctor_notices_a_configuration_file_put_back() {
 }
 
 #[test]
-fn stock_can_still_be_asked_for() {
+fn stock_can_still_be_asked_for_even_by_a_program_that_uses_libmlx4() {
     let staging = Staging::stock();
     staging.tool(&["install"]).passes();
-    let job = staging.inside(&["./ferrule", "run", "--provider", "stock", "--", "ibv_devinfo"]);
-    job.preload("witness").served_by(Some(Provider::Stock)).passes();
+    staging.0.stage(program("direct"));
+    let ways: [&[&str]; 3] = [
+        &["FERRULE_PROVIDER=stock"],
+        &["HOME=/nowhere", "./ferrule", "try", "--provider", "stock"],
+        &["./ferrule", "try", "./ferrule", "try", "--provider", "stock"],
+    ];
+    let programs: [&[&str]; 3] = [
+        &["ibv_devinfo"],
+        &["./direct", "program_drives_the_rings_itself"],
+        &["./direct", "buffer_allocators"],
+    ];
+    for (way, program) in ways.iter().flat_map(|way| programs.map(|program| (way, program))) {
+        staging.choice(Provider::Stock, &[way, program].concat()).stderr_is_empty();
+    }
+    staging.choice(Provider::Stock, &["./ferrule", "run", "--provider", "stock", "ibv_devinfo"]);
+    staging
+        .choice(Provider::Ferrule, &["FERRULE_PROVIDER=stock", "./ferrule", "try", "ibv_devinfo"]);
+}
+
+#[test]
+fn doctor_knows_that_stock_was_asked_for() {
+    let staging = Staging::stock();
+    staging.tool(&["install"]).passes();
+    let words = ["./ferrule", "run", "env", "-u", "RDMAV_DRIVERS", "FERRULE_PROVIDER=Stock"];
+    let report = staging.inside(&words).args(["./ferrule", "doctor"]).passes();
+    report.stdout_has("FERRULE_PROVIDER=stock leaves").stdout_has("served by the stock provider");
 }
