@@ -146,7 +146,7 @@ fn releases(releases: &[Release]) -> Result<String, Mistake> {
          #[derive(Clone, Copy, PartialEq, Eq)]\n#[expect(non_camel_case_types)]\n\
          pub enum Verb {{ {} }}\n\
          /// The length of the longest `verbs_context_ops`.\npub const VERB_COUNT: usize = {};\n\
-         static RELEASES: [Release; {}] = [\n{entries}];\n",
+         pub static RELEASES: [Release; {}] = [\n{entries}];\n",
         Vec::from_iter(verbs.iter().copied()).join(", "),
         verbs.len(),
         releases.len(),

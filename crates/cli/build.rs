@@ -1,7 +1,12 @@
-//! Builds the provider and the preload library for embedding, and names this build of the card.
+//! Builds the provider and the preload library for embedding, generates the table of libibverbs
+//! releases, and names this build of the card.
 //!
 //! `cargo install` delivers no shared objects, and nothing may link the provider, so both come
 //! from a nested release build.
+
+#[allow(dead_code, reason = "only the provider needs the table of drivers")]
+#[path = "../../build/providers.rs"]
+mod providers;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
@@ -40,6 +45,8 @@ fn main() -> io::Result<()> {
     println!("cargo::rustc-env=FERRULE_BUILD={:016x}", hasher.finish());
 
     let out = PathBuf::from(variable("OUT_DIR"));
+    let tables = providers::generate(&fs::read_to_string(root.join("providers.toml"))?);
+    fs::write(out.join("releases.rs"), tables.map_err(io::Error::other)?.releases)?;
     for (package, library) in
         [("ferrule", "libferrule.so"), ("ferrule-preload", "libferrule_preload.so")]
     {

@@ -105,6 +105,22 @@ fn each_function_has_its_slot() {
         wr_set_inline_data wr_set_inline_data_list wr_set_sge wr_set_sge_list wr_start wr_complete
         wr_abort
     }
+    structures! { claims:
+        InlineOps = ibv_context_ops + size_of {
+            alloc_mw, dealloc_mw, poll_cq, post_srq_recv, post_send, post_recv
+        }
+    }
+    for (function, offset) in [
+        ("create_qp_ex", offset_of!(ExtendedOps, create_qp_ex)),
+        ("get_srq_num", offset_of!(ExtendedOps, get_srq_num)),
+        ("create_srq_ex", offset_of!(ExtendedOps, create_srq_ex)),
+        ("open_xrcd", offset_of!(ExtendedOps, open_xrcd)),
+        ("close_xrcd", offset_of!(ExtendedOps, close_xrcd)),
+    ] {
+        let [from, to] =
+            [function, "context"].map(|it| format!("offsetof(struct verbs_context, {it})"));
+        claims.add(format!("{to} - {from}"), size_of::<ExtendedOps>() - offset);
+    }
     slots! { PollOps<()>, in Cq.poll_ops, "ibv_cq_ex":
         start_poll next_poll end_poll read_opcode read_vendor_err read_byte_len read_imm_data
         read_qp_num read_src_qp read_wc_flags read_slid read_sl read_dlid_path_bits read_completion_ts
@@ -157,14 +173,17 @@ fn attributes_match_the_headers() {
     structures! { claims:
         DeviceAttr = ibv_device_attr + size_of {
             fw_ver, max_qp_wr, device_cap_flags, max_sge, max_sge_rd, max_cqe, max_qp_rd_atom,
-            max_qp_init_rd_atom, max_srq_wr, max_srq_sge, max_pkeys, phys_port_cnt
+            max_qp_init_rd_atom, max_srq_wr, max_srq_sge, max_pkeys, phys_port_cnt, vendor_id,
+            vendor_part_id, atomic_cap, max_mcast_grp
         }
         DeviceAttrEx = ibv_device_attr_ex {
             tso_caps,
             rx_hash_fields_mask = rss_caps.rx_hash_fields_mask,
             rx_hash_function = rss_caps.rx_hash_function
         }
-        PortAttr = ibv_port_attr { port_cap_flags, active_width, active_speed, link_layer, flags }
+        PortAttr = ibv_port_attr {
+            state, active_mtu, port_cap_flags, lid, active_width, active_speed, link_layer, flags
+        }
         AhAttr = ibv_ah_attr + size_of { dlid, sl, src_path_bits, static_rate, is_global, port_num }
         GlobalRoute = ibv_global_route + size_of { flow_label, sgid_index, hop_limit, traffic_class }
         QpCap = ibv_qp_cap + size_of { max_recv_wr, max_send_sge, max_recv_sge, max_inline_data }
@@ -179,8 +198,10 @@ fn attributes_match_the_headers() {
         }
         QpAttr = ibv_qp_attr + size_of {
             qp_state, cur_qp_state, path_mtu, cap, ah_attr, alt_ah_attr, pkey_index, max_rd_atomic,
-            max_dest_rd_atomic, port_num
+            max_dest_rd_atomic, port_num, qkey, dest_qp_num, qp_access_flags, min_rnr_timer, timeout,
+            retry_cnt, rnr_retry
         }
+        XrcdInitAttr = ibv_xrcd_init_attr + size_of { fd, oflags }
         WqInitAttr = ibv_wq_init_attr + size_of { wq_type, max_wr, max_sge, pd, cq, comp_mask, create_flags }
         WqAttr = ibv_wq_attr + size_of { attr_mask, wq_state }
         ValuesEx = ibv_values_ex + size_of { raw_clock }
@@ -196,6 +217,12 @@ fn attributes_match_the_headers() {
         IBV_WC_STANDARD_FLAGS = CqInitAttrEx::STANDARD_FIELDS,
         IBV_WC_EX_WITH_COMPLETION_TIMESTAMP = CqInitAttrEx::TIMESTAMP,
         IBV_WQ_FLAGS_SCATTER_FCS = WqInitAttr::SCATTER_FCS,
+        IBV_ATOMIC_NONE = constants::ATOMIC_NONE, IBV_DEVICE_XRC = constants::DEVICE_XRC,
+        IBV_DEVICE_MEM_WINDOW_TYPE_2A = constants::DEVICE_MEM_WINDOW_TYPE_2A,
+        IBV_DEVICE_MEM_WINDOW_TYPE_2B = constants::DEVICE_MEM_WINDOW_TYPE_2B,
+        IBV_MW_TYPE_2 = constants::MW_TYPE_2, IBV_PORT_ACTIVE = constants::PORT_ACTIVE,
+        IBV_XRCD_INIT_ATTR_FD = constants::XRCD_INIT_ATTR_FD,
+        IBV_XRCD_INIT_ATTR_OFLAGS = constants::XRCD_INIT_ATTR_OFLAGS,
         IBV_DEVICE_UD_IP_CSUM = DeviceAttr::UD_IP_CSUM,
         IBV_DEVICE_RAW_IP_CSUM = DeviceAttr::RAW_IP_CSUM,
         IBV_ACCESS_REMOTE_ATOMIC = Access::REMOTE_ATOMIC.0, IBV_ACCESS_ZERO_BASED = Access::ZERO_BASED.0,

@@ -20,6 +20,14 @@ mod try_provider;
 mod up;
 mod verbs;
 
+// With `verbs::abi`, these are the provider's declarations of `verbs.h`. Nothing may link it.
+#[allow(dead_code, reason = "the provider uses the rest")]
+#[path = "../../../src/completion.rs"]
+mod completion;
+#[allow(dead_code, reason = "the provider uses the rest")]
+#[path = "../../../src/request/values.rs"]
+mod request;
+
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};

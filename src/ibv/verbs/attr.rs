@@ -10,7 +10,11 @@ use crate::request::{AhAttr, QpCap};
 #[repr(C)]
 pub struct DeviceAttr {
     pub fw_ver: [u8; 64],
-    identity: [u32; 12],
+    guids_and_sizes: [u64; 4],
+    pub vendor_id: u32,
+    pub vendor_part_id: u32,
+    hw_ver: u32,
+    max_qp: u32,
     pub max_qp_wr: u32,
     pub device_cap_flags: u32,
     pub max_sge: u32,
@@ -21,13 +25,16 @@ pub struct DeviceAttr {
     pub max_qp_rd_atom: u32,
     responder_totals: [u32; 2],
     pub max_qp_init_rd_atom: u32,
-    other_limits: [u32; 14],
+    max_ee_init_rd_atom: u32,
+    pub atomic_cap: u32,
+    other_limits: [u32; 5],
+    pub max_mcast_grp: u32,
+    further_limits: [u32; 6],
     pub max_srq_wr: u32,
     pub max_srq_sge: u32,
     pub max_pkeys: u16,
     local_ca_ack_delay: u8,
     pub phys_port_cnt: u8,
-    alignment: [u64; 0],
 }
 
 impl DeviceAttr {
@@ -50,9 +57,14 @@ pub struct DeviceAttrEx {
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct PortAttr {
-    state_and_tables: [u32; 4],
+    pub state: u32,
+    max_mtu: u32,
+    pub active_mtu: u32,
+    gid_tbl_len: u32,
     pub port_cap_flags: u32,
-    counters_and_addresses: [u8; 23],
+    limits_and_counters: [u8; 14],
+    pub lid: u16,
+    subnet_settings: [u8; 7],
     pub active_width: u8,
     pub active_speed: u8,
     phys_state: u8,
@@ -222,19 +234,29 @@ pub struct QpAttr {
     pub qp_state: u32,
     pub cur_qp_state: u32,
     pub path_mtu: u32,
-    keys_and_sequence_numbers: [u32; 6],
+    pub path_mig_state: u32,
+    pub qkey: u32,
+    pub rq_psn: u32,
+    pub sq_psn: u32,
+    pub dest_qp_num: u32,
+    pub qp_access_flags: u32,
     pub cap: QpCap,
     pub ah_attr: AhAttr,
     pub alt_ah_attr: AhAttr,
     pub pkey_index: u16,
-    alt_pkey_index: u16,
-    draining: [u8; 2],
+    pub alt_pkey_index: u16,
+    pub en_sqd_async_notify: u8,
+    pub sq_draining: u8,
     pub max_rd_atomic: u8,
     pub max_dest_rd_atomic: u8,
-    min_rnr_timer: u8,
+    pub min_rnr_timer: u8,
     pub port_num: u8,
-    timers: [u8; 5],
-    rate_limit: u32,
+    pub timeout: u8,
+    pub retry_cnt: u8,
+    pub rnr_retry: u8,
+    pub alt_port_num: u8,
+    pub alt_timeout: u8,
+    pub rate_limit: u32,
 }
 
 /// `enum ibv_qp_state`.
@@ -263,6 +285,27 @@ pub mod qp_mask {
         ALT_PATH 14, MIN_RNR_TIMER 15, SQ_PSN 16, MAX_DEST_RD_ATOMIC 17, PATH_MIG_STATE 18, CAP 19,
         DEST_QPN 20,
     }
+}
+
+/// `struct ibv_xrcd_init_attr`.
+#[repr(C)]
+pub struct XrcdInitAttr {
+    pub comp_mask: u32,
+    pub fd: c_int,
+    pub oflags: c_int,
+}
+
+/// The constants that only the tool uses.
+#[allow(dead_code)]
+pub mod constants {
+    pub const ATOMIC_NONE: u32 = 0;
+    pub const DEVICE_MEM_WINDOW_TYPE_2A: u32 = 1 << 23;
+    pub const DEVICE_MEM_WINDOW_TYPE_2B: u32 = 1 << 24;
+    pub const DEVICE_XRC: u32 = 1 << 20;
+    pub const MW_TYPE_2: u32 = 2;
+    pub const PORT_ACTIVE: u32 = 4;
+    pub const XRCD_INIT_ATTR_FD: u32 = 1 << 0;
+    pub const XRCD_INIT_ATTR_OFLAGS: u32 = 1 << 1;
 }
 
 /// `struct ibv_wq_init_attr`.

@@ -10,7 +10,7 @@ use crate::completion::WcStatus;
 #[repr(C)]
 pub struct Context {
     pub device: *mut c_void,
-    pub ops: [usize; 32],
+    pub ops: super::InlineOps,
     pub cmd_fd: c_int,
     pub async_fd: c_int,
     pub num_comp_vectors: c_int,

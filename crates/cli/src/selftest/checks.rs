@@ -8,20 +8,22 @@ use serde::{Deserialize, Serialize};
 use super::end::{DEPTH, Extra, PairAttr, Service, Side, Step};
 use super::pair::{Pair, Rig};
 use super::transfer::{Transfer, split};
-use crate::verbs::{Operands, Request, abi};
+use crate::request::{Opcode, SendFlags};
+use crate::verbs::abi::SEND_INLINE;
+use crate::verbs::{Operands, Request};
 
 pub const LARGEST_MESSAGE: u32 = 1 << 20;
 /// Past the largest BlueFlame copy, and within the largest InfiniHost descriptor.
 const MOST_SGES: u32 = 20;
 const MOST_INLINE: u32 = 300;
 
-const SEND: (u32, &str) = (abi::WR_SEND, "send");
-const SEND_IMM: (u32, &str) = (abi::WR_SEND_WITH_IMM, "send with immediate");
-const WRITE: (u32, &str) = (abi::WR_RDMA_WRITE, "write");
-const WRITE_IMM: (u32, &str) = (abi::WR_RDMA_WRITE_WITH_IMM, "write with immediate");
-const READ: (u32, &str) = (abi::WR_RDMA_READ, "read");
+const SEND: (Opcode, &str) = (Opcode::Send, "send");
+const SEND_IMM: (Opcode, &str) = (Opcode::SendImmediate, "send with immediate");
+const WRITE: (Opcode, &str) = (Opcode::Write, "write");
+const WRITE_IMM: (Opcode, &str) = (Opcode::WriteImmediate, "write with immediate");
+const READ: (Opcode, &str) = (Opcode::Read, "read");
 
-type Opcodes = &'static [(u32, &'static str)];
+type Opcodes = &'static [(Opcode, &'static str)];
 const SERVICES: [(Service, &str, Opcodes); 6] = [
     (Service::Rc, "RC", &[SEND, SEND_IMM, WRITE, WRITE_IMM, READ]),
     (Service::RcWithSrq, "RC with an SRQ:", &[SEND]),
@@ -53,7 +55,7 @@ impl Outcome {
 
 #[derive(Clone, Copy)]
 enum Test {
-    AllSizes { opcode: u32 },
+    AllSizes { opcode: Opcode },
     LongLists,
     BusyQueue,
     Atomics,
@@ -116,7 +118,7 @@ impl Check {
     }
 }
 
-fn all_sizes(pair: &Pair, opcode: u32, largest: u32) -> Result<u32> {
+fn all_sizes(pair: &Pair, opcode: Opcode, largest: u32) -> Result<u32> {
     let cap = pair.near.qp.init.cap;
     let most_sges = cap.max_send_sge.min(MOST_SGES);
     let gathered = |length, pieces| Transfer { opcode, length, pieces, inline: false };
@@ -126,7 +128,7 @@ fn all_sizes(pair: &Pair, opcode: u32, largest: u32) -> Result<u32> {
         .map(|length| gathered(length, 1 + length % most_sges))
         .collect();
     all.extend((1..=most_sges).map(|pieces| gathered(200, pieces)));
-    if opcode != abi::WR_RDMA_READ {
+    if opcode != Opcode::Read {
         let lengths = 0..=cap.max_inline_data.min(MOST_INLINE).min(largest);
         let inline = |length| gathered(length, 1 + length % most_sges.min(3));
         all.extend(lengths.map(|length| Transfer { inline: true, ..inline(length) }));
@@ -144,9 +146,13 @@ fn long_lists(pair: &Pair) -> Result<u32> {
     let slots = split(&(0..depth * byte_len), depth);
     let send = |(wr_id, source)| Request {
         wr_id,
-        flags: if wr_id + 1 == u64::from(depth) { abi::SEND_SIGNALED } else { 0 },
+        flags: if wr_id + 1 == u64::from(depth) {
+            SendFlags::SIGNALED
+        } else {
+            SendFlags::default()
+        },
         gather: slice::from_ref(source),
-        ..pair.request(abi::WR_SEND)
+        ..pair.request(Opcode::Send)
     };
     let requests: Vec<_> = (0..).zip(&sources).map(send).collect();
 
@@ -183,9 +189,10 @@ fn busy_queue(pair: &Pair) -> Result<u32> {
         for (index, part) in (0..).zip(&parts) {
             let write = Request {
                 wr_id: index.into(),
-                flags: abi::SEND_SIGNALED | if index % 3 == 0 { abi::SEND_INLINE } else { 0 },
+                flags: SendFlags::SIGNALED
+                    | if index % 3 == 0 { SEND_INLINE } else { SendFlags::default() },
                 gather: &split(part, 1 + index % 4),
-                ..pair.rdma(abi::WR_RDMA_WRITE, part.start)
+                ..pair.rdma(Opcode::Write, part.start)
             };
             qp.prepare(&[write]).post()?;
             if index == depth / 2 {
@@ -200,8 +207,8 @@ fn busy_queue(pair: &Pair) -> Result<u32> {
 
 /// Cards differ in the byte order of the word, so each operand here reads the same both ways.
 fn atomics(pair: &Pair) -> Result<u32> {
-    const ADD: u32 = abi::WR_ATOMIC_FETCH_AND_ADD;
-    const SWAP: u32 = abi::WR_ATOMIC_CMP_AND_SWP;
+    const ADD: Opcode = Opcode::FetchAdd;
+    const SWAP: Opcode = Opcode::CompareSwap;
     // The opcode and its two operands, then the word before and after, each as its repeated byte.
     let steps = [(ADD, 1, 0, 0, 1), (ADD, 2, 0, 1, 3), (SWAP, 9, 7, 3, 3), (SWAP, 3, 7, 3, 7)];
     let repeated = |byte| u64::from_ne_bytes([byte; 8]);
@@ -236,14 +243,14 @@ fn windows(pair: &Pair) -> Result<u32> {
         pair.near.run(&[Step::Fill(word.clone(), round)])?;
         let operands = Operands::Rdma { addr: pair.remote.addr, rkey };
         let gather = slice::from_ref(&word);
-        pair.near.execute(Request { gather, operands, ..pair.request(abi::WR_RDMA_WRITE) })?;
+        pair.near.execute(Request { gather, operands, ..pair.request(Opcode::Write) })?;
         pair.far.run(&[Step::ExpectPattern(word.clone(), round)])?;
 
         if round % 2 == 1 {
             pair.far.run(&[Step::Invalidate { rkey }])?;
         } else {
             pair.far.run(&[Step::PostReceives(vec![vec![word.clone()]])])?;
-            pair.near.execute(Request { word: rkey, ..pair.request(abi::WR_SEND_WITH_INV) })?;
+            pair.near.execute(Request { word: rkey, ..pair.request(Opcode::SendInvalidate) })?;
             let extra = Extra::InvalidatedKey(rkey);
             pair.far.run(&[Step::ExpectReceive { wr_id: 0, byte_len: 0, extra }])?;
         }

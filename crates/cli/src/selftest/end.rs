@@ -2,7 +2,6 @@
 //!
 //! Steps are plain data, so that the far end of a pair may be on another host.
 
-use std::ffi::c_int;
 use std::ops::Range;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -11,8 +10,10 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::host::{Host, HostInfo, MULTICAST_LID};
-use crate::verbs::abi::{self, Gid, QpAttr, QpCap, Wc};
-use crate::verbs::{Mw, Operands, Qp, QpInit, Request};
+use crate::completion::{Wc, WcStatus};
+use crate::request::{Access, Opcode, QpCap, QpType, SendFlags};
+use crate::verbs::abi::{QpAttr, qp_mask, qp_state};
+use crate::verbs::{Gid, Mw, Operands, Qp, QpInit, Request};
 
 /// Beyond the 255 or 256 requests that one InfiniHost doorbell can announce.
 pub const DEPTH: u16 = 300;
@@ -119,13 +120,13 @@ impl Service {
         matches!(self, Self::Ud | Self::Multicast)
     }
 
-    fn qp_type(self, role: Role) -> u32 {
+    fn qp_type(self, role: Role) -> QpType {
         match (self, role) {
-            (Self::Rc | Self::RcWithSrq | Self::RcWithWindow, _) => abi::QPT_RC,
-            (Self::Uc, _) => abi::QPT_UC,
-            (Self::Ud | Self::Multicast, _) => abi::QPT_UD,
-            (Self::Xrc, Role::Requester) => abi::QPT_XRC_SEND,
-            (Self::Xrc, Role::Responder) => abi::QPT_XRC_RECV,
+            (Self::Rc | Self::RcWithSrq | Self::RcWithWindow, _) => QpType::Rc,
+            (Self::Uc, _) => QpType::Uc,
+            (Self::Ud | Self::Multicast, _) => QpType::Ud,
+            (Self::Xrc, Role::Requester) => QpType::XrcSend,
+            (Self::Xrc, Role::Responder) => QpType::XrcReceive,
         }
     }
 }
@@ -141,7 +142,8 @@ impl Host<'_> {
         let PairAttr { service, max_sge, max_inline_data, .. } = attr;
         let responds_on = |wanted| role == Role::Responder && service == wanted;
         let (pd, context, depth) = (&self.pd, self.pd.context, u32::from(DEPTH));
-        let binding = if responds_on(Service::RcWithWindow) { abi::ACCESS_MW_BIND } else { 0 };
+        let binding =
+            if responds_on(Service::RcWithWindow) { Access::MW_BIND } else { Access::default() };
         let mr = &pd
             .register(attr.largest_message + SLACK, self.access | binding)
             .context("cannot register memory; `ferrule doctor` shows the memlock limit")?;
@@ -169,18 +171,18 @@ impl Host<'_> {
 }
 
 /// The attributes that a QP needs on its way to INIT, RTR and RTS. An XRC target stops at RTR.
-fn transition_masks(qp_type: u32) -> Vec<c_int> {
-    let place = abi::QP_PKEY_INDEX | abi::QP_PORT;
-    let connected = place | abi::QP_ACCESS_FLAGS;
-    let peer = abi::QP_AV | abi::QP_PATH_MTU | abi::QP_DEST_QPN | abi::QP_RQ_PSN;
-    let responder = peer | abi::QP_MAX_DEST_RD_ATOMIC | abi::QP_MIN_RNR_TIMER;
-    let retries = abi::QP_TIMEOUT | abi::QP_RETRY_CNT | abi::QP_RNR_RETRY;
-    let requester = abi::QP_SQ_PSN | retries | abi::QP_MAX_QP_RD_ATOMIC;
+fn transition_masks(qp_type: QpType) -> Vec<u32> {
+    let place = qp_mask::PKEY_INDEX | qp_mask::PORT;
+    let connected = place | qp_mask::ACCESS_FLAGS;
+    let peer = qp_mask::AV | qp_mask::PATH_MTU | qp_mask::DEST_QPN | qp_mask::RQ_PSN;
+    let responder = peer | qp_mask::MAX_DEST_RD_ATOMIC | qp_mask::MIN_RNR_TIMER;
+    let retries = qp_mask::TIMEOUT | qp_mask::RETRY_CNT | qp_mask::RNR_RETRY;
+    let requester = qp_mask::SQ_PSN | retries | qp_mask::MAX_QP_RD_ATOMIC;
     match qp_type {
-        abi::QPT_UD => vec![place | abi::QP_QKEY, 0, abi::QP_SQ_PSN],
-        abi::QPT_UC => vec![connected, peer, abi::QP_SQ_PSN],
-        abi::QPT_XRC_SEND => vec![connected, peer, requester],
-        abi::QPT_XRC_RECV => vec![connected, responder],
+        QpType::Ud => vec![place | qp_mask::QKEY, 0, qp_mask::SQ_PSN],
+        QpType::Uc => vec![connected, peer, qp_mask::SQ_PSN],
+        QpType::XrcSend => vec![connected, peer, requester],
+        QpType::XrcReceive => vec![connected, responder],
         _ => vec![connected, responder, requester],
     }
 }
@@ -226,7 +228,7 @@ impl End<'_> {
         let attr = QpAttr {
             port_num: ah_attr.port_num,
             qkey: QKEY,
-            qp_access_flags: self.host.access,
+            qp_access_flags: self.host.access.0,
             ah_attr,
             path_mtu: self.host.info.active_mtu.min(peer.active_mtu),
             dest_qp_num,
@@ -238,16 +240,16 @@ impl End<'_> {
             rnr_retry: RETRIES,
             ..QpAttr::default()
         };
-        let states = [abi::QPS_INIT, abi::QPS_RTR, abi::QPS_RTS];
+        let states = [qp_state::INIT, qp_state::RTR, qp_state::RTS];
         for (qp_state, mask) in states.into_iter().zip(transition_masks(self.qp.init.qp_type)) {
-            self.qp.modify(QpAttr { qp_state, ..attr }, abi::QP_STATE | mask)?;
+            self.qp.modify(QpAttr { qp_state, ..attr }, qp_mask::STATE | mask)?;
         }
         Ok(())
     }
 
     /// Posts one request, and waits for its completion.
     pub fn execute(&self, request: Request) -> Result<()> {
-        let flags = request.flags | abi::SEND_SIGNALED;
+        let flags = request.flags | SendFlags::SIGNALED;
         self.qp.prepare(&[Request { flags, ..request }]).post()?;
         self.sent(request.wr_id)
     }
@@ -258,9 +260,8 @@ impl End<'_> {
 
     fn completion(&self, wr_id: u64, what: &str) -> Result<Wc> {
         let wc = wait_for(what, || Ok(self.qp.init.cq.poll()?))?;
-        if wc.status != abi::WC_SUCCESS {
-            let status = self.qp.context().library.status_text(wc.status);
-            bail!("{what} says \"{status}\" (vendor error {:#x})", wc.vendor_err);
+        if wc.status != WcStatus::SUCCESS {
+            bail!("{what} reports {}, with vendor error {:#x}", wc.status, wc.vendor_err);
         }
         let (found, expected) = ((wc.qp_num, wc.wr_id), (self.qp.number(), wr_id));
         ensure!(found == expected, "{what} has QP and wr_id {found:?} instead of {expected:?}");
@@ -270,10 +271,10 @@ impl End<'_> {
     fn expect_receive(&self, wr_id: u64, byte_len: u32, extra: Extra) -> Result<()> {
         let wc = self.completion(wr_id, "the receiver's completion")?;
         ensure!(wc.byte_len == byte_len, "byte_len is {}, not {byte_len}", wc.byte_len);
-        let found = match wc.wc_flags & (abi::WC_WITH_IMM | abi::WC_WITH_INV) {
+        let found = match wc.wc_flags & (Wc::WITH_IMM | Wc::WITH_INV) {
             0 => Extra::Nothing,
-            abi::WC_WITH_INV => Extra::InvalidatedKey(wc.imm_data_or_invalidated_rkey),
-            _ => Extra::Immediate(wc.imm_data_or_invalidated_rkey),
+            Wc::WITH_INV => Extra::InvalidatedKey(wc.imm_data),
+            _ => Extra::Immediate(wc.imm_data),
         };
         ensure!(found == extra, "the completion carries {found:x?}, not {extra:x?}");
         Ok(())
@@ -319,11 +320,11 @@ impl End<'_> {
             }
             Step::Bind { rkey, ref bytes } => {
                 let operands = Operands::Bind { mw: self.mw.context("no window")?, rkey, bytes };
-                let bind = Request { opcode: abi::WR_BIND_MW, operands, ..Request::default() };
+                let bind = Request { operands, ..Request::new(Opcode::BindWindow) };
                 self.execute(bind).context("binding")?;
             }
             Step::Invalidate { rkey: word } => {
-                let request = Request { opcode: abi::WR_LOCAL_INV, word, ..Request::default() };
+                let request = Request { word, ..Request::new(Opcode::LocalInvalidate) };
                 self.execute(request).context("invalidating")?;
             }
         }

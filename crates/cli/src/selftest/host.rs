@@ -7,7 +7,11 @@ use anyhow::{Context as _, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::libraries::Provider;
-use crate::verbs::abi::{self, AhAttr, Gid, GlobalRoute, PortAttr};
+use crate::request::{Access, AhAttr, GlobalRoute};
+use crate::verbs::abi::PortAttr;
+use crate::verbs::abi::constants::{
+    ATOMIC_NONE, DEVICE_MEM_WINDOW_TYPE_2A, DEVICE_MEM_WINDOW_TYPE_2B, DEVICE_XRC,
+};
 use crate::verbs::{Context, Library, Pd};
 
 /// Subnet managers hand these out from 0xc000 upwards, so this one is unlikely to be in use.
@@ -116,7 +120,7 @@ pub struct Host<'a> {
     pub pd: Pd<'a>,
     pub info: HostInfo,
     /// The access flags of its regions and QPs.
-    pub access: u32,
+    pub access: Access,
     port_num: u8,
     sgid_index: u8,
 }
@@ -134,9 +138,11 @@ impl<'a> Host<'a> {
             gid,
             active_mtu: port.active_mtu,
             is_ethernet: port.is_ethernet(),
-            has_atomics: device.atomic_cap != abi::ATOMIC_NONE,
-            has_windows: device.device_cap_flags & abi::DEVICE_MEM_WINDOW_TYPE_2 != 0,
-            has_xrc: device.device_cap_flags & abi::DEVICE_XRC != 0,
+            has_atomics: device.atomic_cap != ATOMIC_NONE,
+            has_windows: device.device_cap_flags
+                & (DEVICE_MEM_WINDOW_TYPE_2A | DEVICE_MEM_WINDOW_TYPE_2B)
+                != 0,
+            has_xrc: device.device_cap_flags & DEVICE_XRC != 0,
             has_multicast: device.max_mcast_grp > 0,
         };
         let address = match info.is_ethernet {
@@ -151,16 +157,14 @@ impl<'a> Host<'a> {
             ("port", format!("{port_num}, {}, MTU {}, {address}", port.link(), info.mtu_bytes())),
         ];
         info.facts = facts.map(|(name, value)| (name.to_owned(), value)).into();
-        let atomics = if info.has_atomics { abi::ACCESS_REMOTE_ATOMIC } else { 0 };
-        let access =
-            abi::ACCESS_LOCAL_WRITE | abi::ACCESS_REMOTE_WRITE | abi::ACCESS_REMOTE_READ | atomics;
+        let atomics = if info.has_atomics { Access::REMOTE_ATOMIC } else { Access::default() };
+        let access = Access::LOCAL_WRITE | Access::REMOTE_WRITE | Access::REMOTE_READ | atomics;
         Ok(Self { pd: Pd::new(context)?, info, access, port_num, sgid_index })
     }
 
     fn path(&self, dlid: u16, dgid: [u8; 16], is_global: bool) -> AhAttr {
         let (port_num, sgid_index) = (self.port_num, self.sgid_index);
-        let grh =
-            GlobalRoute { dgid: Gid(dgid), sgid_index, hop_limit: 1, ..GlobalRoute::default() };
+        let grh = GlobalRoute { dgid, sgid_index, hop_limit: 1, ..GlobalRoute::default() };
         AhAttr { dlid, port_num, grh, is_global: is_global.into(), ..AhAttr::default() }
     }
 

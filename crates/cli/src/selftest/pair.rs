@@ -9,7 +9,8 @@ use super::end::{End, Endpoint, PairAttr, QKEY, Role, Service, Side, Step};
 use super::host::{Host, HostInfo};
 use super::peer::Peer;
 use super::transfer::split;
-use crate::verbs::{Ah, Operands, Request, abi};
+use crate::request::Opcode;
+use crate::verbs::{Ah, Operands, Request};
 
 /// The destination QP of every multicast datagram.
 const MULTICAST_QPN: u32 = 0xff_ffff;
@@ -42,7 +43,7 @@ impl<'a> Rig<'a> {
         const ROOM: u32 = 64;
         let is_lost = |pair: &Pair| {
             pair.far.run(&[Step::PostReceives(vec![split(&(0..ROOM), 1)])])?;
-            pair.near.execute(pair.request(abi::WR_SEND))?;
+            pair.near.execute(pair.request(Opcode::Send))?;
             Ok(pair.far.run(&[Step::AwaitCompletion]).is_err())
         };
         // Any other failure is left for the checks to report.
@@ -100,15 +101,15 @@ impl<'a> Rig<'a> {
 
 impl<'a> Pair<'a> {
     /// A request that reaches the far end as a send does.
-    pub fn request(&self, opcode: u32) -> Request<'a> {
+    pub fn request(&self, opcode: Opcode) -> Request<'a> {
         let is_multicast = self.attr.service == Service::Multicast;
         let qpn = if is_multicast { MULTICAST_QPN } else { self.remote.qpn };
         let operands = self.ah.map_or(Operands::None, |ah| Operands::Ud { ah, qpn, qkey: QKEY });
-        Request { opcode, operands, remote_srqn: self.remote.srqn, ..Request::default() }
+        Request { operands, remote_srqn: self.remote.srqn, ..Request::new(opcode) }
     }
 
     /// A read or a write, at an offset in the far end's buffer.
-    pub fn rdma(&self, opcode: u32, offset: u32) -> Request<'a> {
+    pub fn rdma(&self, opcode: Opcode, offset: u32) -> Request<'a> {
         let Endpoint { addr, rkey, .. } = self.remote;
         let operands = Operands::Rdma { addr: addr + u64::from(offset), rkey };
         Request { operands, ..self.request(opcode) }

@@ -7,7 +7,9 @@ use anyhow::Result;
 
 use super::end::{Extra, Service, Side, Step};
 use super::pair::Pair;
-use crate::verbs::{Request, abi};
+use crate::request::{Opcode, SendFlags};
+use crate::verbs::Request;
+use crate::verbs::abi::SEND_INLINE;
 
 /// Bytes on each side of a target that must stay as they were.
 const GUARD: u32 = 64;
@@ -16,7 +18,7 @@ const GRH_BYTES: u32 = 40;
 
 #[derive(Clone, Copy)]
 pub struct Transfer {
-    pub opcode: u32,
+    pub opcode: Opcode,
     pub length: u32,
     /// How many gather entries, or for a read scatter entries, share the length.
     pub pieces: u32,
@@ -38,11 +40,11 @@ impl Pair<'_> {
 
 impl Transfer {
     fn is_send(self) -> bool {
-        matches!(self.opcode, abi::WR_SEND | abi::WR_SEND_WITH_IMM)
+        matches!(self.opcode, Opcode::Send | Opcode::SendImmediate)
     }
 
     fn has_immediate(self) -> bool {
-        matches!(self.opcode, abi::WR_SEND_WITH_IMM | abi::WR_RDMA_WRITE_WITH_IMM)
+        matches!(self.opcode, Opcode::SendImmediate | Opcode::WriteImmediate)
     }
 
     /// `serial` varies the data, its alignment and the immediate word.
@@ -75,7 +77,7 @@ impl Transfer {
 
         let near: &dyn Side = pair.near;
         let (from, to, local, remote) = match self.opcode {
-            abi::WR_RDMA_READ => (pair.far, near, &target, &source),
+            Opcode::Read => (pair.far, near, &target, &source),
             _ => (near, pair.far, &source, &target),
         };
         from.run(&[Step::Fill(source.clone(), serial)])?;
@@ -88,7 +90,8 @@ impl Transfer {
     fn post(self, pair: &Pair, local: &Range<u32>, remote: u32, serial: u32) -> Result<()> {
         let request = Request {
             wr_id: serial.into(),
-            flags: abi::SEND_SIGNALED | if self.inline { abi::SEND_INLINE } else { 0 },
+            flags: SendFlags::SIGNALED
+                | if self.inline { SEND_INLINE } else { SendFlags::default() },
             gather: &split(local, self.pieces),
             word: !serial,
             ..if self.is_send() {

@@ -2,13 +2,11 @@
 
 use std::ffi::{CStr, c_void};
 use std::path::PathBuf;
-use std::slice;
+use std::{mem, ptr, slice};
 
-use zerocopy::FromZeros;
-
-use super::abi::{self, DeviceAttr, Gid, PortAttr};
+use super::abi::{self, DeviceAttr, PortAttr};
 use super::library::file_of;
-use super::{Error, Library, Owned, Result, check};
+use super::{Error, Gid, Library, Owned, Result, check};
 use crate::libraries::Provider;
 
 pub struct Device<'a> {
@@ -68,19 +66,25 @@ impl ProviderFile {
 }
 
 impl Context<'_> {
+    pub(super) fn ops(&self) -> &abi::InlineOps {
+        &self.object.fields().ops
+    }
+
     pub fn served_by(&self) -> ProviderFile {
-        ProviderFile(file_of(self.object.fields().post_send as *const c_void))
+        let post_send = self.ops().post_send;
+        ProviderFile(file_of(post_send.map_or(ptr::null(), |function| function as *const c_void)))
     }
 
     pub fn attributes(&self) -> Result<DeviceAttr> {
-        let mut attr = DeviceAttr::new_zeroed();
+        // SAFETY: it holds only integers.
+        let mut attr = unsafe { mem::zeroed() };
         // SAFETY: the context is open and `attr` is valid to write.
         let status = unsafe { (self.library.query_device)(self.object.raw(), &mut attr) };
         check("ibv_query_device", status).map(|()| attr)
     }
 
     pub fn port(&self, number: u8) -> Result<PortAttr> {
-        let mut attr = PortAttr::new_zeroed();
+        let mut attr = PortAttr::default();
         // SAFETY: the context is open and `attr` is valid to write.
         let status = unsafe { (self.library.query_port)(self.object.raw(), number, &mut attr) };
         check("ibv_query_port", status).map(|()| attr)
@@ -106,11 +110,7 @@ impl DeviceAttr {
 
 impl PortAttr {
     pub fn is_active(&self) -> bool {
-        self.state == abi::PORT_ACTIVE
-    }
-
-    pub fn is_ethernet(&self) -> bool {
-        self.link_layer == abi::LINK_LAYER_ETHERNET
+        self.state == abi::constants::PORT_ACTIVE
     }
 
     pub fn link(&self) -> &'static str {

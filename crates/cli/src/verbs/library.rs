@@ -7,9 +7,12 @@ use std::{fs, mem};
 
 use libloading::os::unix::{self, RTLD_NOW};
 
+use super::Gid;
 use super::abi::{
-    AhAttr, Context, DeviceAttr, Gid, Mr, Opaque, PortAttr, Qp, QpAttr, QpInitAttrEx, SrqInitAttr,
+    Ah, Context, Cq, DeviceAttr, Mr, Opaque, Pd, PortAttr, Qp, QpAttr, QpInitAttrEx, Srq,
+    SrqInitAttr,
 };
+use crate::request::{Access, AhAttr};
 
 const SONAME: &str = "libibverbs.so.1";
 
@@ -47,23 +50,22 @@ library! {
     query_device: fn(*mut Context, *mut DeviceAttr) -> c_int,
     query_port: fn(*mut Context, u8, *mut PortAttr) -> c_int,
     query_gid: fn(*mut Context, u8, c_int, *mut Gid) -> c_int,
-    alloc_pd: fn(*mut Context) -> *mut Opaque,
-    dealloc_pd: fn(*mut Opaque) -> c_int,
-    reg_mr: fn(*mut Opaque, *mut c_void, usize, u32) -> *mut Mr,
+    alloc_pd: fn(*mut Context) -> *mut Pd,
+    dealloc_pd: fn(*mut Pd) -> c_int,
+    reg_mr: fn(*mut Pd, *mut c_void, usize, Access) -> *mut Mr,
     dereg_mr: fn(*mut Mr) -> c_int,
-    create_cq: fn(*mut Context, c_int, usize, usize, c_int) -> *mut Opaque,
-    resize_cq: fn(*mut Opaque, c_int) -> c_int,
-    destroy_cq: fn(*mut Opaque) -> c_int,
-    create_srq: fn(*mut Opaque, *mut SrqInitAttr) -> *mut Opaque,
-    destroy_srq: fn(*mut Opaque) -> c_int,
-    create_ah: fn(*mut Opaque, *mut AhAttr) -> *mut Opaque,
-    destroy_ah: fn(*mut Opaque) -> c_int,
-    create_qp: fn(*mut Opaque, *mut QpInitAttrEx) -> *mut Qp,
-    modify_qp: fn(*mut Qp, *mut QpAttr, c_int) -> c_int,
+    create_cq: fn(*mut Context, c_int, usize, usize, c_int) -> *mut Cq,
+    resize_cq: fn(*mut Cq, c_int) -> c_int,
+    destroy_cq: fn(*mut Cq) -> c_int,
+    create_srq: fn(*mut Pd, *mut SrqInitAttr) -> *mut Srq,
+    destroy_srq: fn(*mut Srq) -> c_int,
+    create_ah: fn(*mut Pd, *mut AhAttr) -> *mut Ah,
+    destroy_ah: fn(*mut Ah) -> c_int,
+    create_qp: fn(*mut Pd, *mut QpInitAttrEx) -> *mut Qp,
+    modify_qp: fn(*mut Qp, *mut QpAttr, u32) -> c_int,
     destroy_qp: fn(*mut Qp) -> c_int,
     attach_mcast: fn(*mut Qp, *const Gid, u16) -> c_int,
     detach_mcast: fn(*mut Qp, *const Gid, u16) -> c_int,
-    wc_status_str: fn(u32) -> *const c_char,
 }
 
 impl Library {
@@ -76,11 +78,6 @@ impl Library {
         let file = self.file();
         let version = file.file_name()?.to_str()?.strip_prefix(SONAME)?;
         version.splitn(3, '.').nth(2).map(str::to_owned)
-    }
-
-    pub fn status_text(&self, status: u32) -> String {
-        // SAFETY: it returns a static string for any value.
-        unsafe { CStr::from_ptr((self.wc_status_str)(status)) }.to_string_lossy().into_owned()
     }
 }
 

@@ -6,9 +6,10 @@ use std::ptr;
 
 use super::abi;
 use super::{Context, Error, Owned, Result};
+use crate::request::Access;
 
 pub struct Pd<'a> {
-    pub(super) object: Owned<'a, abi::Opaque>,
+    pub(super) object: Owned<'a, abi::Pd>,
     pub context: &'a Context<'a>,
 }
 
@@ -35,7 +36,7 @@ impl<'a> Pd<'a> {
         Ok(Self { object, context })
     }
 
-    pub fn register(&'a self, bytes: u32, access: u32) -> Result<Mr<'a>> {
+    pub fn register(&'a self, bytes: u32, access: Access) -> Result<Mr<'a>> {
         let library = self.context.library;
         let buffer: Box<[_]> = vec![Cell::new(0); bytes as usize].into();
         // SAFETY: the region is paired with its destructor, and the buffer outlives it.
@@ -49,10 +50,11 @@ impl<'a> Pd<'a> {
 
     pub fn create_mw(&self) -> Result<Mw<'_>> {
         const VERB: &str = "ibv_alloc_mw";
-        let ops = self.context.object.fields();
+        let ops = self.context.ops();
         let (allocate, free) = ops.alloc_mw.zip(ops.dealloc_mw).ok_or(Error::unsupported(VERB))?;
         // SAFETY: the PD is alive, and the window is paired with its destructor.
-        unsafe { Owned::new(VERB, allocate(self.object.raw(), abi::MW_TYPE_2), free) }.map(Mw)
+        unsafe { Owned::new(VERB, allocate(self.object.raw(), abi::constants::MW_TYPE_2), free) }
+            .map(Mw)
     }
 }
 

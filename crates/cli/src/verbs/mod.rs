@@ -2,6 +2,8 @@
 //! needed, so that the tool starts on a machine without it.
 #![allow(unsafe_code)]
 
+#[allow(dead_code, reason = "the provider uses the rest")]
+#[path = "../../../../src/ibv/verbs/mod.rs"]
 pub mod abi;
 mod device;
 mod library;
@@ -19,6 +21,11 @@ pub use library::Library;
 pub use memory::{Mr, Mw, Pd};
 pub use post::{Operands, Request};
 pub use queues::{Ah, Qp, QpInit};
+
+/// `union ibv_gid`.
+#[derive(Clone, Copy, Default)]
+#[repr(C, align(8))]
+pub struct Gid(pub [u8; 16]);
 
 /// A verb that failed.
 #[derive(Debug, thiserror::Error)]
@@ -70,8 +77,14 @@ impl<T> Owned<'_, T> {
         self.object.as_ptr()
     }
 
+    /// For the fields of an attribute structure or a work request, which must not outlive it.
+    fn pointer(&self) -> abi::Ptr<T> {
+        // SAFETY: every structure that gets it borrows the object, or lasts for one call.
+        unsafe { abi::Ptr::new(self.raw()) }
+    }
+
     fn fields(&self) -> &T {
-        // SAFETY: the object is alive, and `abi` declares only fields that are fixed at creation.
+        // SAFETY: the object is alive, and no call changes it while one of its fields is read.
         unsafe { self.object.as_ref() }
     }
 }

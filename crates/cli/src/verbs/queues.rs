@@ -1,26 +1,24 @@
 //! CQs, SRQs, QPs and address handles.
 
-use std::ffi::c_int;
-use std::ptr;
+use super::abi::constants::{XRCD_INIT_ATTR_FD, XRCD_INIT_ATTR_OFLAGS};
+use super::abi::{self, Ptr, QpAttr, QpInitAttrEx, SrqAttr, SrqInitAttrEx};
+use super::{Context, Error, Gid, Mr, Owned, Pd, Result, check};
+use crate::completion::Wc;
+use crate::request::{AhAttr, QpCap, QpType};
 
-use zerocopy::FromZeros;
-
-use super::abi::{self, AhAttr, Gid, QpAttr, QpCap, Wc};
-use super::{Context, Error, Mr, Owned, Pd, Result, check};
-
-pub struct Cq<'a>(Owned<'a, abi::Opaque>, &'a Context<'a>);
-pub struct Ah<'a>(pub(super) Owned<'a, abi::Opaque>);
-pub struct Xrcd<'a>(Owned<'a, abi::Opaque>);
+pub struct Cq<'a>(Owned<'a, abi::Cq>, &'a Context<'a>);
+pub struct Ah<'a>(pub(super) Owned<'a, abi::Ah>);
+pub struct Xrcd<'a>(Owned<'a, abi::Xrcd>);
 
 pub struct Srq<'a> {
-    pub(super) object: Owned<'a, abi::Opaque>,
+    pub(super) object: Owned<'a, abi::Srq>,
     /// What XRC senders call it by. It is 0 for an ordinary SRQ.
     pub number: u32,
 }
 
 #[derive(Clone, Copy)]
 pub struct QpInit<'a> {
-    pub qp_type: u32,
+    pub qp_type: QpType,
     pub cap: QpCap,
     pub cq: &'a Cq<'a>,
     pub srq: Option<&'a Srq<'a>>,
@@ -57,7 +55,7 @@ impl Context<'_> {
         const VERB: &str = "ibv_open_xrcd";
         let ops = self.extended_ops();
         let (open, close) = ops.open_xrcd.zip(ops.close_xrcd).ok_or(Error::unsupported(VERB))?;
-        let comp_mask = abi::XRCD_INIT_ATTR_FD | abi::XRCD_INIT_ATTR_OFLAGS;
+        let comp_mask = XRCD_INIT_ATTR_FD | XRCD_INIT_ATTR_OFLAGS;
         let mut attr = abi::XrcdInitAttr { comp_mask, fd: -1, oflags: libc::O_CREAT };
         // SAFETY: the context is open, and the domain is paired with its destructor.
         unsafe { Owned::new(VERB, open(self.object.raw(), &mut attr), close) }.map(Xrcd)
@@ -72,7 +70,8 @@ impl Context<'_> {
 impl<'a> Pd<'a> {
     pub fn create_srq(&self, max_wr: u32, max_sge: u32) -> Result<Srq<'_>> {
         let library = self.context.library;
-        let mut attr = abi::SrqInitAttr { max_wr, max_sge, ..Default::default() };
+        let attr = SrqAttr { max_wr, max_sge, srq_limit: 0 };
+        let mut attr = abi::SrqInitAttr { srq_context: Ptr::default(), attr };
         // SAFETY: the PD is alive, and the SRQ is paired with its destructor.
         let object = unsafe {
             let srq = (library.create_srq)(self.object.raw(), &mut attr);
@@ -92,17 +91,17 @@ impl<'a> Pd<'a> {
         let (context, ops) = (self.context, self.context.extended_ops());
         let (create, get_number) =
             ops.create_srq_ex.zip(ops.get_srq_num).ok_or(Error::unsupported(VERB))?;
-        let mut attr = abi::SrqInitAttrEx {
-            srq_context: 0,
-            max_wr,
-            max_sge,
-            srq_limit: 0,
-            comp_mask: abi::SRQ_INIT_ATTR_TYPE_PD_XRCD_CQ,
-            srq_type: abi::SRQT_XRC,
-            pd: self.object.raw(),
-            xrcd: xrcd.0.raw(),
-            cq: cq.0.raw(),
-            tm_cap: [0; 2],
+        let mut attr = SrqInitAttrEx {
+            attr: SrqAttr { max_wr, max_sge, srq_limit: 0 },
+            comp_mask: SrqInitAttrEx::HAS_TYPE
+                | SrqInitAttrEx::HAS_PD
+                | SrqInitAttrEx::HAS_XRCD
+                | SrqInitAttrEx::HAS_CQ,
+            srq_type: SrqInitAttrEx::XRC,
+            pd: self.object.pointer(),
+            xrcd: xrcd.0.pointer(),
+            cq: cq.0.pointer(),
+            ..SrqInitAttrEx::default()
         };
         // SAFETY: the SRQ borrows everything that `attr` names, and is paired with its destructor.
         let object = unsafe {
@@ -126,9 +125,10 @@ impl<'a> Pd<'a> {
 
 impl Cq<'_> {
     pub fn poll(&self) -> Result<Option<Wc>> {
-        let mut wc = Wc::new_zeroed();
+        let poll = self.1.ops().poll_cq.ok_or_else(|| Error::unsupported("ibv_poll_cq"))?;
+        let mut wc = Wc::default();
         // SAFETY: the CQ is alive, and `wc` has room for the one completion asked for.
-        let polled = unsafe { (self.1.object.fields().poll_cq)(self.0.raw(), 1, &mut wc) };
+        let polled = unsafe { poll(self.0.raw(), 1, &mut wc) };
         check("ibv_poll_cq", polled.min(0)).map(|()| (polled == 1).then_some(wc))
     }
 
@@ -141,17 +141,17 @@ impl Cq<'_> {
 impl<'a> Qp<'a> {
     pub fn new(init: QpInit<'a>) -> Result<Self> {
         let (pd, context) = (init.mr.pd, init.mr.pd.context);
-        let mut attr = abi::QpInitAttrEx::new_zeroed();
-        attr.qp_type = init.qp_type;
+        let mut attr = QpInitAttrEx { qp_type: init.qp_type as u32, ..QpInitAttrEx::default() };
         let qp = if let Some(xrcd) = init.xrcd {
             let create = context.extended_ops().create_qp_ex;
             let create = create.ok_or(Error::unsupported("ibv_create_qp_ex"))?;
-            (attr.comp_mask, attr.xrcd) = (abi::QP_INIT_ATTR_XRCD, xrcd.0.raw());
+            (attr.comp_mask, attr.xrcd) = (QpInitAttrEx::HAS_XRCD, xrcd.0.pointer());
             // SAFETY: the QP borrows the domain that `attr` names.
             unsafe { create(context.object.raw(), &mut attr) }
         } else {
-            (attr.send_cq, attr.recv_cq, attr.cap) = (init.cq.0.raw(), init.cq.0.raw(), init.cap);
-            attr.srq = init.srq.map_or(ptr::null_mut(), |srq| srq.object.raw());
+            (attr.send_cq, attr.recv_cq, attr.cap) =
+                (init.cq.0.pointer(), init.cq.0.pointer(), init.cap);
+            attr.srq = init.srq.map_or(Ptr::default(), |srq| srq.object.pointer());
             // SAFETY: the QP borrows everything that `attr` names, which starts as the basic one.
             unsafe { (context.library.create_qp)(pd.object.raw(), &mut attr) }
         };
@@ -168,7 +168,7 @@ impl<'a> Qp<'a> {
         self.object.fields().qp_num
     }
 
-    pub fn modify(&self, mut attr: QpAttr, mask: c_int) -> Result<()> {
+    pub fn modify(&self, mut attr: QpAttr, mask: u32) -> Result<()> {
         let modify = self.context().library.modify_qp;
         // SAFETY: the QP is alive, and `attr` holds no pointers.
         check("ibv_modify_qp", unsafe { modify(self.object.raw(), &mut attr, mask) })

@@ -140,7 +140,7 @@ fn on_a_new_private_abi_stock_takes_over_with_one_line() {
 
 #[test]
 fn install_and_doctor_say_that_they_cannot_serve_a_release() {
-    const UNSERVED: &str = "IBVERBS_1.99) is not a release that Ferrule can serve";
+    const UNSERVED: &str = "IBVERBS_1.99) is not a release that Ferrule knows";
     let staging = Staging::stock();
     staging.0.write_unknown_libibverbs(66);
     let on_it = |command| staging.inside(&["env", "LD_LIBRARY_PATH=.", "./ferrule", command]).run();

@@ -40,15 +40,13 @@ fn ours(context: Ptr<verbs::Context>) -> Result<&'static Context<ConnectX>> {
 
 /// The function `name` of the other provider that serves `context`, if it has one.
 fn stock_function(context: Ptr<verbs::Context>, name: &CStr) -> Option<*mut c_void> {
-    /// In `struct ibv_context_ops`, which is public and so the same in any release.
-    const POST_SEND: usize = 25;
     if context.is_null() || driver::serves(context) {
         return None;
     }
     // SAFETY: the context is open, and libibverbs never unloads a provider.
     unsafe {
         let mut place: libc::Dl_info = mem::zeroed();
-        if libc::dladdr(ptr::without_provenance((*context.get()).ops[POST_SEND]), &mut place) == 0 {
+        if libc::dladdr((*context.get()).ops.post_send? as *const c_void, &mut place) == 0 {
             return None;
         }
         let library = libc::dlopen(place.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD);
