@@ -127,7 +127,7 @@ impl Connection {
         let flags = OFlags::RDWR | OFlags::CLOEXEC;
         let memory = rustix::fs::open(c"/proc/thread-self/mem", flags, Mode::empty())?;
         let folder = own_folder()?;
-        let arguments = [settings.run, resumed, (&raw const CONNECTION).addr() as u64];
+        let arguments = [settings.run, resumed, crate::waits::table_address()];
         let hello = Request { operation: Operation::Hello, file: 0, arguments };
         let inode = rustix::fs::fstat(&socket)?.st_ino;
         let connection = Self { socket, inode, process: 0, caller: gettid() };

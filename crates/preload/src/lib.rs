@@ -7,6 +7,7 @@
 //! - `pages`, `trap`, `instruction`, `stack`: device pages, whose accesses fault and are forwarded.
 //! - `program_action`, `mask`: where all other faults go.
 //! - `pins`, `page_set`, `maps`: registered memory that the program unmaps.
+//! - `waits`: what each thread is waiting for.
 //! - `fork`, `inherited`, `lock`: what a child must not share with its parent.
 //! - `settings`: what `ferrule run` left in the environment.
 //!
@@ -32,3 +33,4 @@ mod raw;
 mod settings;
 mod stack;
 mod trap;
+mod waits;

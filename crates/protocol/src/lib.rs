@@ -8,12 +8,14 @@ mod file;
 mod message;
 pub mod packet;
 mod peer;
+mod wait;
 
 use std::os::fd::OwnedFd;
 
 pub use file::FileKind;
 pub use message::{MAX_STORE, Operation, PageKind, Pin, Reply, Request};
 pub use peer::peer_of_same_user;
+pub use wait::{WAIT_SLOTS, Wait, WaitCall};
 
 /// The variable that names the fabric's folder to the programs of a run.
 pub const FOLDER_VARIABLE: &str = "FERRULE_FOLDER";

@@ -10,10 +10,10 @@ pub const MAX_STORE: usize = 256;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(u64)]
 pub enum Operation {
-    /// The run's number, the process's if it has lost an earlier connection, and an address that
-    /// stays mapped. Comes first, with descriptors for the process's memory and the thread's `/proc`
-    /// folder. The reply's value is the process's number. Later requests from another thread bring
-    /// that thread's folder. The node's name follows.
+    /// The run's number, the process's if it has lost an earlier connection, and the address of its
+    /// table of [`Wait`](crate::Wait)s. Comes first, with descriptors for the process's memory and
+    /// the thread's `/proc` folder. The reply's value is the process's number. Later requests from
+    /// another thread bring that thread's folder. The node's name follows.
     Hello = 1,
     /// The [`FileKind`](crate::FileKind) of a device node. The reply brings the file.
     Open,

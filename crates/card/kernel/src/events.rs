@@ -163,6 +163,17 @@ impl Events {
         reported
     }
 
+    /// The CQs of each of these completion channels.
+    pub fn cqs_of(&self, channels: impl Iterator<Item = FileId>) -> Vec<Vec<CqId>> {
+        let mut cqs: BTreeMap<_, _> = channels.map(|file| (file, Vec::new())).collect();
+        // Completions sort before all other sources.
+        for (subscription, subscriber) in &self.subscribers {
+            let EventSource::Completions(cq) = subscription.source else { break };
+            cqs.entry(subscriber.file).and_modify(|cqs| cqs.push(cq));
+        }
+        cqs.into_values().collect()
+    }
+
     pub fn raise(&mut self, source: EventSource, event_type: Option<EventType>) {
         let all = Subscription { source, serial: 0 }..=Subscription { source, serial: u64::MAX };
         for (&subscription, subscriber) in self.subscribers.range(all) {

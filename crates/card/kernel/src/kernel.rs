@@ -1,6 +1,6 @@
 //! The system calls that programs make on the card's files.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::mem::{self, discriminant};
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
@@ -19,6 +19,7 @@ use crate::driver::{self, Page};
 use crate::events::Events;
 use crate::file::{FileId, FileKind, Files, Inode, NewDescriptor, NewFile};
 use crate::node::{Node, NodeError, NodeName, NodeSpec, NodeStatus, Nodes};
+use crate::outlook::{Judge, Outlook};
 use crate::port::NodeId;
 use crate::program::{PAGE, Program, UserBuffer, zero_extend};
 use crate::refusal::Refusal;
@@ -205,6 +206,20 @@ impl Kernel {
 
     pub fn readable(&self, file: FileId) -> bool {
         self.events.readable(file) || self.cm.readable(file)
+    }
+
+    /// Whether a wait on these files can end. `blocked` has the processes of which every thread waits for the card.
+    pub fn outlook(
+        &mut self,
+        process: ProcessId,
+        awaited: &[FileId],
+        blocked: &BTreeSet<ProcessId>,
+    ) -> Outlook {
+        if awaited.iter().any(|&file| self.readable(file)) {
+            return Outlook::MayEnd;
+        }
+        let Self { fabric, events, cm, files, .. } = self;
+        Judge { fabric, events, cm, files, blocked }.outlook(process, awaited)
     }
 
     /// The files that have got an event, or lost their last, since the previous call.

@@ -18,7 +18,7 @@
 //! | `verbs`, `uverbs` | one handler for each verb, and the unpacking of `write` and ioctl |
 //! | `node`, `sysfs` | the machines of a fabric, and what programs see of each |
 //! | `cm` | the `rdma_cm` device |
-//! | `interrupts`, `report`, `kernel` | system calls, and the events and findings that follow them |
+//! | `interrupts`, `report`, `outlook`, `kernel` | system calls, and the events and findings that follow them |
 //!
 //! It is more lenient than Linux in one way, so that it needs no set-up: it asks for no privilege, and has no limit on
 //! locked memory.
@@ -36,6 +36,7 @@ mod mailbox;
 mod mappings;
 mod model;
 mod node;
+mod outlook;
 mod port;
 mod program;
 mod refusal;
@@ -52,6 +53,7 @@ pub use file::{FileId, FileKind, Inode, NewDescriptor, NewFile};
 pub use kernel::{Kernel, Reply};
 pub use model::{Limits, Link, Model};
 pub use node::{Interface, Namespace, NodeAddress, NodeError, NodeName, NodeSpec, NodeStatus};
+pub use outlook::Outlook;
 pub use port::NodeId;
 pub use program::Program;
 pub use sysfs::{DeviceFile, Entry, Tree};

@@ -105,6 +105,7 @@ pub struct CompletionRing {
     /// The entries that are never all filled: one, unless [`Self::use_every_entry`] was called.
     spare: u32,
     armed: Armed,
+    was_ever_armed: bool,
     /// Whether any entry is newer than the last event.
     unannounced: bool,
     /// If a solicited entry is newer than the last event, how many entries have followed it.
@@ -122,6 +123,7 @@ impl CompletionRing {
             marker_uncounted: false,
             spare: 1,
             armed: Armed::No,
+            was_ever_armed: false,
             unannounced: false,
             since_solicited: None,
         })
@@ -143,6 +145,15 @@ impl CompletionRing {
 
     pub fn armed(&self) -> Armed {
         self.armed
+    }
+
+    pub fn was_ever_armed(&self) -> bool {
+        self.was_ever_armed
+    }
+
+    /// The index of the next entry to be written.
+    pub fn producer(&self) -> u32 {
+        self.producer
     }
 
     /// How many completions await polling.
@@ -208,6 +219,7 @@ impl CompletionRing {
                 self.check_arm_record(memory)?;
                 let unpolled =
                     consumer.map_or(Ok(self.pending), |index| self.entries_after(index))?;
+                self.was_ever_armed = true;
                 self.armed = self.armed.max(if solicited_only {
                     Armed::ForSolicited
                 } else {

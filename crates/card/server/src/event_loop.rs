@@ -22,6 +22,7 @@ use crate::poller::{Poller, Ready, Source};
 use crate::programs::Programs;
 use crate::tools::Tool;
 use crate::tree::Trees;
+use crate::waits::Waits;
 
 const BACKLOG: i32 = 4096;
 
@@ -35,6 +36,7 @@ pub(crate) struct Server {
     pub poller: Poller,
     pub files: Files,
     pub programs: Programs,
+    pub waits: Waits,
     pub tools: HashMap<u64, Tool>,
     /// By the number of their tool.
     pub guests: HashMap<u64, Guest>,
@@ -122,6 +124,7 @@ impl Server {
             poller,
             files: Files::default(),
             programs: Programs::default(),
+            waits: Waits::default(),
             tools: HashMap::new(),
             guests: HashMap::new(),
             leaving: Vec::new(),
@@ -143,8 +146,10 @@ impl Server {
             self.leaving.clear();
             self.pace_guests();
             self.release_senders();
-            self.poller.wait(&mut ready, self.kernel.deadline())?;
+            let deadline = self.kernel.deadline().into_iter().chain(self.waits.deadline()).min();
+            self.poller.wait(&mut ready, deadline)?;
             self.kernel.tick();
+            self.look_at_waits();
             // A program that closes a file and then sends a request expects that order.
             ready.hung_up().for_each(|source| self.on_hang_up(source));
             self.publish();

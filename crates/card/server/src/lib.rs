@@ -18,8 +18,10 @@ mod mishaps;
 mod poller;
 mod programs;
 mod status;
+mod threads;
 mod tools;
 mod tree;
+mod waits;
 
 pub use event_loop::serve;
 pub use folder::{FabricName, Folder, FolderError, PARENT_VARIABLE};

@@ -31,7 +31,7 @@ pub(crate) fn check_reserve(descriptor: &OwnedFd) -> io::Result<()> {
 pub(crate) fn out_of_descriptors() -> Text {
     let details = format!(
         "it has reached `ulimit -Hn` {}, which it inherited from the fabric's first run\n\
-         each process takes three, and each context or event channel one or two more\n\
+         each process takes four, and each context or event channel one or two more\n\
          close what is not needed, or start the fabric under a higher limit",
         descriptor_limit()
     );

@@ -18,6 +18,7 @@ use crate::event_loop::Server;
 use crate::memory::ProgramMemory;
 use crate::mishaps::{check_reserve, out_of_descriptors};
 use crate::poller::Source;
+use crate::threads::Threads;
 
 struct Connection {
     socket: OwnedFd,
@@ -33,8 +34,7 @@ struct Program {
     /// Absent from the time that the program closes its socket until it next calls the card.
     connection: Option<u64>,
     memory: Rc<ProgramMemory>,
-    /// An address that is mapped for as long as the program runs.
-    anchor: u64,
+    threads: Threads,
 }
 
 #[derive(Default)]
@@ -46,6 +46,10 @@ pub(crate) struct Programs {
 impl Programs {
     pub fn is_empty(&self) -> bool {
         self.connections.is_empty() && self.attached.is_empty()
+    }
+
+    pub fn threads(&self) -> impl Iterator<Item = (ProcessId, &Threads)> {
+        self.attached.iter().map(|(&process, program)| (process, &program.threads))
     }
 
     pub fn run_of(&self, process: ProcessId) -> Option<u64> {
@@ -104,12 +108,12 @@ impl Server {
     /// Frees all that a program without a connection had, once it has closed its files. If it has
     /// ended, that includes files that its children hold: its memory has gone.
     pub fn detach_if_done(&mut self, process: ProcessId) {
-        let Some(Program { pid, run, connection: None, memory, anchor }) =
+        let Some(Program { pid, run, connection: None, threads, .. }) =
             self.programs.attached.get(&process)
         else {
             return;
         };
-        if memory.read(*anchor, &mut [0]).is_ok() && self.files.any_of(process) {
+        if threads.are_running() && self.files.any_of(process) {
             return;
         }
         let (pid, run) = (*pid, *run);
@@ -196,7 +200,7 @@ impl Server {
         &mut self,
         number: u64,
         node: NodeId,
-        [run, resumed, anchor]: [u64; 3],
+        [run, resumed, wait_table]: [u64; 3],
         descriptors: [Option<OwnedFd>; 2],
     ) -> io::Result<Answer> {
         let run = self.tool_of_run(run).ok_or(Errno::NODEV)?;
@@ -207,7 +211,7 @@ impl Server {
                 program.connection.and_then(|old| self.programs.connections.remove(&old));
                 ProcessId(resumed)
             }
-            None => self.attach(pid, run, node, anchor, descriptors)?,
+            None => self.attach(pid, run, node, wait_table, descriptors)?,
         };
         self.programs
             .attached
@@ -222,7 +226,7 @@ impl Server {
         pid: u32,
         run: u64,
         node: NodeId,
-        anchor: u64,
+        wait_table: u64,
         descriptors: [Option<OwnedFd>; 2],
     ) -> io::Result<ProcessId> {
         let (memory, proc_dir) = match descriptors {
@@ -245,10 +249,12 @@ impl Server {
                 return Err(Errno::NFILE);
             }
         };
+        let threads = Threads::new(memory.clone(), wait_table, &proc_dir)?;
         let process = self
             .kernel
             .attach(node, ferrule_kernel::Program { pid, memory: memory.clone(), proc_dir });
-        let program = Program { pid, run, connection: None, memory, anchor };
+        let program = Program { pid, run, connection: None, memory, threads };
+        self.waits.watch();
         self.programs.attached.insert(process, program);
         if let Some(run) = self.tools.get_mut(&run) {
             run.send(&Notice::Attached(pid));

@@ -74,6 +74,7 @@ finding_kinds! {
         LongRnrWait = "long-rnr-wait",
         StuckSend = "stuck-send",
         EndlessSend = "endless-send",
+        EndlessWait = "endless-wait",
         BufferChanged = "buffer-changed",
         UnacknowledgedEvents = "unacknowledged-events",
     ]

@@ -48,6 +48,7 @@ pub use attributes::{GlobalRoute, Path, QpAttributes, QpState};
 pub use ethernet::{Field, FieldMatch, FlowKind, FlowSpec, HashFields, Rss};
 pub use event::{Event, QpEvent};
 pub use explain::EventSource;
+pub use explain::Stall;
 pub use fabric::{
     Counters, CqStatus, DEFAULT_NODE, Error, Fabric, FaultStatus, PortStatus, ProcessStatus,
     QpStatus, Status, Traffic,

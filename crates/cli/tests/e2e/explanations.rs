@@ -1,6 +1,8 @@
 //! What Ferrule says about programs' mistakes. Each C case checks its statuses, and prints the
 //! findings and facts that it expects, with its own addresses and numbers in them.
 
+use rustix::process::Signal;
+
 use crate::support::*;
 
 /// The exit status of a `--strict` run that had findings.
@@ -188,6 +190,32 @@ explained! { unmapping:
         calls_that_keep_the_pages_are_no_finding,
         threads_that_reuse_addresses_rightly_are_no_finding,
     ];
+}
+
+/// The cases take seconds to be found out, so they all run at once.
+#[test]
+fn endless_waits_are_explained_and_no_others() {
+    let cases = case_names("waits");
+    let fabrics =
+        Vec::from_iter(cases.iter().map(|_| Fabric::new(Card::ConnectX3, Provider::Ferrule)));
+    let start = |(case, fabric): (&String, _)| strict(fabric, "waits", case).spawn();
+    let runs = Vec::from_iter(cases.iter().zip(&fabrics).map(start));
+    for (case, run) in cases.iter().zip(runs) {
+        if !case.ends_with("is_no_finding") {
+            run.wait_until("the warning", || run.stderr().contains("[endless-wait]"));
+            run.signal(Signal::USR1);
+        }
+        assert_findings(run.wait());
+    }
+}
+
+#[test]
+fn peers_that_both_wait_to_receive_are_both_told() {
+    let fabric = Fabric::new(Card::Tavor, Provider::Stock);
+    let sides = [(); 2].map(|()| strict(&fabric, "sides", "waits_to_receive").spawn());
+    for side in &introduce(sides) {
+        side.wait_for("has no send under way and is waiting too");
+    }
 }
 
 /// Starts a case and an idle peer in runs of their own. The case acts once its input is closed.

@@ -106,3 +106,17 @@ CASE(unpolled_completions)
 	EXPECT_OK(p.a->send_cq, 0);
 	wait_for_input_to_end();
 }
+
+CASE(waits_to_receive)
+{
+	struct ibv_comp_channel *channel = MUST(ibv_create_comp_channel(dev.context));
+	struct end *end = meet(END(.channel = channel));
+	struct ibv_cq *cq;
+	void *context;
+
+	post_recv(end, 1, 0, 8);
+	OK(ibv_req_notify_cq(end->recv_cq, 0));
+	puts("connected");
+	fflush(stdout);
+	ibv_get_cq_event(channel, &cq, &context);
+}

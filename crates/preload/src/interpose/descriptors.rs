@@ -3,18 +3,18 @@
 
 use std::ffi::{c_int, c_ulong, c_void};
 
-use ferrule_protocol::{FileKind, Operation};
+use ferrule_protocol::{FileKind, Operation, WaitCall};
 use rustix::io::Errno;
 
 use super::{errno, to_c};
-use crate::connection;
 use crate::device::File;
+use crate::{connection, waits};
 
 /// The type byte of the RDMA subsystem's ioctl numbers.
 const RDMA_IOCTL_MAGIC: c_ulong = 0x1b;
 /// A pipe of the card holds one byte while events wait, and two while the card renews it.
 const MOST_TOKENS: isize = 2;
-/// No event is shorter.
+/// That of a completion channel.
 const SHORTEST_EVENT: usize = 8;
 
 pub fn real_read() -> unsafe extern "C" fn(c_int, *mut c_void, usize) -> isize {
@@ -27,12 +27,17 @@ pub fn real_write() -> unsafe extern "C" fn(c_int, *const c_void, usize) -> isiz
     unsafe { real!(write: fn(c_int, *const c_void, usize) -> isize) }
 }
 
+fn reading(descriptor: c_int, read: impl FnOnce() -> isize + Copy) -> isize {
+    waits::during(WaitCall::Read, descriptor.cast_unsigned().into(), 0, read)
+}
+
 /// Takes the byte that says an event is waiting, or 0 bytes if the card has gone. Blocking,
 /// `O_NONBLOCK`, `SA_RESTART` and cancellation all behave as they would on the real file.
 fn await_event(descriptor: c_int) -> isize {
     let mut token = 0_u8;
+    let token = (&raw mut token).cast();
     // SAFETY: one byte, into a local.
-    unsafe { real_read()(descriptor, (&raw mut token).cast(), 1) }
+    reading(descriptor, || unsafe { real_read()(descriptor, token, 1) })
 }
 
 #[unsafe(no_mangle)]
@@ -58,7 +63,8 @@ unsafe extern "C" fn write(descriptor: c_int, buffer: *const c_void, length: usi
 #[unsafe(no_mangle)]
 unsafe extern "C" fn read(descriptor: c_int, buffer: *mut c_void, length: usize) -> isize {
     // SAFETY: the caller's arguments.
-    let mut result = unsafe { real_read()(descriptor, buffer, length) };
+    let read = || unsafe { real_read()(descriptor, buffer, length) };
+    let mut result = if length == SHORTEST_EVENT { reading(descriptor, read) } else { read() };
     let token_or_end =
         (0..=MOST_TOKENS).contains(&result) && length >= SHORTEST_EVENT && connection::ever_made();
     let Some(file) = token_or_end.then(|| File::recognise(descriptor)).flatten() else {

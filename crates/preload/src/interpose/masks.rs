@@ -8,8 +8,6 @@ use libc::{SIG_BLOCK, SIG_SETMASK, SIG_UNBLOCK, sigset_t, ucontext_t};
 
 use crate::mask::Mask;
 
-type Opaque = *mut c_void;
-
 /// Lets `call` pass the kernel's form of the mask at `set`, and gives the program its own at `old`.
 /// Only the kernel's word of each is touched. Zero means success.
 pub unsafe fn translated<T: Default + PartialEq>(
@@ -94,27 +92,28 @@ extern "C" fn sigrelse(signal: c_int) -> c_int {
     change_one(SIG_UNBLOCK, signal)
 }
 
-/// Defines functions whose last argument is a mask. The others are listed.
-macro_rules! mask_takers {
-    ($($name:ident($($argument:ident: $type:ty),*);)*) => {$(
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name($($argument: $type,)* set: *const sigset_t) -> c_int {
-            // SAFETY: the caller's arguments, with a copy in place of its set.
-            unsafe {
-                let real = real!($name: fn($($type,)* *const sigset_t) -> c_int);
-                translated(SIG_SETMASK, set, null_mut(), |set| real($($argument,)* set))
-            }
-        }
-    )*};
+/// Lets `call` pass the kernel's form of the mask at `set`.
+pub unsafe fn under(set: *const sigset_t, call: impl FnOnce(*const sigset_t) -> c_int) -> c_int {
+    // SAFETY: the caller's pointer.
+    unsafe { translated(SIG_SETMASK, set, null_mut(), call) }
 }
 
-mask_takers! {
-    sigsuspend();
-    ppoll(descriptors: Opaque, count: libc::nfds_t, timeout: Opaque);
-    pselect(count: c_int, read: Opaque, write: Opaque, except: Opaque, timeout: Opaque);
-    epoll_pwait(poller: c_int, events: Opaque, count: c_int, timeout: c_int);
-    epoll_pwait2(poller: c_int, events: Opaque, count: c_int, timeout: Opaque);
-    pthread_attr_setsigmask_np(attributes: Opaque);
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sigsuspend(set: *const sigset_t) -> c_int {
+    // SAFETY: the caller's argument.
+    unsafe { under(set, |set| real!(sigsuspend: fn(*const sigset_t) -> c_int)(set)) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pthread_attr_setsigmask_np(
+    attributes: *mut c_void,
+    set: *const sigset_t,
+) -> c_int {
+    // SAFETY: the caller's arguments.
+    unsafe {
+        let real = real!(pthread_attr_setsigmask_np: fn(*mut c_void, *const sigset_t) -> c_int);
+        under(set, |set| real(attributes, set))
+    }
 }
 
 /// Defines a function that switches to the context in the register `$target`. It ends in a jump,

@@ -33,6 +33,7 @@ mod masks;
 mod memory;
 mod paths;
 mod timers;
+mod waits;
 
 /// A symbol of the next library, looked up on first use: constructors that run before ours call us.
 struct Real {
@@ -110,6 +111,7 @@ extern "C" fn on_load() {
     // Looks up the functions that signal handlers commonly call, where `dlsym` would not be safe.
     descriptors::real_write();
     descriptors::real_read();
+    waits::prepare();
     // SAFETY: the calls change nothing.
     unsafe {
         actions::real_sigaction(libc::SIGSEGV, null(), null_mut());

@@ -61,9 +61,9 @@ pub enum State {
 }
 
 impl State {
-    /// Refuses a call that `needs` an id in another state.
-    pub fn refuse(self, needs: &'static str) -> CmRefusal {
-        let (is, next) = match self {
+    /// What an id in this state is, and what its program should do next.
+    pub fn describe(self) -> (&'static str, &'static str) {
+        match self {
             Self::Idle => (
                 "has no address",
                 "a server starts with rdma_bind_addr, and a client with rdma_resolve_addr",
@@ -91,13 +91,21 @@ impl State {
             Self::Established => {
                 ("is connected", "an id serves one connection; create another for the next")
             }
-            Self::Closed => (
+            Self::Closed | Self::Abandoned => (
                 "has been rejected, answered or disconnected",
                 "an id serves one attempt; destroy it, and start again with rdma_create_id",
             ),
-            Self::Abandoned => return CmRefusal::PeerGone,
-        };
-        CmRefusal::State { is, needs, next }
+        }
+    }
+
+    /// Refuses a call that `needs` an id in another state.
+    pub fn refuse(self, needs: &'static str) -> CmRefusal {
+        let (is, next) = self.describe();
+        if self == Self::Abandoned {
+            CmRefusal::PeerGone
+        } else {
+            CmRefusal::State { is, needs, next }
+        }
     }
 }
 

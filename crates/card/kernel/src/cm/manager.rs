@@ -104,6 +104,14 @@ impl ConnectionManager {
         }
     }
 
+    pub(super) fn handles_on(&self, file: FileId) -> impl Iterator<Item = u32> {
+        self.by_file.range((file, 0)..=(file, u32::MAX)).map(|&(_, handle)| handle)
+    }
+
+    pub(super) fn has_time_wait_on(&self, file: FileId) -> bool {
+        self.time_wait.iter().any(|&(_, handle)| self.by_file.contains(&(file, handle)))
+    }
+
     pub(super) fn add_id(&mut self, handle: u32, id: Id) {
         self.by_file.insert((id.file, handle));
         self.ids.insert(handle, id);

@@ -16,6 +16,7 @@ mod multicast;
 mod request;
 mod route;
 mod sockaddr;
+mod wait;
 
 pub use manager::{ConnectionManager, Failure};
 pub use request::Request;

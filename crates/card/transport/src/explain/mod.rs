@@ -2,6 +2,7 @@
 
 mod failure;
 mod unacknowledged;
+mod wait;
 mod warning;
 
 use std::rc::Rc;
@@ -9,6 +10,9 @@ use std::rc::Rc;
 use ferrule_rings::{Posted, SendRequest};
 
 pub use unacknowledged::EventSource;
+
+pub use wait::Stall;
+pub(crate) use wait::WaitExplainer;
 
 use crate::QpId;
 use crate::process::Process;

@@ -1,12 +1,15 @@
 //! A snapshot of the fabric, and its counters.
 
+use std::collections::BTreeSet;
+
 use ferrule_rings::{Armed, Service};
 use serde::Serialize;
 
 use super::Fabric;
+use crate::explain::WaitExplainer;
 use crate::network::Destination;
 use crate::queues::{Cq, Qp};
-use crate::{CqId, LinkLayer, NO_PID, QpState, Scope};
+use crate::{CqId, LinkLayer, NO_PID, ProcessId, QpState, Scope, Stall};
 
 /// Requests that left and that arrived. The bytes of a read count with its request.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -106,8 +109,6 @@ pub struct QpStatus {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct CqStatus {
-    #[serde(skip)]
-    pub id: CqId,
     pub cqn: u32,
     pub pid: u32,
     pub armed: Armed,
@@ -179,10 +180,22 @@ impl Fabric {
         }
     }
 
-    pub fn cq_status(&self, id: CqId) -> Option<CqStatus> {
+    fn cq_status(&self, id: CqId) -> Option<CqStatus> {
         let Cq { ring, owner, .. } = self.queues.cqs.get(id)?;
         let unpolled = ring.peek_unpolled(owner.memory()).ok();
-        Some(CqStatus { id, cqn: id.number, pid: owner.process.pid, armed: ring.armed(), unpolled })
+        Some(CqStatus { cqn: id.number, pid: owner.process.pid, armed: ring.armed(), unpolled })
+    }
+
+    /// Why no event will come for the CQs of these completion channels, if none will. `blocked` has
+    /// the processes of which every thread waits for the card.
+    pub fn explain_wait(
+        &mut self,
+        waiter: ProcessId,
+        channels: &[Vec<CqId>],
+        blocked: &BTreeSet<ProcessId>,
+    ) -> Option<Stall> {
+        let Self { network, queues, reports, .. } = self;
+        WaitExplainer { network, queues, reports, waiter, blocked }.explain(channels)
     }
 
     fn qp_status(&self, qp: &Qp) -> QpStatus {
