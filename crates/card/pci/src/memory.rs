@@ -5,9 +5,11 @@
 //! buffer that the whole MTT table would describe with pages of that size.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::rc::{Rc, Weak};
 use std::sync::atomic::{Ordering, fence};
 
 use ferrule_rings::{Fault, Memory};
@@ -21,9 +23,9 @@ const SHIFT_POSITION: u32 = 58;
 const OFFSET_MASK: u64 = (1 << SHIFT_POSITION) - 1;
 const MTT_SIZE: u64 = 8;
 const MTT_PRESENT: u64 = 1;
-/// Bounds what a guest can make the card hold. An IOMMU maps RAM page by page.
-const MOST_RAM_RANGES: usize = 1 << 14;
-const MOST_ICM_RANGES: usize = 1 << 20;
+// These bound what a guest can make the card hold.
+const MOST_RANGES: usize = 1 << 20;
+const MOST_FILES: usize = 256;
 
 /// The address of the buffer whose first MTT is `mtt_offset` bytes into the table, if a card has
 /// pages of that size.
@@ -33,8 +35,18 @@ pub(crate) fn mtt_buffer(mtt_offset: u64, page_shift: u32) -> Option<u64> {
     (offset <= OFFSET_MASK).then_some(u64::from(page_shift) << SHIFT_POSITION | offset)
 }
 
+/// The part of a file that the card may use.
 struct Ram {
-    mapping: MmapRegion,
+    file: Rc<MmapRegion>,
+    bytes: Range<u64>,
+    writable: bool,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct FileKey {
+    device: u64,
+    inode: u64,
+    length: u64,
     writable: bool,
 }
 
@@ -42,6 +54,9 @@ struct Ram {
 pub(crate) struct GuestMemory {
     /// By bus address.
     ram: RefCell<BTreeMap<u64, Ram>>,
+    /// Behind an IOMMU, RAM comes page by page. A mapping and a descriptor for each page would
+    /// soon pass the process's limits, so each file is mapped once, whole.
+    files: RefCell<HashMap<FileKey, Weak<MmapRegion>>>,
     /// The bus addresses behind each range of ICM, by its ICM address.
     icm: RefCell<BTreeMap<u64, Range<u64>>>,
     /// The ICM address of the MTT table.
@@ -57,25 +72,41 @@ impl GuestMemory {
         offset: u64,
         writable: bool,
     ) -> io::Result<()> {
-        // An access beyond the end of a mapped file would be a SIGBUS.
-        let length = file.metadata().map_or(0, |metadata| metadata.len());
-        if offset.checked_add(size).is_none_or(|end| end > length) {
-            return Err(Errno::INVAL);
+        let file = self.map_file(file, writable)?;
+        // An access beyond the end of the file would be a SIGBUS.
+        let end = offset.checked_add(size).filter(|&end| end <= file.len() as u64);
+        let bytes = offset..end.ok_or(Errno::INVAL)?;
+        let mut ram = self.ram.borrow_mut();
+        if ram.len() >= MOST_RANGES {
+            return Err(Errno::NOSPC);
         }
-        if self.ram.borrow().len() >= MOST_RAM_RANGES {
+        ram.insert(address, Ram { file, bytes, writable });
+        Ok(())
+    }
+
+    fn map_file(&self, file: File, writable: bool) -> io::Result<Rc<MmapRegion>> {
+        let found = file.metadata().or(Err(Errno::INVAL))?;
+        let key =
+            FileKey { device: found.dev(), inode: found.ino(), length: found.len(), writable };
+        let mut files = self.files.borrow_mut();
+        if let Some(mapping) = files.get(&key).and_then(Weak::upgrade) {
+            return Ok(mapping);
+        }
+        files.retain(|_, mapping| mapping.strong_count() > 0);
+        if files.len() >= MOST_FILES {
             return Err(Errno::NOSPC);
         }
         let mut protection = ProtFlags::READ;
         protection.set(ProtFlags::WRITE, writable);
         let mapping = MmapRegion::build(
-            Some(FileOffset::new(file, offset)),
-            usize::try_from(size).or(Err(Errno::INVAL))?,
+            Some(FileOffset::new(file, 0)),
+            usize::try_from(key.length).or(Err(Errno::INVAL))?,
             protection.bits().cast_signed(),
             MapFlags::SHARED.bits().cast_signed(),
         );
-        let mapping = mapping.or(Err(Errno::INVAL))?;
-        self.ram.borrow_mut().insert(address, Ram { mapping, writable });
-        Ok(())
+        let mapping = Rc::new(mapping.or(Err(Errno::INVAL))?);
+        files.insert(key, Rc::downgrade(&mapping));
+        Ok(mapping)
     }
 
     pub fn unmap_ram(&self, address: u64, size: u64) {
@@ -85,7 +116,7 @@ impl GuestMemory {
     /// Says whether there was room to note the range.
     pub fn map_icm(&self, address: u64, bus_addresses: Range<u64>) -> bool {
         let mut icm = self.icm.borrow_mut();
-        let has_room = icm.len() < MOST_ICM_RANGES;
+        let has_room = icm.len() < MOST_RANGES;
         if has_room {
             icm.insert(address, bus_addresses);
         }
@@ -136,13 +167,14 @@ impl GuestMemory {
         while done < length {
             let (bus_address, in_page) = self.translate(address.checked_add(done as u64)?)?;
             let (start, range) = ram.range(..=bus_address).next_back()?;
-            let offset = usize::try_from(bus_address - start).ok()?;
-            let in_range = range.mapping.len().saturating_sub(offset);
-            let piece = (length - done).min(in_range).min(usize::try_from(in_page).ok()?);
+            let offset = range.bytes.start.checked_add(bus_address - start)?;
+            let contiguous = in_page.min(range.bytes.end.saturating_sub(offset));
+            let piece = (length - done).min(usize::try_from(contiguous).ok()?);
             if piece == 0 || writes && !range.writable {
                 return None;
             }
-            copy(range.mapping.get_slice(offset, piece).ok()?, done..done + piece);
+            let slice = range.file.get_slice(usize::try_from(offset).ok()?, piece).ok()?;
+            copy(slice, done..done + piece);
             done += piece;
         }
         // The guest runs meanwhile, and must see an entry before the owner bit that hands it over.

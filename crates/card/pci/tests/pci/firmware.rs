@@ -200,6 +200,23 @@ fn an_armed_qp_migrates_to_its_alternate_path_when_told() {
 }
 
 #[test]
+fn an_iommu_may_map_more_pages_than_a_process_has_mappings_and_take_them_back() {
+    const QUERY_FW: u32 = 0x4;
+    let mut vmm = Vmm::new(&fabric(), 0, InfiniBand);
+    let ram = vmm.ram.try_clone().unwrap();
+    let iova = |page: u64| (1 << 32) + 2 * page * 4096;
+    for page in 0..70_000 {
+        vmm.ask(DMA_MAP, &dma_map(GUARD + OUTBOX, iova(page), 4096), &[ram.as_fd()]).unwrap();
+    }
+    let last = iova(69_999);
+    assert_eq!(vmm.post_raw(QUERY_FW, 0, 0, last), 0);
+    assert_eq!(vmm.peek(OUTBOX + 2, 2), [0, 2], "the firmware's major version");
+    assert_eq!(vmm.post_raw(QUERY_FW, 0, 0, last - 2 * 4096 + 1), 0x03, "a byte past a page");
+    vmm.ask(DMA_UNMAP, &[24, last, 4096].map(u64::to_ne_bytes).concat(), &[]).unwrap();
+    assert_eq!(vmm.post_raw(QUERY_FW, 0, 0, last), 0x03);
+}
+
+#[test]
 fn ram_that_its_file_does_not_hold_is_refused() {
     let mut vmm = Vmm::new(&fabric(), 0, InfiniBand);
     let ram = vmm.ram.try_clone().unwrap();

@@ -16,9 +16,10 @@ use rustix::fs::{MemfdFlags, memfd_create};
 
 pub const RAM_SIZE: u64 = 2 << 20;
 /// The file has this much before and after the RAM, which the card is not given.
-const GUARD: u64 = 1 << 16;
+pub const GUARD: u64 = 1 << 16;
 
 pub const DMA_MAP: u16 = 2;
+pub const DMA_UNMAP: u16 = 3;
 pub const SET_IRQS: u16 = 8;
 pub const REGION_READ: u16 = 9;
 pub const REGION_WRITE: u16 = 10;
