@@ -71,6 +71,16 @@ pub(crate) fn refuse<T>(error: Error) -> Result<T> {
     Err(error)
 }
 
+/// `Some(())` if `holds`. Marking the other way keeps each test a branch of its own, which is cheapest.
+#[inline(always)]
+pub(crate) fn likely(holds: bool) -> Option<()> {
+    if !holds {
+        unlikely();
+        return None;
+    }
+    Some(())
+}
+
 /// Tells the compiler to lay the current branch out of line.
 #[cold]
 #[inline(always)]

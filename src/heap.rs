@@ -122,16 +122,21 @@ impl<T> Cyclic<T> {
 
     #[inline(always)]
     pub fn at(&self, index: u32) -> &T {
-        // SAFETY: the mask keeps the index inside the array.
-        unsafe { self.items.add(index as usize & self.mask).as_ref() }
+        self.at_wide(index as usize)
     }
 
-    /// The item that lies `fraction / 2^32` of the way through the array, with its index.
+    #[inline(always)]
+    pub fn at_wide(&self, index: usize) -> &T {
+        // SAFETY: the mask keeps the index inside the array.
+        unsafe { self.items.add(index & self.mask).as_ref() }
+    }
+
+    /// The item that lies `fraction / 2^32` of the way to the last, with its index.
     #[inline(always)]
     #[expect(clippy::cast_possible_truncation, reason = "the length was made from a u32")]
     pub fn at_fraction(&self, fraction: u32) -> (u32, &T) {
-        let index = (fraction as usize * (self.mask + 1)) >> 32;
-        // SAFETY: the fraction is less than 1, so the index is less than the length.
+        let index = (fraction as usize * self.mask) >> 32;
+        // SAFETY: the fraction is less than 1, so the index is at most the mask.
         (index as u32, unsafe { self.items.add(index).as_ref() })
     }
 

@@ -28,7 +28,7 @@ mod heap;
 /// modelled as full fences. That `membarrier` gives as much is the kernel's promise, and not tested.
 mod platform {
     use std::cell::Cell;
-    use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+    use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 
     use loom::sync::atomic::fence;
     pub use loom::sync::atomic::{AtomicU8, AtomicU32, AtomicUsize};
@@ -52,11 +52,13 @@ mod platform {
         true
     }
 
-    /// A load and a store, since the real instruction is not atomic towards other CPUs either.
+    /// Loads and a store, since the real instruction is not atomic towards other CPUs either.
     pub fn take(flag: &AtomicU8) -> bool {
-        let before = flag.load(Relaxed);
-        flag.store(0, Relaxed);
-        before == 1
+        flag.load(Acquire) == 1 && {
+            let before = flag.load(Relaxed);
+            flag.store(0, Relaxed);
+            before == 1
+        }
     }
 
     pub fn light_fence() {
@@ -87,6 +89,12 @@ mod platform {
     pub fn unlikely() {}
 }
 
+fn lock(lock: &RawLock) {
+    if !lock.try_lock_as_owner() {
+        lock.lock_slowly();
+    }
+}
+
 /// loom fails any access to `count` that is not ordered after the one before it.
 struct Counter {
     lock: RawLock,
@@ -105,12 +113,12 @@ impl Counter {
             *count += 1;
             *count
         });
-        self.lock.unlock();
+        self.lock.unlock(false);
         count
     }
 
     fn add(&self) -> u32 {
-        self.lock.lock();
+        lock(&self.lock);
         self.add_and_unlock()
     }
 
@@ -127,31 +135,14 @@ fn check(model: impl Fn() + Send + Sync + 'static) {
 }
 
 #[test]
-fn the_plain_spinlock_excludes() {
+fn two_threads_that_come_at_once_exclude_each_other() {
     check(|| {
-        let counter = Counter::new(Policy::Unbiased);
+        let counter = Counter::new(Policy::Biased);
         let other = Counter::spawn(&counter, |counter| _ = counter.add());
         counter.add();
         other.join().unwrap();
         assert_eq!(counter.add(), 3);
     });
-}
-
-#[test]
-fn an_unbiased_entry_excludes_even_the_owner() {
-    for policy in [Policy::Unbiased, Policy::Biased] {
-        check(move || {
-            let counter = Counter::new(policy);
-            counter.add();
-            let other = Counter::spawn(&counter, |counter| {
-                counter.lock.lock_unbiased();
-                counter.add_and_unlock();
-            });
-            counter.add();
-            other.join().unwrap();
-            assert_eq!(counter.add(), 4);
-        });
-    }
 }
 
 #[test]
@@ -185,8 +176,9 @@ fn the_lock_still_excludes_when_its_flags_run_out() {
 fn an_attempt_that_does_not_wait_excludes_too() {
     check(|| {
         let counter = Counter::new(Policy::Biased);
-        let attempt =
-            |counter: &Counter| _ = counter.lock.try_lock().then(|| counter.add_and_unlock());
+        let attempt = |counter: &Counter| {
+            _ = counter.lock.try_lock_unless_used_elsewhere().then(|| counter.add_and_unlock())
+        };
         let other = Counter::spawn(&counter, attempt);
         attempt(&counter);
         other.join().unwrap();
@@ -200,9 +192,8 @@ fn the_owner_cannot_enter_twice() {
         let counter = Counter::new(Policy::Biased);
         counter.add();
         assert!(counter.lock.try_lock_as_first_owner());
-        assert!(!counter.lock.try_lock() && !counter.lock.try_lock_as_first_owner());
+        assert!(!counter.lock.try_lock_as_owner() && !counter.lock.try_lock_as_first_owner());
         assert_eq!(counter.add_and_unlock(), 2);
-        assert!(!counter.lock.is_used_elsewhere());
     });
 }
 
@@ -210,7 +201,7 @@ fn the_owner_cannot_enter_twice() {
 fn another_thread_can_unlock_for_the_owner() {
     check(|| {
         let counter = Counter::new(Policy::Biased);
-        counter.lock.lock();
+        lock(&counter.lock);
         let other = Counter::spawn(&counter, |counter| _ = counter.add_and_unlock());
         assert_eq!(counter.add(), 2);
         other.join().unwrap();
@@ -218,10 +209,15 @@ fn another_thread_can_unlock_for_the_owner() {
 }
 
 #[test]
-fn a_thread_domains_lock_stops_nobody() {
+fn a_thread_domains_lock_goes_to_whoever_asks() {
     check(|| {
-        let counter = Counter::new(Policy::Unlocked);
-        assert!(counter.lock.try_lock() && counter.lock.try_lock());
+        let counter = Counter::new(Policy::Trusting);
+        for count in 1..20 {
+            platform::become_another_thread();
+            assert_eq!(counter.add(), count);
+            assert!(counter.lock.try_lock_as_first_owner());
+            counter.lock.unlock(true);
+        }
     });
 }
 
@@ -233,10 +229,10 @@ struct QpTable {
 impl QpTable {
     #[expect(unsafe_code)]
     fn locked<R>(&self, work: impl FnOnce(&mut Table<&'static str>) -> R) -> R {
-        self.lock.lock();
+        lock(&self.lock);
         // SAFETY: loom checks it; that is the test.
         let result = self.table.with_mut(|table| work(unsafe { &mut *table }));
-        self.lock.unlock();
+        self.lock.unlock(false);
         result
     }
 

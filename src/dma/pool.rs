@@ -10,7 +10,7 @@ use crate::sync::{Lock, Locking};
 
 #[derive(Clone, Copy)]
 pub struct PoolRules {
-    /// The size of a cell: a multiple of 8.
+    /// The size of a cell: a power of two, and at least 8.
     pub cell: u32,
     /// How many cells each page has.
     pub cells: u32,
@@ -54,7 +54,7 @@ impl<T> Pool<T> {
         grow: impl FnOnce() -> Result<(Buffer, T)>,
         read_label: impl FnOnce(&T) -> L,
     ) -> Result<(Lease<T>, L)> {
-        let Pages { list, first_with_room: index } = &mut *self.pages.lock();
+        let Pages { list, first_with_room: index } = &mut *self.pages.lock_inline();
         while list.get(*index).and_then(Option::as_ref).is_some_and(|page| page.free.is_empty()) {
             *index += 1;
         }
@@ -86,7 +86,7 @@ impl<T> Page<T> {
         let (buffer, label) = grow()?;
         let (page, bytes) =
             (Self { label, buffer, free }, rules.cells as usize * rules.cell as usize);
-        if page.buffer.len() < bytes || rules.cell == 0 || !rules.cell.is_multiple_of(8) {
+        if page.buffer.len() < bytes || rules.cell < 8 || !rules.cell.is_power_of_two() {
             return Err(Error::NoMemory { bytes });
         }
         Ok(page)
@@ -122,14 +122,14 @@ impl<T> Lease<T> {
     }
 
     pub fn slot(&self) -> Slot<'_> {
-        // SAFETY: the cell is that long, and its page is not freed while it is leased.
-        unsafe { Slot::new(self.start, self.pool.rules.cell) }
+        // SAFETY: the cell is aligned to its size, and its page is not freed while it is leased.
+        unsafe { Slot::new(self.start, self.pool.rules.cell / 16 * 16) }
     }
 }
 
 impl<T> Drop for Lease<T> {
     fn drop(&mut self) {
-        let (rules, mut pages) = (self.pool.rules, self.pool.pages.lock());
+        let (rules, mut pages) = (self.pool.rules, self.pool.pages.lock_inline());
         pages.first_with_room = pages.first_with_room.min(self.page);
         if let Some(place) = pages.list.get_mut(self.page) {
             place.take_if(|page| {

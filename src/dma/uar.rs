@@ -51,9 +51,12 @@ impl DevicePage {
         // SAFETY: the page is at least that long, and stays mapped while it is borrowed.
         let page = unsafe { Slot::new(self.0, SMALLEST_PAGE) };
         let mut done = 0;
-        while done < length {
-            copy_block(page.part(offset + done, 64), wqe.part(done, 64));
+        loop {
+            copy_block(page.part((offset + done) & (SMALLEST_PAGE - 64), 64), wqe.part(done, 64));
             done += 64;
+            if done >= length {
+                break;
+            }
         }
     }
 }
@@ -116,7 +119,11 @@ impl<T> Register<T> {
 impl Register<Be32> {
     pub fn read(self) -> Be32 {
         // SAFETY: the register is four aligned bytes of a page that was borrowed for good.
-        let value = unsafe { Slot::new(self.0.cast(), 4) }.load(0);
+        let value = unsafe { self.0.read_volatile() };
+        #[cfg(test)]
+        crate::mem::journal::note(crate::mem::journal::Event::Load {
+            address: self.0.addr().get(),
+        });
         // Reads of a device are answered in any order otherwise.
         barrier::from_device();
         value

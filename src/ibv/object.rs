@@ -80,11 +80,8 @@ impl<H: Header> Ptr<H> {
     /// The context of the object that the program named, with any provider. Null if it named none.
     pub fn context(self) -> Ptr<verbs::Context> {
         // SAFETY: the program names only live objects, whose context is open.
-        if self.is_null() {
-            Ptr::default()
-        } else {
-            unsafe { *self.get().byte_add(H::CONTEXT).cast() }
-        }
+        let context = || unsafe { *self.get().byte_add(H::CONTEXT).cast() };
+        if self.is_null() { Ptr::default() } else { context() }
     }
 }
 

@@ -101,7 +101,7 @@ context_ops! {
 
     create_cq(Context<O>, u32, Ptr, u32) -> Option<Box<Cq<O>>>;
     create_cq_ex(Context<O>, &verbs::CqInitAttrEx) -> Option<Box<Cq<O>>>;
-    poll_cq(&Cq<O>, c_int, *mut MaybeUninit<Wc>) -> c_int;
+    poll_cq(&Cq<O>, c_int, *mut Wc) -> c_int;
     req_notify_cq(&Cq<O>, c_int) -> c_int;
     cq_event(&Cq<O>);
     resize_cq(&Cq<O>, u32) -> c_int;

@@ -6,10 +6,19 @@ use std::{ptr, slice};
 use super::verbs::{self, BindMw, MwBind, MwBindInfo, Ptr, RecvWr, SEND_INLINE, SendWr};
 use super::{Object, Raw};
 use crate::endian::Be32;
-use crate::error::{Error, Result, refuse, unlikely};
+use crate::error::{Error, Result, likely, refuse, unlikely};
+use crate::mem::Shuffle;
 use crate::request::{AddressVector, Binding, Data, Opcode, Remote, SendFlags, Sge};
 use crate::wqe::payload::{Piece, is_plain};
-use crate::wqe::send::WorkRequest;
+use crate::wqe::send::{Shape, WorkRequest};
+
+/// Which [`Shape`] a compiled copy of a posting function looks for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    One(Option<Shuffle>),
+    Few,
+    Inline,
+}
 
 /// A request in a list.
 pub trait Posted {
@@ -17,9 +26,11 @@ pub trait Posted {
 
     fn next(&self) -> Option<&Self>;
 
-    /// The request's one entry, if it is of the commonest kind: a receive, a send or an RDMA write
-    /// of one entry that is not empty, with no unusual flag.
-    fn only_sge(&self) -> Option<&Sge>;
+    /// The request's data, if that is of the `kind` asked for and the request has no unusual flag.
+    fn shape(&self, kind: Kind) -> Option<Shape<'_, InlineSge>>;
+
+    /// The only kind that its data can be of.
+    fn kind(&self) -> Kind;
 }
 
 /// An `ibv_send_wr` that a program posted, so all that it points at is there during the call.
@@ -58,22 +69,38 @@ pub unsafe fn array<'a, T>(first: *const T, count: usize) -> &'a [T] {
 /// `sg_list` is null, or the start of `num_sge` entries that live for `'a`.
 #[inline(always)]
 unsafe fn sges<'a>(sg_list: Ptr<Sge>, num_sge: i32) -> Result<&'a [Sge]> {
-    let count = usize::try_from(num_sge).unwrap_or(0);
-    if count > 0 && sg_list.is_null() {
-        return refuse(Error::Missing { field: "sg_list" });
-    }
-    // SAFETY: the caller's promise, and the list is not null.
-    Ok(unsafe { array(sg_list.get(), count) })
-}
-
-#[inline(always)]
-fn only_plain(sges: Result<&[Sge]>) -> Option<&Sge> {
-    match sges {
-        Ok([sge]) if is_plain(sge) => Some(sge),
+    match usize::try_from(num_sge) {
+        Ok(count) if !sg_list.is_null() => {
+            // SAFETY: the caller's promise, and the list is not null.
+            Ok(unsafe { slice::from_raw_parts(sg_list.get(), count) })
+        }
+        Ok(1..) => refuse(Error::Missing { field: "sg_list" }),
         _ => {
             unlikely();
-            None
+            Ok(&[])
         }
+    }
+}
+
+/// # Safety
+/// `sg_list` is as for [`sges`]. For [`Kind::Inline`], its entries are pointers.
+#[inline(always)]
+unsafe fn shape_of<'a>(
+    sg_list: Ptr<Sge>,
+    num_sge: i32,
+    kind: Kind,
+) -> Option<Shape<'a, InlineSge>> {
+    likely(if kind == Kind::Few { (0..=4).contains(&num_sge) } else { num_sge == 1 })?;
+    likely(kind == Kind::Few || !sg_list.is_null())?;
+    // SAFETY: the caller's promise.
+    let sges = unsafe { sges(sg_list, num_sge) }.ok()?;
+    match kind {
+        Kind::One(shuffle) => {
+            sges.first().and_then(|sge| likely(is_plain(sge)).map(|()| Shape::One(sge, shuffle)))
+        }
+        Kind::Few => Some(Shape::Few(sges)),
+        // SAFETY: the caller's promise.
+        Kind::Inline => unsafe { as_pieces(sges) }.first().map(Shape::Inline),
     }
 }
 
@@ -90,8 +117,15 @@ impl Posted for PostedRecv {
     }
 
     #[inline(always)]
-    fn only_sge(&self) -> Option<&Sge> {
-        if self.0.num_sge == 1 { only_plain(self.sges()) } else { None }
+    fn shape(&self, kind: Kind) -> Option<Shape<'_, InlineSge>> {
+        likely(kind != Kind::Inline)?;
+        // SAFETY: a posted receive's list is as long as it says.
+        unsafe { shape_of(self.0.sg_list, self.0.num_sge, kind) }
+    }
+
+    #[inline(always)]
+    fn kind(&self) -> Kind {
+        Kind::One(None)
     }
 }
 
@@ -121,21 +155,19 @@ impl Posted for PostedSend {
     }
 
     #[inline(always)]
-    fn only_sge(&self) -> Option<&Sge> {
-        // Marking each exit keeps each test a branch of its own, which is cheapest.
-        if self.0.num_sge != 1 {
-            unlikely();
-            return None;
+    fn shape(&self, kind: Kind) -> Option<Shape<'_, InlineSge>> {
+        let expected = if kind == Kind::Inline { SEND_INLINE.0 } else { 0 };
+        likely(self.0.send_flags.0.wrapping_sub(expected) < SEND_INLINE.0)?;
+        // SAFETY: a posted send's list is as long as it says, and has pointers if it is marked inline.
+        unsafe { shape_of(self.0.sg_list, self.0.num_sge, kind) }
+    }
+
+    #[inline(always)]
+    fn kind(&self) -> Kind {
+        match likely(self.0.send_flags.0 < SEND_INLINE.0) {
+            Some(()) => likely(self.0.num_sge == 1).map_or(Kind::Few, |()| Kind::One(None)),
+            None => Kind::Inline,
         }
-        if self.0.send_flags.0 >= SEND_INLINE.0 {
-            unlikely();
-            return None;
-        }
-        if self.0.opcode > Opcode::SendImmediate as u32 {
-            unlikely();
-            return None;
-        }
-        only_plain(self.sges())
     }
 }
 

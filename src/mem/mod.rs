@@ -10,4 +10,4 @@ mod slot;
 
 pub use ring::{Geometry, Ring};
 pub use shuffle::{Shuffle, Vector};
-pub use slot::{Slot, unrolled_backwards};
+pub use slot::Slot;

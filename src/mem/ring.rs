@@ -1,9 +1,10 @@
 //! A ring of equal slots.
 
+use std::arch::asm;
 use std::marker::PhantomData;
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 
-use super::slot::{Slot, out_of_bounds};
+use super::slot::{ALIGNMENT, Slot, out_of_bounds};
 use crate::error::{Error, Result};
 
 /// Where a ring lies in its buffer.
@@ -38,6 +39,8 @@ pub struct Ring<'a, const MIN: u32> {
     last: u32,
     /// The usable bytes of a slot: the stride, less what [`Ring::skip`] took.
     slot_length: u32,
+    /// Moves the bit above the index, in a ring of 2^n slots, to the top of the word.
+    lap_factor: u32,
     memory: PhantomData<&'a mut [u8]>,
 }
 
@@ -53,12 +56,15 @@ impl<const MIN: u32> Ring<'_, MIN> {
     /// at them.
     pub unsafe fn new(buffer: NonNull<u8>, length: usize, geometry: Geometry) -> Result<Self> {
         let Geometry { offset, stride, count } = geometry;
-        if count == 0 || stride < MIN || geometry.end() > length {
+        let starts = buffer.addr().get() | (offset | stride | MIN) as usize;
+        let is_aligned = starts.is_multiple_of(ALIGNMENT as usize);
+        if count == 0 || stride < MIN || geometry.end() > length || !is_aligned {
             return Err(Error::invalid("a ring's stride", stride, "no ring has that geometry"));
         }
         // SAFETY: the ring ends inside the buffer, so it starts there too.
         let start = unsafe { buffer.add(offset as usize) };
-        Ok(Self { start, geometry, last: count - 1, slot_length: stride, memory: PhantomData })
+        let (last, lap_factor) = (count - 1, (1 << 31) / count);
+        Ok(Self { start, geometry, last, slot_length: stride, lap_factor, memory: PhantomData })
     }
 
     /// The same ring without the first `MIN` bytes of each slot, if that leaves `MIN`.
@@ -92,7 +98,7 @@ impl<const MIN: u32> Ring<'_, MIN> {
     #[inline(always)]
     pub fn get(&self, index: u32) -> Option<Slot<'_>> {
         // SAFETY: the index has just been checked.
-        (index <= self.last).then(|| unsafe { self.slot_unchecked(index) })
+        (index <= self.last).then(|| unsafe { self.slot(self.place(index)) })
     }
 
     /// For an index that is known to be in the ring.
@@ -105,7 +111,13 @@ impl<const MIN: u32> Ring<'_, MIN> {
     #[inline(always)]
     pub fn wrapping(&self, position: u32) -> Slot<'_> {
         // SAFETY: masking cannot give more than `last`.
-        unsafe { self.slot_unchecked(position & self.last) }
+        unsafe { self.slot(self.place(position & self.last)) }
+    }
+
+    /// Negative if `position` is on an odd lap of a ring of 2^n slots.
+    #[inline(always)]
+    pub fn lap_in_sign(&self, position: u32) -> i32 {
+        position.wrapping_mul(self.lap_factor).cast_signed()
     }
 
     /// The index before `index`, in a ring of any length.
@@ -123,15 +135,46 @@ impl<const MIN: u32> Ring<'_, MIN> {
         (0..self.count()).map(|index| (index, self.at(index)))
     }
 
-    /// # Safety
-    /// `index` is less than the count.
+    /// The slots from `position` to the end of its lap, in a ring of 2^n slots.
     #[inline(always)]
-    pub unsafe fn slot_unchecked(&self, index: u32) -> Slot<'_> {
+    pub fn rest_of_lap(&self, position: u32) -> impl ExactSizeIterator<Item = Slot<'_>> {
+        let first = position & self.last;
+        let mut place = self.place(first);
+        (first..self.last + 1).map(move |_| {
+            let this = place;
+            place = self.step(place, 1);
+            // SAFETY: it is the place of an index that is at most the last.
+            unsafe { self.slot(this) }
+        })
+    }
+
+    /// Where the slot at `index` would start.
+    #[inline(always)]
+    pub fn place(&self, index: u32) -> *mut u8 {
         let distance = index as usize * self.geometry.stride as usize;
-        // SAFETY: `new` checked that each slot is inside the buffer, and at least `MIN` long.
+        let mut address = self.start.as_ptr().expose_provenance().wrapping_add(distance);
+        // SAFETY: it does nothing. It keeps the compiler from holding the start and the distance apart,
+        // in two registers.
+        unsafe {
+            asm!("/* {} */", inout(reg) address, options(pure, nomem, nostack, preserves_flags))
+        };
+        ptr::with_exposed_provenance_mut(address)
+    }
+
+    /// The place that is `slots` further on.
+    #[inline(always)]
+    pub fn step(&self, place: *mut u8, slots: isize) -> *mut u8 {
+        place.wrapping_offset(slots * (self.geometry.stride as usize).cast_signed())
+    }
+
+    /// # Safety
+    /// `place` is that of an index which is less than the count.
+    #[inline(always)]
+    pub unsafe fn slot(&self, place: *mut u8) -> Slot<'_> {
+        // SAFETY: `new` checked that each slot is inside the buffer, aligned, and at least `MIN` long.
         unsafe {
             std::hint::assert_unchecked(self.slot_length >= MIN);
-            Slot::new(self.start.add(distance), self.slot_length)
+            Slot::new(NonNull::new_unchecked(place), self.slot_length)
         }
     }
 }

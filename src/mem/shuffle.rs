@@ -14,7 +14,7 @@ type Register = std::arch::aarch64::uint8x16_t;
 /// Sixteen bytes that are loaded and stored as one.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub struct Vector(Register);
+pub struct Vector(pub(super) Register);
 
 impl From<[Be64; 2]> for Vector {
     #[inline(always)]

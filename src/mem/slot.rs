@@ -25,8 +25,8 @@ macro_rules! words {
 }
 words!(u8, Be16, Be32, Be64, Vector);
 
-#[repr(C, packed)]
-struct Unaligned<T>(T);
+/// Every slot starts at a multiple of this, so an access is aligned if its offset is.
+pub(super) const ALIGNMENT: u32 = 16;
 
 #[derive(Clone, Copy)]
 pub struct Slot<'a> {
@@ -52,16 +52,17 @@ pub(super) fn out_of_bounds() -> ! {
 
 impl<'a> Slot<'a> {
     /// # Safety
-    /// `length` bytes at `start` stay writable for `'a`, and no reference points at them.
+    /// `length` bytes at `start` stay writable for `'a`, and no reference points at them. Unless
+    /// there are none, they are aligned to 16.
     #[inline(always)]
     pub unsafe fn new(start: NonNull<u8>, length: u32) -> Self {
         Self { start, length, memory: PhantomData }
     }
 
     /// A slot in ordinary memory.
-    pub fn of<const N: usize>(bytes: &'a mut [u8; N]) -> Self {
-        let length = u32::try_from(N).unwrap_or(u32::MAX);
-        Self { start: NonNull::from(bytes).cast(), length, memory: PhantomData }
+    pub fn of<const N: usize>(segments: &'a mut [u128; N]) -> Self {
+        let length = u32::try_from(size_of_val(segments)).unwrap_or_default();
+        Self { start: NonNull::from(segments).cast(), length, memory: PhantomData }
     }
 
     #[inline(always)]
@@ -74,63 +75,114 @@ impl<'a> Slot<'a> {
         self.length
     }
 
-    /// The address of `length` bytes at `offset`.
+    /// The address of `length` bytes at `offset`, which is a multiple of `alignment`.
     #[inline(always)]
-    fn span(self, offset: u32, length: usize) -> NonNull<u8> {
-        if offset as usize + length > self.length as usize {
+    fn span(self, offset: u32, length: usize, alignment: usize) -> NonNull<u8> {
+        let start = offset as usize;
+        if start + length > self.length as usize || !start.is_multiple_of(alignment) {
             out_of_bounds();
         }
         // SAFETY: the offset has just been checked.
-        unsafe { self.start.add(offset as usize) }
+        unsafe { self.start.add(start) }
     }
 
     /// The `length` bytes at `offset`, as a slot of their own.
     #[inline(always)]
     pub fn part(self, offset: u32, length: u32) -> Self {
-        Self { start: self.span(offset, length as usize), length, ..self }
+        Self { start: self.span(offset, length as usize, ALIGNMENT as usize), length, ..self }
+    }
+
+    /// All that follows `offset`.
+    #[inline(always)]
+    pub fn after(self, offset: u32) -> Self {
+        Self {
+            start: self.span(offset, 0, ALIGNMENT as usize),
+            length: self.length - offset,
+            ..self
+        }
     }
 
     #[inline(always)]
     pub fn load<T: Word>(self, offset: u32) -> T {
-        let source = self.span(offset, size_of::<T>());
+        let source = self.span(offset, size_of::<T>(), align_of::<T>());
         #[cfg(test)]
         journal::note(journal::Event::Load { address: source.addr().get() });
-        // SAFETY: it is inside the slot, and any bits make a `Word`.
-        unsafe { source.cast::<Unaligned<T>>().read_volatile().0 }
+        // SAFETY: it is inside the slot and aligned, and any bits make a `Word`.
+        unsafe { source.cast().read_volatile() }
     }
 
     #[inline(always)]
     pub fn store<T: Word>(self, offset: u32, value: T) {
-        let target = self.span(offset, size_of::<T>());
-        // SAFETY: it is inside the slot, which is writable.
+        let target = self.span(offset, size_of::<T>(), align_of::<T>());
+        // SAFETY: it is aligned and inside the slot, which is writable.
         unsafe {
-            target.cast().write_volatile(Unaligned(value));
+            target.cast().write_volatile(value);
             #[cfg(test)]
             journal::note_store(target.as_ptr(), size_of::<T>());
         }
     }
 
-    /// Calls `write` for each item with its own 16 bytes, from `offset` on and last to first. The
-    /// bounds are checked once for all of them.
+    /// Stores the upper half and then the lower, which no single store is sure to do.
     #[inline(always)]
-    pub fn write_each<T>(self, offset: u32, items: &[T], write: impl Fn(Self, &T)) {
-        let first = self.span(offset, items.len().saturating_mul(16));
-        unrolled_backwards(
-            items,
-            #[inline(always)]
-            |index, item| {
-                // SAFETY: the span has 16 bytes for each index of `items`.
-                write(Self { start: unsafe { first.add(index * 16) }, length: 16, ..self }, item);
-                true
-            },
-        );
+    pub fn store_in_halves(self, halves: [Be64; 2]) {
+        let target = self.part(0, 16);
+        #[cfg(all(target_arch = "x86_64", not(test)))]
+        // SAFETY: it writes the 16 bytes that have just been checked. The compiler would move the
+        // upper half to another register first.
+        unsafe {
+            std::arch::asm!(
+                "movhps [{0} + 8], {1}", "movlps [{0}], {1}",
+                in(reg) target.start.as_ptr(), in(xmm_reg) Vector::from(halves).0,
+                options(nostack, preserves_flags),
+            );
+        }
+        #[cfg(not(all(target_arch = "x86_64", not(test))))]
+        {
+            target.store(8, halves[1]);
+            super::barrier::to_device();
+            target.store(0, halves[0]);
+        }
+    }
+
+    /// If `test` holds for every item, calls `write` for each with its own 16 bytes, from `offset` on
+    /// and last to first. It may write an item twice.
+    #[inline(always)]
+    pub fn write_each<T>(
+        self,
+        offset: u32,
+        items: &[T],
+        test: impl Fn(&T) -> bool,
+        write: impl Fn(u32, Self, &T),
+    ) -> Option<()> {
+        let first = self.span(offset, items.len() * 16, ALIGNMENT as usize);
+        let place = |index: usize| {
+            // SAFETY: each use below gives an index of `items`, and the span has 16 bytes for each.
+            Self { start: unsafe { first.add(index * 16) }, length: 16, ..self }
+        };
+        // The first four take no loop: each is tested on the way in, and written on the way out.
+        macro_rules! nest {
+            ($index:literal $($later:literal)*) => {
+                if let Some(item) = items.get($index) {
+                    test(item).then_some(())?;
+                    nest!($($later)*);
+                    write(offset + $index * 16, place($index), item);
+                }
+            };
+            () => {
+                if items.len() > 4 {
+                    write_later(items, &test, |index, item| write(0, place(index), item))?;
+                }
+            };
+        }
+        nest!(0 1 2 3);
+        Some(())
     }
 
     /// Copies `bytes` to `offset`. The stores are not volatile: the next barrier keeps them in place.
     #[inline(always)]
     pub fn copy(self, offset: u32, bytes: &[u8]) {
         let (source, length) = (bytes.as_ptr(), bytes.len());
-        let target = self.span(offset, length).as_ptr();
+        let target = self.span(offset, length, 1).as_ptr();
         // SAFETY: the span is inside the slot, no slice points into a slot, and each arm below
         // passes sizes of at most `length`.
         let ends = |front: usize, back: usize| unsafe {
@@ -138,15 +190,16 @@ impl<'a> Slot<'a> {
             ptr::copy_nonoverlapping(source.add(length - back), target.add(length - back), back);
         };
         // Up to 64 bytes, a few moves from each end, which may overlap, are quicker than `memcpy`.
-        match length {
-            65.. => ends(length, 0),
-            33.. => ends(32, 32),
-            16.. => ends(16, 16),
-            8.. => ends(8, 8),
-            4.. => ends(4, 4),
-            2.. => ends(2, 2),
-            1 => ends(1, 0),
-            0 => {}
+        if length >= 16 {
+            match length {
+                65.. => ends(length, 0),
+                33.. => ends(32, 32),
+                _ => ends(16, 16),
+            }
+        } else if length >= 4 {
+            if length >= 8 { ends(8, 8) } else { ends(4, 4) }
+        } else if length > 0 {
+            if length >= 2 { ends(2, 1) } else { ends(1, 0) }
         }
         #[cfg(test)]
         // SAFETY: they have just been written.
@@ -164,19 +217,21 @@ impl<'a> Slot<'a> {
     }
 }
 
-/// Visits items from the last to the first, four to a turn of the loop, for as long as `visit`
-/// returns true. Says whether it reached the first.
+/// Tests and then writes the items after the fourth, four at a time. The last group may reach back.
 #[inline(always)]
-pub fn unrolled_backwards<T>(mut items: &[T], visit: impl Fn(usize, &T) -> bool) -> bool {
-    while let [rest @ .., a, b, c, d] = items {
-        let at = rest.len();
-        if !(visit(at + 3, d) && visit(at + 2, c) && visit(at + 1, b) && visit(at, a)) {
-            return false;
-        }
-        items = rest;
+fn write_later<T>(items: &[T], test: impl Fn(&T) -> bool, write: impl Fn(usize, &T)) -> Option<()> {
+    let mut rest = items;
+    while let Some((before @ [_, ..], group)) = rest.split_last_chunk::<4>() {
+        group.iter().all(&test).then_some(())?;
+        rest = before;
     }
-    items.is_empty()
-        || items.get(2).is_none_or(|item| visit(2, item))
-            && items.get(1).is_none_or(|item| visit(1, item))
-            && items.first().is_none_or(|item| visit(0, item))
+    rest = items;
+    while let Some((before @ [_, ..], [a, b, c, d])) = rest.split_last_chunk() {
+        write(before.len() + 3, d);
+        write(before.len() + 2, c);
+        write(before.len() + 1, b);
+        write(before.len(), a);
+        rest = before;
+    }
+    Some(())
 }

@@ -1,7 +1,5 @@
 //! The fields of a CQE.
 
-use std::mem::MaybeUninit;
-
 use crate::completion::{Wc, WcOpcode};
 use crate::endian::{Be16, Be32};
 use crate::error::unlikely;
@@ -29,15 +27,15 @@ const OWNER_AND_OPCODE: u32 = 31;
 
 // In that last byte.
 const ODD_LAP: u8 = 0x80;
-const IS_SEND: u8 = 0x40;
-const OPCODE: u8 = 0x1f;
+const IS_SEND: u32 = 0x40;
+const OPCODE: u32 = 0x1f;
 
-const RECEIVED_WRITE_IMMEDIATE: u8 = 0x00;
-const RECEIVED_SEND: u8 = 0x01;
-const RECEIVED_SEND_IMMEDIATE: u8 = 0x02;
-const RECEIVED_SEND_INVALIDATE: u8 = 0x03;
-const RESIZED: u8 = 0x16;
-const FAILED: u8 = 0x1e;
+const RECEIVED_WRITE_IMMEDIATE: u32 = 0x00;
+const RECEIVED_SEND: u32 = 0x01;
+const RECEIVED_SEND_IMMEDIATE: u32 = 0x02;
+const RECEIVED_SEND_INVALIDATE: u32 = 0x03;
+const RESIZED: u32 = 0x16;
+const FAILED: u32 = 0x1e;
 
 /// Set in the number of every XRC receive QP.
 const IS_XRC: u32 = 1 << 23;
@@ -67,21 +65,19 @@ impl CqeFormat for Mlx4Cqe {
     const RECEIVE_HEADER: u32 = 0;
 
     #[inline(always)]
-    fn pending<'a>(ring: &'a Ring<CQE_BYTES>, index: u32) -> Option<Cqe<'a>> {
-        let slot = ring.wrapping(index);
-        let last = slot.load::<u8>(OWNER_AND_OPCODE);
-        // The owner bit is the sign, so this spreads it over the word.
-        let owner = (i32::from(last.cast_signed()) >> 7).cast_unsigned();
-        if (owner ^ index) & ring.count() != 0 {
+    fn pending_in(slot: Slot, lap: i32) -> Option<Cqe> {
+        // The owner bit is the sign.
+        let last = i32::from(slot.load::<u8>(OWNER_AND_OPCODE).cast_signed());
+        if last ^ lap < 0 {
             return None;
         }
         // Otherwise the other fields could be read from before the card wrote them.
         barrier::from_device();
-        Some(Cqe { slot, opcode: last & (IS_SEND | OPCODE) })
+        Some(Cqe { slot, opcode: last.cast_unsigned() & (IS_SEND | OPCODE) })
     }
 
     fn in_slot(slot: Slot) -> Cqe {
-        Cqe { slot, opcode: slot.load::<u8>(OWNER_AND_OPCODE) & (IS_SEND | OPCODE) }
+        Cqe { slot, opcode: u32::from(slot.load::<u8>(OWNER_AND_OPCODE)) & (IS_SEND | OPCODE) }
     }
 
     /// The next lap's owner bit is the opposite one, so a CQE goes stale by itself.
@@ -123,17 +119,17 @@ impl CqeFormat for Mlx4Cqe {
     }
 
     #[inline(always)]
-    fn read_receive(cqe: Cqe, base: Wc, port: &Option<PortFeatures>, out: &mut MaybeUninit<Wc>) {
-        // Each field is stored as soon as it is read, so that few registers are needed.
-        let (slot, wc) = (cqe.slot, out.write(Wc { opcode: WcOpcode::Receive, ..base }));
+    fn read_receive(cqe: Cqe, port: &Option<PortFeatures>, wc: &mut Wc) {
+        let slot = cqe.slot;
+        wc.succeed(WcOpcode::Receive);
         wc.byte_len = slot.load::<Be32>(BYTE_COUNT).get();
-        wc.src_qp = slot.load::<Be32>(SOURCE).get() & NUMBER;
+        let source = slot.load::<Be32>(SOURCE).get();
+        wc.src_qp = source & NUMBER;
+        wc.wc_flags = (source >> 31) * Wc::GRH;
+        wc.dlid_path_bits = source.to_be_bytes()[0] & 0x7f;
         wc.pkey_index = (slot.load::<u8>(PKEY_INDEX) & 0x7f).into();
         wc.slid = slot.load::<Be16>(REMOTE_LID).get();
         wc.sl = slot.load::<u8>(SERVICE_LEVEL) >> 4;
-        let path = slot.load::<u8>(SOURCE);
-        wc.wc_flags = u32::from(path >> 7) * Wc::GRH;
-        wc.dlid_path_bits = path & 0x7f;
         if cqe.opcode != RECEIVED_SEND {
             unlikely();
             let word = slot.load::<Be32>(IMMEDIATE);

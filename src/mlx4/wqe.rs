@@ -37,8 +37,8 @@ pub(super) fn blueflame_marks(position: u32, doorbell: Be32) -> Be64 {
 /// last lap's WQE, as far as that reached, and must not pass for the next one.
 #[inline(always)]
 pub(super) fn stamp_used(ring: &Ring<64>, position: u32) {
-    let slot = ring.wrapping(position);
-    if slot.len() > CHUNK {
+    if ring.geometry().stride > CHUNK {
+        let slot = ring.wrapping(position);
         match slot.len() == 2 * CHUNK {
             // One store is cheaper than finding out whether it is needed.
             true => slot.store(CHUNK, STAMP),
@@ -55,7 +55,7 @@ pub(super) fn disown(slot: Slot) {
 
 #[inline(always)]
 fn stamp(slot: Slot, bytes: u32) {
-    let (mut offset, end) = (CHUNK, bytes.min(slot.len()));
+    let (mut offset, end) = (CHUNK, bytes.min(slot.len() / CHUNK * CHUNK));
     while offset < end {
         slot.store(offset, STAMP);
         offset += CHUNK;

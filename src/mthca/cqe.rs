@@ -1,7 +1,5 @@
 //! The fields of a CQE.
 
-use std::mem::MaybeUninit;
-
 use super::wqe::{HAS_DOORBELL, NEXT_ADDRESS, NEXT_SIZE, RECEIVE};
 use crate::completion::{Wc, WcOpcode};
 use crate::endian::{Be16, Be32};
@@ -30,8 +28,8 @@ const OWNER: u32 = 31;
 
 const IS_SEND: u8 = 0x80;
 const OWNED_BY_CARD: u8 = 0x80;
-const FAILED_RECEIVE: u8 = 0xfe;
-const FAILED_SEND: u8 = 0xff;
+const FAILED_RECEIVE: u32 = 0xfe;
+const FAILED_SEND: u32 = 0xff;
 const FLUSHED: u8 = 0x05;
 
 // Sets of a receive's opcodes, which are those of the message's last or only packet.
@@ -67,8 +65,7 @@ impl CqeFormat for MthcaCqe {
     const RECEIVE_HEADER: u32 = SEGMENT;
 
     #[inline(always)]
-    fn pending<'a>(ring: &'a Ring<CQE_BYTES>, index: u32) -> Option<Cqe<'a>> {
-        let slot = ring.wrapping(index);
+    fn pending_in(slot: Slot, _lap: i32) -> Option<Cqe> {
         if slot.load::<u8>(OWNER) & OWNED_BY_CARD != 0 {
             return None;
         }
@@ -79,7 +76,7 @@ impl CqeFormat for MthcaCqe {
 
     #[inline(always)]
     fn in_slot(slot: Slot) -> Cqe {
-        Cqe { slot, opcode: slot.load(OPCODE) }
+        Cqe { slot, opcode: slot.load::<u8>(OPCODE).into() }
     }
 
     #[inline(always)]
@@ -122,9 +119,9 @@ impl CqeFormat for MthcaCqe {
     }
 
     #[inline(always)]
-    fn read_receive(cqe: Cqe, base: Wc, _: &Option<PortFeatures>, out: &mut MaybeUninit<Wc>) {
-        // Each field is stored as soon as it is read, so that few registers are needed.
-        let (slot, wc) = (cqe.slot, out.write(Wc { opcode: WcOpcode::Receive, ..base }));
+    fn read_receive(cqe: Cqe, _: &Option<PortFeatures>, wc: &mut Wc) {
+        let slot = cqe.slot;
+        wc.succeed(WcOpcode::Receive);
         wc.byte_len = slot.load::<Be32>(BYTE_COUNT).get();
         wc.src_qp = slot.load::<Be32>(REMOTE_QPN).get() & NUMBER;
         wc.pkey_index = slot.load::<Be16>(IMMEDIATE).get();

@@ -29,7 +29,7 @@ pub extern "C" fn destroy_ah<F: Family>(ah: Owned<Ah<F>>) -> c_int {
 #[inline(always)]
 pub fn port_for<F: Family>(context: &Context<F>, attr: &AhAttr) -> Result<Port> {
     let port = context.port(attr.port_num)?;
-    if port.requires_grh && attr.is_global == 0 {
+    if port.requires_grh() && attr.is_global == 0 {
         let rule =
             "this port needs a GRH, as RoCE does: set is_global, grh.dgid and grh.sgid_index";
         return refuse(Error::invalid("is_global", 0, rule));

@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::heap::boxed;
 use crate::ibv::ops::{self, ContextOps, Installed};
 use crate::ibv::refusal::{explain, status};
-use crate::ibv::verbs::{self, DeviceAttr, DeviceAttrEx, Opaque, Ptr};
+use crate::ibv::verbs::{self, DeviceAttr, DeviceAttrEx, Opaque, PortAttr, Ptr};
 use crate::ibv::{Kernel, Object};
 use crate::log;
 use crate::sync::lock_mutex;
@@ -42,14 +42,32 @@ pub enum Series {
     XrcSrq,
 }
 
-/// What address handles and QPs need to know of a port.
+/// What address handles and QPs need to know of a port: some flags, then the rate. It is never 0.
 #[derive(Clone, Copy)]
-pub struct Port {
-    pub is_ethernet: bool,
-    pub requires_grh: bool,
-    pub has_ip_based_gids: bool,
+pub struct Port(u32);
+
+impl Port {
+    fn new(attr: &PortAttr) -> Self {
+        let flags = [true, attr.is_ethernet(), attr.requires_grh(), attr.has_ip_based_gids()];
+        Self(flags.iter().rfold(attr.rate(), |bits, &flag| bits << 1 | u32::from(flag)))
+    }
+
+    pub fn is_ethernet(self) -> bool {
+        self.0 & 2 != 0
+    }
+
+    pub fn requires_grh(self) -> bool {
+        self.0 & 4 != 0
+    }
+
+    pub fn has_ip_based_gids(self) -> bool {
+        self.0 & 8 != 0
+    }
+
     /// In units of 2.5 Gb/s, up to QDR.
-    pub rate: u8,
+    pub fn rate(self) -> u32 {
+        self.0 >> 4
+    }
 }
 
 /// Makes a context that the family has set up ready for the program.
@@ -126,32 +144,20 @@ impl<F: Family> Context<F> {
     #[inline(never)]
     pub fn refresh_port(&self, port_num: u8) -> Result<Port> {
         self.check_port(port_num)?;
-        let attr = self.kernel.query_port(port_num)?;
-        let flags = [true, attr.is_ethernet(), attr.requires_grh(), attr.has_ip_based_gids()];
-        let packed =
-            flags.iter().rfold(attr.rate().min(255), |bits, &flag| bits << 1 | u32::from(flag));
-        if let Some(cached) = self.ports.get(usize::from(port_num - 1)) {
-            cached.store(packed, Ordering::Relaxed);
-        }
-        Ok(Port::unpack(packed))
+        let port = Port::new(&self.kernel.query_port(port_num)?);
+        self.ports
+            .get(usize::from(port_num - 1))
+            .inspect(|cached| cached.store(port.0, Ordering::Relaxed));
+        Ok(port)
     }
 
     #[inline(always)]
     pub fn port(&self, port_num: u8) -> Result<Port> {
         let cached = self.ports.get(usize::from(port_num).wrapping_sub(1));
         match cached.map(|cached| cached.load(Ordering::Relaxed)) {
-            Some(packed @ 1..) => Ok(Port::unpack(packed)),
+            Some(packed @ 1..) => Ok(Port(packed)),
             _ => self.refresh_port(port_num),
         }
-    }
-}
-
-impl Port {
-    /// Bit 0 says that the port is known; then come the three flags and the rate.
-    #[inline(always)]
-    fn unpack(packed: u32) -> Self {
-        let [is_ethernet, requires_grh, has_ip_based_gids] = [2, 4, 8].map(|bit| packed & bit != 0);
-        Self { is_ethernet, requires_grh, has_ip_based_gids, rate: (packed >> 4).to_le_bytes()[0] }
     }
 }
 

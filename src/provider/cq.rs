@@ -57,7 +57,7 @@ impl<F: Family> Cq<F> {
 
     pub fn resize(&self, cqe: u32) -> Result<()> {
         let count = ring_count(self.context, cqe)?;
-        let mut consumer = self.queue.consumer.lock_slowly();
+        let mut consumer = self.queue.consumer.lock();
         if count == consumer.ring.count() {
             return Ok(());
         }

@@ -2,7 +2,6 @@
 #![expect(unsafe_code)]
 
 use std::ffi::c_int;
-use std::mem::MaybeUninit;
 use std::slice;
 
 use super::{Cq, Family};
@@ -18,34 +17,25 @@ use crate::wqe::cqe::{Cqe, CqeFormat};
 ///
 /// Programs that care for latency ask for one. That is done here without a loop or a call, so the
 /// function saves no registers; for all else it jumps to one that does.
-pub unsafe extern "C" fn poll_cq<F: Family>(
-    cq: &Cq<F>,
-    count: c_int,
-    out: *mut MaybeUninit<Wc>,
-) -> c_int {
-    // SAFETY: the program says that `out` has room for `count` completions.
+pub unsafe extern "C" fn poll_cq<F: Family>(cq: &Cq<F>, count: c_int, out: *mut Wc) -> c_int {
+    // SAFETY: the program says that `out` has room for `count` completions. They are only written.
     unsafe {
-        let Some(mut consumer) = cq.queue.consumer.try_lock() else {
-            return wait_and_poll(cq, count, out);
+        let Some(mut consumer) = cq.queue.consumer.try_lock_as_first_owner() else {
+            return lock_and_poll(cq, count, out);
         };
         if count == 1
             && let Some(has_one) = cq.queue.poll_one(&mut consumer, &mut *out, |_| ())
         {
             return has_one.into();
         }
-        poll_several(cq, count, out, consumer)
+        poll_several(cq, count, out, consumer.into_any())
     }
 }
 
-#[cold]
 #[inline(never)]
-unsafe extern "C" fn wait_and_poll<F: Family>(
-    cq: &Cq<F>,
-    count: c_int,
-    out: *mut MaybeUninit<Wc>,
-) -> c_int {
+unsafe extern "C" fn lock_and_poll<F: Family>(cq: &Cq<F>, count: c_int, out: *mut Wc) -> c_int {
     // SAFETY: the arguments are those of `poll_cq`.
-    unsafe { poll_several(cq, count, out, cq.queue.consumer.lock_slowly()) }
+    unsafe { poll_several(cq, count, out, cq.queue.consumer.lock_inline()) }
 }
 
 #[inline(never)]
@@ -53,7 +43,7 @@ unsafe extern "C" fn wait_and_poll<F: Family>(
 unsafe extern "C" fn poll_several<F: Family>(
     cq: &Cq<F>,
     count: c_int,
-    out: *mut MaybeUninit<Wc>,
+    out: *mut Wc,
     mut consumer: Guard<Consumer>,
 ) -> c_int {
     let Ok(count @ 1..) = usize::try_from(count) else { return 0 };
@@ -65,24 +55,10 @@ unsafe extern "C" fn poll_several<F: Family>(
 }
 
 /// The completion that an extended CQ's readers describe.
+#[derive(Default)]
 pub struct Current {
-    /// Always initialised: polling writes only whole completions.
-    wc: MaybeUninit<Wc>,
+    wc: Wc,
     timestamp: u64,
-}
-
-impl Default for Current {
-    fn default() -> Self {
-        Self { wc: MaybeUninit::new(Wc::default()), timestamp: 0 }
-    }
-}
-
-impl Current {
-    #[inline(always)]
-    fn wc(&self) -> &Wc {
-        // SAFETY: it starts initialised, and stays so.
-        unsafe { self.wc.assume_init_ref() }
-    }
 }
 
 pub fn ops<F: Family>() -> PollOps<Cq<F>> {
@@ -101,16 +77,16 @@ pub fn ops<F: Family>() -> PollOps<Cq<F>> {
         start_poll,
         next_poll,
         end_poll,
-        read_opcode: reader!(crate::completion::WcOpcode, |current| current.wc().opcode),
-        read_vendor_err: reader!(u32, |current| current.wc().vendor_err),
-        read_byte_len: reader!(u32, |current| current.wc().byte_len),
-        read_imm_data: reader!(u32, |current| current.wc().imm_data),
-        read_qp_num: reader!(u32, |current| current.wc().qp_num),
-        read_src_qp: reader!(u32, |current| current.wc().src_qp),
-        read_wc_flags: reader!(u32, |current| current.wc().wc_flags),
-        read_slid: reader!(u32, |current| current.wc().slid.into()),
-        read_sl: reader!(u8, |current| current.wc().sl),
-        read_dlid_path_bits: reader!(u8, |current| current.wc().dlid_path_bits),
+        read_opcode: reader!(crate::completion::WcOpcode, |current| current.wc.opcode),
+        read_vendor_err: reader!(u32, |current| current.wc.vendor_err),
+        read_byte_len: reader!(u32, |current| current.wc.byte_len),
+        read_imm_data: reader!(u32, |current| current.wc.imm_data),
+        read_qp_num: reader!(u32, |current| current.wc.qp_num),
+        read_src_qp: reader!(u32, |current| current.wc.src_qp),
+        read_wc_flags: reader!(u32, |current| current.wc.wc_flags),
+        read_slid: reader!(u32, |current| current.wc.slid.into()),
+        read_sl: reader!(u8, |current| current.wc.sl),
+        read_dlid_path_bits: reader!(u8, |current| current.wc.dlid_path_bits),
         read_completion_ts: reader!(u64, |current| current.timestamp),
     }
 }
@@ -129,7 +105,7 @@ extern "C" fn start_poll<F: Family>(cq: &Cq<F>, comp_mask: &u32) -> c_int {
     if *comp_mask != 0 {
         return refuse("ibv_start_poll", Error::invalid("comp_mask", *comp_mask, "it must be 0"));
     }
-    let mut current = cq.current.lock();
+    let mut current = cq.current.lock_inline();
     let status = advance(cq, &mut current);
     if status == 0 {
         current.keep();
@@ -153,7 +129,7 @@ extern "C" fn end_poll<F: Family>(cq: Started<Cq<F>>) {
 fn advance<F: Family>(cq: &Cq<F>, current: &mut Current) -> c_int {
     let Current { wc, timestamp } = current;
     let mut note_time = |cqe: Cqe| *timestamp = <F::Cq as CqFormat>::Cqe::timestamp(cqe);
-    let mut consumer = cq.queue.consumer.lock();
+    let mut consumer = cq.queue.consumer.lock_inline();
     let polled =
         cq.queue.poll_one(&mut consumer, wc, &mut note_time).map(Ok).unwrap_or_else(|| {
             unlikely();
@@ -162,7 +138,7 @@ fn advance<F: Family>(cq: &Cq<F>, current: &mut Current) -> c_int {
     drop(consumer);
     match polled {
         Ok(true) => {
-            let (raw, wc) = (cq.raw.get(), current.wc());
+            let (raw, wc) = (cq.raw.get(), &current.wc);
             // SAFETY: these two fields belong to the thread that holds the lock on the current completion.
             unsafe { ((*raw).wr_id, (*raw).status) = (wc.wr_id, wc.status) };
             0

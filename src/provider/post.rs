@@ -1,8 +1,8 @@
 //! `ibv_post_send`, `ibv_post_recv`, `ibv_post_srq_recv` and `ibv_post_wq_recv`.
 //!
 //! They are one function, [`post`], compiled for each kind of queue. It takes the lock and posts the
-//! commonest request itself. That calls nothing, so it saves no registers. For a list, or for any
-//! other request, it jumps to a function that does.
+//! commonest request itself. That calls nothing, so it saves few registers. For a list, or for any
+//! other request, it jumps to a function that has the code for that.
 
 use std::ffi::c_int;
 use std::marker::PhantomData;
@@ -11,7 +11,7 @@ use super::{Family, Qp, Srq};
 use crate::error::{Backlog, Error};
 use crate::ibv::ops::BadWr;
 use crate::ibv::refusal::Refusal;
-use crate::ibv::wr::{Posted, PostedRecv, PostedSend};
+use crate::ibv::wr::{Kind, Posted, PostedRecv, PostedSend};
 use crate::queue::{self, Pass, RecvQueue, Refused, SendQueue, SharedQueue};
 use crate::request::{Opcode, QpType};
 use crate::sync::{Guard, Lock};
@@ -41,12 +41,30 @@ pub extern "C" fn post_send<F: Family>(
     wr: Option<&PostedSend>,
     bad: BadWr<PostedSend>,
 ) -> c_int {
-    match &qp.sq {
-        Some(sq) if sq.transport == QpType::Rc => post_inline::<Send<F, RC>>(qp, wr, bad),
-        Some(sq) if is::<F>(sq.transport, QpType::XrcSend) => post::<Send<F, XRC>>(qp, wr, bad),
-        Some(sq) if is::<F>(sq.transport, QpType::RawPacket) => post::<Send<F, RAW>>(qp, wr, bad),
-        _ => post::<Send<F, UD>>(qp, wr, bad),
+    match qp.sq.as_ref().map(|sq| sq.transport) {
+        Some(QpType::Rc) => lock_and_dispatch::<Send<F, RC>>(qp, wr, bad),
+        _ => post_send_apart(qp, wr, bad),
     }
+}
+
+#[inline(never)]
+extern "C" fn post_send_apart<F: Family>(
+    qp: &Qp<F>,
+    wr: Option<&PostedSend>,
+    bad: BadWr<PostedSend>,
+) -> c_int {
+    match qp.sq.as_ref().map(|sq| sq.transport) {
+        Some(QpType::Ud) => lock_and_dispatch::<Send<F, UD>>(qp, wr, bad),
+        Some(QpType::XrcSend) if has_xrc::<F>() => post::<Send<F, XRC>>(qp, wr, bad),
+        Some(QpType::RawPacket) if has_xrc::<F>() => post::<Send<F, RAW>>(qp, wr, bad),
+        _ => wr.map_or(0, |wr| post_as_other_thread::<Send<F, UD>>(qp, wr, bad)),
+    }
+}
+
+/// It is false when compiling if the family has only RC, UC and UD, which leaves other code out.
+#[inline(always)]
+pub fn has_xrc<F: Family>() -> bool {
+    F::QP_TYPES.contains(&QpType::XrcSend)
 }
 
 // The transports that sending is compiled for.
@@ -55,44 +73,71 @@ pub const UD: u32 = QpType::Ud as u32;
 pub const XRC: u32 = QpType::XrcSend as u32;
 pub const RAW: u32 = QpType::RawPacket as u32;
 
-/// It is false when compiling if the family has no such QPs, which leaves their code out.
-#[inline(always)]
-pub fn is<F: Family>(transport: QpType, wanted: QpType) -> bool {
-    F::QP_TYPES.contains(&wanted) && transport == wanted
-}
-
 #[inline(never)]
 pub extern "C" fn post<T: Target>(
     object: &T::Object,
     wr: Option<&T::Wr>,
     bad: BadWr<T::Wr>,
 ) -> c_int {
-    post_inline::<T>(object, wr, bad)
+    lock_and_dispatch::<T>(object, wr, bad)
 }
 
 #[inline(always)]
-fn post_inline<T: Target>(object: &T::Object, wr: Option<&T::Wr>, bad: BadWr<T::Wr>) -> c_int {
+fn lock_and_dispatch<T: Target>(
+    object: &T::Object,
+    wr: Option<&T::Wr>,
+    bad: BadWr<T::Wr>,
+) -> c_int {
     let Some(wr) = wr else { return 0 };
-    let Some(mut queue) = T::queue(object).and_then(Lock::try_lock) else {
-        return wait_and_post::<T>(object, wr, bad);
-    };
-    if wr.next().is_some() {
-        return post_list::<T>(object, wr, bad, queue);
-    }
-    match wr.only_sge() {
-        // A refusal changes nothing, so its reason is dropped here and found again below.
-        Some(sge) if queue::post_alone(T::start(&mut queue), wr, Some(sge)).is_ok() => 0,
-        _ => post_alone::<T>(object, wr, bad, queue),
+    match T::queue(object).and_then(Lock::try_lock_as_first_owner) {
+        Some(queue) => dispatch::<T, _>(object, wr, bad, queue),
+        None => post_as_other_thread::<T>(object, wr, bad),
     }
 }
 
-#[cold]
 #[inline(never)]
-extern "C" fn wait_and_post<T: Target>(object: &T::Object, wr: &T::Wr, bad: BadWr<T::Wr>) -> c_int {
-    match T::queue(object).map(Lock::lock_slowly) {
-        Some(queue) if wr.next().is_some() => post_list::<T>(object, wr, bad, queue),
-        Some(queue) => post_alone::<T>(object, wr, bad, queue),
+extern "C" fn post_as_other_thread<T: Target>(
+    object: &T::Object,
+    wr: &T::Wr,
+    bad: BadWr<T::Wr>,
+) -> c_int {
+    match T::queue(object) {
+        Some(queue) => dispatch::<T, _>(object, wr, bad, queue.lock_inline()),
         None => report::<T>(object, Refused { wr, error: NO_QUEUE }, bad, None),
+    }
+}
+
+#[inline(always)]
+fn dispatch<T: Target, const IS_FIRST_OWNER: bool>(
+    object: &T::Object,
+    wr: &T::Wr,
+    bad: BadWr<T::Wr>,
+    mut queue: Guard<T::Queue, IS_FIRST_OWNER>,
+) -> c_int {
+    if wr.next().is_some() {
+        return post_list::<T>(object, wr, bad, queue.into_any());
+    }
+    match wr.kind() {
+        Kind::Few => post_common::<T, false>(object, wr, bad, queue.into_any()),
+        Kind::Inline => post_common::<T, true>(object, wr, bad, queue.into_any()),
+        one => match queue::post_common(T::start(&mut queue), wr, one) {
+            Some(()) => 0,
+            None => post_alone::<T>(object, wr, bad, queue.into_any()),
+        },
+    }
+}
+
+#[inline(never)]
+extern "C" fn post_common<T: Target, const IS_INLINE: bool>(
+    object: &T::Object,
+    wr: &T::Wr,
+    bad: BadWr<T::Wr>,
+    mut queue: Guard<T::Queue>,
+) -> c_int {
+    let kind = if IS_INLINE { Kind::Inline } else { Kind::Few };
+    match queue::post_common(T::start(&mut queue), wr, kind) {
+        Some(()) => 0,
+        None => post_alone::<T>(object, wr, bad, queue),
     }
 }
 
@@ -103,7 +148,7 @@ extern "C" fn post_alone<T: Target>(
     bad: BadWr<T::Wr>,
     mut queue: Guard<T::Queue>,
 ) -> c_int {
-    match queue::post_alone(T::start(&mut queue), wr, None) {
+    match queue::post_alone(T::start(&mut queue), wr) {
         Ok(()) => 0,
         Err(error) => report::<T>(object, Refused { wr, error }, bad, Some(queue)),
     }

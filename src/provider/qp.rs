@@ -115,16 +115,12 @@ impl<F: Family> QueuePair<F> {
         let Queues { sq, rq, memory } = queues;
         if let Some((cq, sq)) = peers.send_cq.zip(sq.as_ref()) {
             let (queue, is_datagram) = (sq.producer.queue().clone(), qp_type == QpType::Ud);
-            cq.queue
-                .consumer
-                .lock_slowly()
-                .qps
-                .add_sender(qp_num, SendRoute { queue, is_datagram });
+            cq.queue.consumer.lock().qps.add_sender(qp_num, SendRoute { queue, is_datagram });
         }
         let shared = peers.srq.map(|srq| RecvSource::Srq(srq.list.clone()));
         let source = shared.or(rq.as_ref().map(|rq| RecvSource::Own(rq.producer.queue().clone())));
         if let Some((cq, source)) = peers.recv_cq.zip(source) {
-            cq.queue.consumer.lock_slowly().qps.add_receiver(QueueId::Receive(qp_num), source);
+            cq.queue.consumer.lock().qps.add_receiver(QueueId::Receive(qp_num), source);
         }
         let transport = if qp_type == QpType::Uc { QpType::Rc } else { qp_type };
         Self {
@@ -163,7 +159,7 @@ impl<F: Family> Qp<F> {
             let (pd, placement) = (peers.pd, Placement::new(context, peers.pd));
             let _locks = context.lock_to_create(Series::Qp);
             for cq in peers.send_cq.iter().chain(&peers.recv_cq) {
-                cq.queue.consumer.lock_slowly().qps.reserve()?;
+                cq.queue.consumer.lock().qps.reserve()?;
             }
             let new = NewQp { context, pd, placement: &placement, raw, qp_type, has_rq, options };
             let queues = F::create_qp(&new, &mut attr)?;
@@ -177,8 +173,9 @@ impl<F: Family> Qp<F> {
         })?;
         if qp.is_extended {
             qp.set_closed(true);
-            let ops = wr::ops(qp.qp_type);
-            qp.set_wr_ops(&context.kernel, ops);
+            if let Some(ops) = wr::ops(&qp) {
+                qp.set_wr_ops(&context.kernel, ops);
+            }
         }
         Ok(qp)
     }
@@ -223,11 +220,11 @@ impl<F: Family> Qp<F> {
     }
 
     fn with_sq(&self, change: impl FnOnce(&mut SendQueue<F::Sq>)) {
-        self.sq.as_ref().inspect(|sq| change(&mut sq.queue.lock_slowly()));
+        self.sq.as_ref().inspect(|sq| change(&mut sq.queue.lock()));
     }
 
     fn with_rq(&self, change: impl FnOnce(&mut RecvQueue<F::Rq>)) {
-        self.rq.as_ref().inspect(|rq| change(&mut rq.lock_slowly()));
+        self.rq.as_ref().inspect(|rq| change(&mut rq.lock()));
     }
 
     /// The stock provider takes posts in the RESET state, so we do too. But it has no extended QPs,
@@ -248,7 +245,7 @@ impl<F: Family> Qp<F> {
         if let Some(port) = port {
             self.with_sq(|sq| sq.encoder.port = port);
             let qp_num = self.raw.qp_num();
-            self.recv_cq.inspect(|cq| cq.queue.consumer.lock_slowly().qps.set_port(qp_num, port));
+            self.recv_cq.inspect(|cq| cq.queue.consumer.lock().qps.set_port(qp_num, port));
         }
         if to == Some(qp_state::RESET) {
             self.sides().for_each(|(cq, id)| cq.queue.clean(id));
@@ -262,7 +259,7 @@ impl<F: Family> Qp<F> {
     }
 
     fn port_features(&self, port_num: u8) -> Result<PortFeatures> {
-        let is_ethernet = self.context.refresh_port(port_num)?.is_ethernet;
+        let is_ethernet = self.context.refresh_port(port_num)?.is_ethernet();
         let checksums = match (self.qp_type, is_ethernet) {
             (QpType::Ud, false) => DeviceAttr::UD_IP_CSUM,
             (QpType::RawPacket, true) => DeviceAttr::RAW_IP_CSUM,

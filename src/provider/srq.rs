@@ -58,12 +58,12 @@ impl<F: Family> Srq<F> {
             let (placement, mut asked) =
                 (Placement::new(context, Some(pd)), Attr { srq_type, ..*attr });
             let _locks = xrc_cq.map(|_| context.lock_to_create(Series::XrcSrq));
-            xrc_cq.map(|cq| cq.queue.consumer.lock_slowly().qps.reserve()).transpose()?;
+            xrc_cq.map(|cq| cq.queue.consumer.lock().qps.reserve()).transpose()?;
             let NewSrq { srqn, queue, key } = F::create_srq(pd, &placement, raw, &mut asked)?;
             let list = queue.list.clone();
             if let Some(cq) = xrc_cq {
                 let source = RecvSource::Srq(list.clone());
-                cq.queue.consumer.lock_slowly().qps.add_receiver(QueueId::XrcSrq(srqn), source);
+                cq.queue.consumer.lock().qps.add_receiver(QueueId::XrcSrq(srqn), source);
             }
             // A ring can be rounded up past what the device would accept again.
             attr.attr = SrqAttr { max_wr: asked.attr.max_wr.min(limits.max_srq_wr), ..asked.attr };

@@ -5,85 +5,116 @@
 use std::ffi::c_int;
 use std::mem::ManuallyDrop;
 
-use super::post::{NO_QUEUE, RAW, RC, Send, UD, XRC, is};
+use super::post::{RAW, RC, Send, UD, XRC, has_xrc};
 use super::{Family, Qp};
-use crate::endian::Be32;
-use crate::error::{Error, Result};
+use crate::endian::{Be32, Be64};
+use crate::error::{Error, Result, likely};
 use crate::ibv::ops::{Started, WrOps};
 use crate::ibv::refusal::Refusal;
 use crate::ibv::verbs::{Mw, MwBindInfo, Ptr};
 use crate::ibv::wr::{AnyAh, DataBuf, array, as_pieces, av_of, binding, destination_mac};
-use crate::mem::Slot;
 use crate::queue::SendQueue;
 use crate::request::{Data, Opcode, QpType, Remote, SendFlags, Sge};
 use crate::sync::Guard;
 use crate::wqe::payload::Piece;
-use crate::wqe::send::{mac_bits, srqn_bits, store_atomic, store_operation};
-use crate::wqe::{self, remote_address};
+use crate::wqe::send::{atomic_segments, mac_bits, srqn_bits, store_operation};
+use crate::wqe::{self, Segment, remote_address};
 
 type Sq<F> = SendQueue<<F as Family>::Sq>;
 
-pub fn ops<F: Family>(qp_type: QpType) -> WrOps<Qp<F>> {
-    match qp_type {
+/// `None` for a QP without a send queue.
+pub fn ops<F: Family>(qp: &Qp<F>) -> Option<WrOps<Qp<F>>> {
+    Some(match qp.sq.as_ref()?.transport {
         QpType::Ud => Send::<F, UD>::OPS,
-        _ if is::<F>(qp_type, QpType::XrcSend) => Send::<F, XRC>::OPS,
-        _ if is::<F>(qp_type, QpType::RawPacket) => Send::<F, RAW>::OPS,
+        QpType::XrcSend if has_xrc::<F>() => Send::<F, XRC>::OPS,
+        QpType::RawPacket if has_xrc::<F>() => Send::<F, RAW>::OPS,
         _ => Send::<F, RC>::OPS,
-    }
+    })
 }
 
 extern "C" fn start<F: Family>(qp: &Qp<F>) {
-    match qp.sq.as_ref().and_then(|sq| sq.queue.try_lock()) {
-        Some(sq) => sq.keep(),
-        None => wait_and_start(qp),
+    match qp.sq.as_ref().and_then(|sq| sq.queue.try_lock_as_first_owner()) {
+        Some(sq) => ManuallyDrop::new(sq).begin_batch(),
+        None => start_as_other_thread(qp),
     }
 }
 
-#[cold]
 #[inline(never)]
-extern "C" fn wait_and_start<F: Family>(qp: &Qp<F>) {
-    qp.sq.as_ref().inspect(|sq| sq.queue.lock_slowly().keep());
+extern "C" fn start_as_other_thread<F: Family>(qp: &Qp<F>) {
+    qp.sq.as_ref().inspect(|sq| ManuallyDrop::new(sq.queue.lock_inline()).begin_batch());
 }
 
 #[inline(always)]
-fn resume<'a, F: Family>(qp: &Started<'a, Qp<F>>) -> Option<Guard<'a, Sq<F>>> {
-    // SAFETY: `start` kept the guard, and only `complete` and `abort` drop it.
-    qp.get().sq.as_ref().map(|sq| unsafe { sq.queue.resume() })
+fn resume<'a, F: Family>(qp: &Started<'a, Qp<F>>) -> Guard<'a, Sq<F>> {
+    // SAFETY: only a QP with a send queue gets these functions. `start` kept the guard, and only
+    // `complete` and `abort` drop it.
+    unsafe { qp.get().sq.as_ref().unwrap_unchecked().queue.resume() }
 }
 
 /// These calls cannot fail, so a mistake is kept for `ibv_wr_complete` to report.
 #[inline(always)]
 fn edit<F: Family>(qp: &Started<Qp<F>>, edit: impl FnOnce(&mut Sq<F>) -> Result<()>) {
-    if let Some(mut sq) = resume(qp).map(ManuallyDrop::new)
-        && let Err(error) = edit(&mut sq)
-    {
+    let mut sq = ManuallyDrop::new(resume(qp));
+    if let Err(error) = edit(&mut sq) {
         sq.fail_batch(qp.get().raw.wr_id(), &error);
     }
 }
 
+/// Whether `attempt` took the common case.
+#[inline(always)]
+fn try_edit<F: Family>(
+    qp: &Started<Qp<F>>,
+    attempt: impl FnOnce(&mut Sq<F>) -> Option<()>,
+) -> bool {
+    attempt(&mut ManuallyDrop::new(resume(qp))).is_some()
+}
+
 extern "C" fn abort<F: Family>(qp: Started<Qp<F>>) {
-    resume(&qp).map(|mut sq| sq.end_batch());
+    *resume(&qp).mistake() = None;
 }
 
 #[inline(never)]
-extern "C" fn complete_one<F: Family>(mut sq: Guard<Sq<F>>) -> c_int {
-    sq.post_batch(1);
-    0
-}
-
-#[inline(never)]
-extern "C" fn complete_any<F: Family>(mut sq: Guard<Sq<F>>, length: u32) -> c_int {
-    sq.post_batch(length);
+extern "C" fn complete_any<F: Family>(mut sq: Guard<Sq<F>>) -> c_int {
+    sq.post_batch(false);
     0
 }
 
 #[cold]
 #[inline(never)]
-extern "C" fn refuse_batch<F: Family>(qp: &Qp<F>, sq: Option<Guard<Sq<F>>>) -> c_int {
-    let (wr_id, error) = sq.and_then(|mut sq| sq.end_batch()).unwrap_or((qp.raw.wr_id(), NO_QUEUE));
-    Refusal { call: "ibv_wr_complete", request: Some(("QP", qp.raw.qp_num(), wr_id)), error }
-        .report()
+extern "C" fn refuse_batch<F: Family>(qp: &Qp<F>, mut sq: Guard<Sq<F>>) -> c_int {
+    let incomplete = sq.check_newest(qp.qp_type).err().map(|error| (qp.raw.wr_id(), error));
+    let mistake = sq.mistake().take().or(incomplete);
+    drop(sq);
+    mistake.map_or(0, |(wr_id, error)| {
+        let request = Some(("QP", qp.raw.qp_num(), wr_id));
+        Refusal { call: "ibv_wr_complete", request, error }.report()
+    })
 }
+
+/// Takes the operation's segments in registers, so that its callers can jump to it.
+#[cold]
+#[inline(never)]
+extern "C" fn add_any<F: Family>(
+    qp: Started<Qp<F>>,
+    opcode_and_word: Operation,
+    a: Be64,
+    b: Be64,
+    c: Be64,
+    d: Be64,
+) {
+    let (Operation(opcode, word), raw) = (opcode_and_word, &qp.get().raw);
+    let (transport, request) = (qp.get().qp_type, (raw.wr_id(), SendFlags(raw.wr_flags())));
+    edit(&qp, |sq| {
+        sq.prepare_to_add(transport, opcode, request.1)?;
+        let slot = sq.try_add(transport, request, opcode, word);
+        slot.inspect(|&slot| store_operation(slot, [Segment([a, b]), Segment([c, d])]));
+        Ok(())
+    });
+}
+
+/// An opcode, with its immediate data or the key that it invalidates.
+#[repr(C)]
+struct Operation(Opcode, u32);
 
 impl<F: Family, const TRANSPORT: u32> Send<F, TRANSPORT> {
     const OPS: WrOps<Qp<F>> = WrOps {
@@ -110,46 +141,47 @@ impl<F: Family, const TRANSPORT: u32> Send<F, TRANSPORT> {
     };
 
     extern "C" fn complete(qp: Started<Qp<F>>) -> c_int {
-        let Some(mut sq) = resume(&qp) else { return refuse_batch(qp.get(), None) };
-        match sq.check_batch(Self::TRANSPORT, qp.get().raw.wr_id()) {
-            // The usual case is compiled again without its loop.
-            Some(1) => complete_one::<F>(sq),
-            Some(length) => complete_any::<F>(sq, length),
-            None => refuse_batch(qp.get(), Some(sq)),
+        let mut sq = resume(&qp);
+        if sq.mistake().is_some() || sq.check_newest(Self::TRANSPORT).is_err() {
+            return refuse_batch(qp.get(), sq);
+        }
+        if sq.is_batch_common() && sq.post_batch(true).is_some() {
+            0
+        } else {
+            complete_any::<F>(sq)
         }
     }
 
-    /// Adds a request, and has `segments` write those of its operation.
+    /// Adds a request with the segments of its operation.
     #[inline(always)]
-    fn add(
-        qp: &Started<Qp<F>>,
-        opcode: Opcode,
-        word: u32,
-        segments: impl FnOnce(Slot) -> Result<()>,
-    ) {
+    fn add<const N: usize>(qp: Started<Qp<F>>, opcode: Opcode, word: u32, segments: [Segment; N]) {
         let request = (qp.get().raw.wr_id(), SendFlags(qp.get().raw.wr_flags()));
-        edit(
-            qp,
-            #[inline(always)]
-            |sq| segments(sq.add_to_batch(Self::TRANSPORT, request, opcode, word)?),
-        );
-    }
-
-    #[inline(always)]
-    fn add_rdma(qp: &Started<Qp<F>>, opcode: Opcode, word: u32, remote: Remote) {
-        Self::add(qp, opcode, word, |slot| Ok(store_operation(slot, remote_address(remote), None)));
+        let is_added = likely(request.1.0 < SendFlags::IP_CSUM.0 || TRANSPORT != UD).is_some()
+            && try_edit(
+                &qp,
+                #[inline(always)]
+                |sq| {
+                    sq.try_add(Self::TRANSPORT, request, opcode, word)
+                        .map(|slot| store_operation(slot, segments))
+                },
+            );
+        if !is_added {
+            let [a, b] = segments.first().copied().unwrap_or_default().0;
+            let [c, d] = segments.get(1).copied().unwrap_or_default().0;
+            add_any(qp, Operation(opcode, word), a, b, c, d);
+        }
     }
 
     extern "C" fn send(qp: Started<Qp<F>>) {
-        Self::add(&qp, Opcode::Send, 0, |_| Ok(()));
+        Self::add(qp, Opcode::Send, 0, []);
     }
 
     extern "C" fn send_imm(qp: Started<Qp<F>>, imm_data: Be32) {
-        Self::add(&qp, Opcode::SendImmediate, imm_data.0, |_| Ok(()));
+        Self::add(qp, Opcode::SendImmediate, imm_data.0, []);
     }
 
     extern "C" fn send_inv(qp: Started<Qp<F>>, rkey: u32) {
-        Self::add(&qp, Opcode::SendInvalidate, rkey, |_| Ok(()));
+        Self::add(qp, Opcode::SendInvalidate, rkey, []);
     }
 
     extern "C" fn send_tso(qp: Started<Qp<F>>, _header: Ptr, _length: u16, _mss: u16) {
@@ -157,45 +189,41 @@ impl<F: Family, const TRANSPORT: u32> Send<F, TRANSPORT> {
     }
 
     extern "C" fn rdma_write(qp: Started<Qp<F>>, rkey: u32, address: u64) {
-        Self::add_rdma(&qp, Opcode::Write, 0, Remote { address, rkey });
+        Self::add(qp, Opcode::Write, 0, [remote_address(Remote { address, rkey })]);
     }
 
     extern "C" fn rdma_write_imm(qp: Started<Qp<F>>, rkey: u32, address: u64, imm_data: Be32) {
-        Self::add_rdma(&qp, Opcode::WriteImmediate, imm_data.0, Remote { address, rkey });
+        Self::add(
+            qp,
+            Opcode::WriteImmediate,
+            imm_data.0,
+            [remote_address(Remote { address, rkey })],
+        );
     }
 
     extern "C" fn rdma_read(qp: Started<Qp<F>>, rkey: u32, address: u64) {
-        Self::add_rdma(&qp, Opcode::Read, 0, Remote { address, rkey });
+        Self::add(qp, Opcode::Read, 0, [remote_address(Remote { address, rkey })]);
     }
 
-    extern "C" fn atomic_cmp_swp(
-        qp: Started<Qp<F>>,
-        rkey: u32,
-        address: u64,
-        compare: u64,
-        swap: u64,
-    ) {
-        let (opcode, operands) = (Opcode::CompareSwap, (Remote { address, rkey }, compare, swap));
-        Self::add(&qp, opcode, 0, |slot| Ok(store_atomic(slot, opcode, operands)));
+    extern "C" fn atomic_cmp_swp(qp: Started<Qp<F>>, rkey: u32, address: u64, old: u64, new: u64) {
+        let (opcode, remote) = (Opcode::CompareSwap, Remote { address, rkey });
+        Self::add(qp, opcode, 0, atomic_segments(opcode, (remote, old, new)));
     }
 
     extern "C" fn atomic_fetch_add(qp: Started<Qp<F>>, rkey: u32, address: u64, add: u64) {
-        let (opcode, operands) = (Opcode::FetchAdd, (Remote { address, rkey }, add, 0));
-        Self::add(&qp, opcode, 0, |slot| Ok(store_atomic(slot, opcode, operands)));
+        let (opcode, remote) = (Opcode::FetchAdd, Remote { address, rkey });
+        Self::add(qp, opcode, 0, atomic_segments(opcode, (remote, add, 0)));
     }
 
     extern "C" fn local_inv(qp: Started<Qp<F>>, rkey: u32) {
-        let [first, second] = wqe::local_invalidate(rkey);
-        Self::add(&qp, Opcode::LocalInvalidate, 0, |slot| {
-            Ok(store_operation(slot, first, Some(second)))
-        });
+        Self::add(qp, Opcode::LocalInvalidate, 0, wqe::local_invalidate(rkey));
     }
 
     extern "C" fn bind_mw(qp: Started<Qp<F>>, mw: Ptr<Mw>, rkey: u32, info: &MwBindInfo) {
-        Self::add(&qp, Opcode::BindWindow, 0, |slot| {
-            let [first, second] = wqe::bind(&binding(mw, rkey, info)?);
-            Ok(store_operation(slot, first, Some(second)))
-        });
+        match binding(mw, rkey, info) {
+            Ok(binding) => Self::add(qp, Opcode::BindWindow, 0, wqe::bind(&binding)),
+            Err(error) => edit(&qp, |_| Err(error)),
+        }
     }
 
     extern "C" fn set_ud_addr(qp: Started<Qp<F>>, ah: Option<&AnyAh>, qp_num: u32, qkey: u32) {
@@ -231,11 +259,19 @@ impl<F: Family, const TRANSPORT: u32> Send<F, TRANSPORT> {
     }
 
     unsafe extern "C" fn set_sge(qp: Started<Qp<F>>, lkey: u32, address: u64, length: u32) {
-        let sges = [Sge { address, length, lkey }];
-        // SAFETY: a raw packet's memory is registered at its own address, as for `ibv_post_send`.
-        Self::set_data(&qp, Data::Gather(&sges), || unsafe { as_pieces(&sges) });
+        if !try_edit(&qp, |sq| sq.try_set_sge(Self::TRANSPORT, &Sge { address, length, lkey })) {
+            // SAFETY: the arguments are the program's.
+            unsafe { Self::set_any_sge(qp, lkey, address, length) };
+        }
     }
 
+    #[inline(never)]
+    unsafe extern "C" fn set_any_sge(qp: Started<Qp<F>>, lkey: u32, address: u64, length: u32) {
+        // SAFETY: the list has one entry, which is the program's.
+        unsafe { Self::set_sge_list(qp, 1, &Sge { address, length, lkey }) };
+    }
+
+    #[inline(never)]
     unsafe extern "C" fn set_sge_list(qp: Started<Qp<F>>, num_sge: usize, sg_list: *const Sge) {
         // SAFETY: the program says that its list is this long.
         let sges = unsafe { array(sg_list, num_sge) };

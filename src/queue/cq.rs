@@ -1,17 +1,16 @@
 //! Polling: from a CQE to its queue, to its `wr_id`, to the completion. Also cleaning a CQ.
 
 use std::fmt::Display;
-use std::mem::MaybeUninit;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use super::RecvSource;
 use super::qp_table::QpTable;
-use super::{FreeList, RecvSource};
 use crate::completion::Wc;
 use crate::dma::DmaRing;
 use crate::error::{Backlog, Error, Result};
 use crate::log;
 use crate::mem::{Slot, barrier};
-use crate::sync::{Guard, Lock, Locking};
+use crate::sync::{Lock, Locking};
 use crate::wqe::cqe::{CQE_BYTES, Cqe, CqeFormat, CqeKind, QueueId};
 use crate::wqe::{SEGMENT, describe};
 
@@ -38,9 +37,19 @@ pub trait CqFormat: Send + Sync {
 pub struct CompletionQueue<F> {
     /// It is a real lock even in a thread domain, since other threads may add and remove QPs.
     pub consumer: Lock<Consumer>,
-    pub format: F,
     /// The program reads the ring itself, so our consumer index means nothing.
     pub is_direct: AtomicBool,
+    pub format: F,
+}
+
+/// How much code a copy of [`Consumer::read`] may have. Less of it needs fewer registers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Effort {
+    /// As `NoCall`, and an SRQ's lock must be with its first owner.
+    Least,
+    /// No XRC, no search of the table, and no wait for an SRQ's lock.
+    NoCall,
+    Any,
 }
 
 pub struct Consumer {
@@ -55,72 +64,76 @@ impl Consumer {
         Ok(Self { index: 0, ring, qps: QpTable::new()? })
     }
 
-    /// Retires the request of a successful CQE, and describes it in `out`. It gives up, with nothing
-    /// changed, on any other CQE, or if `receiver` or `lock_srq` does.
+    /// Retires the request of a successful CQE, and describes it in `wc`. It gives up, with no queue
+    /// changed, on any other CQE, and on one that needs more than `effort`.
     #[inline(always)]
-    fn read<C: CqeFormat>(
-        &self,
-        cqe: Cqe,
-        out: &mut MaybeUninit<Wc>,
-        receiver: impl FnOnce(u32) -> QueueId,
-        lock_srq: impl FnOnce(&FreeList) -> Option<Guard<()>>,
-    ) -> Option<()> {
-        let (kind, qp_num) = (C::kind(cqe), cqe.qp_num());
-        let base = |wr_id| Wc { wr_id, qp_num, ..Wc::default() };
-        match kind {
+    fn read<C: CqeFormat>(&self, cqe: Cqe, wc: &mut Wc, effort: Effort) -> Option<()> {
+        let is_quick = effort != Effort::Any;
+        let qp_num = cqe.qp_num();
+        wc.qp_num = qp_num;
+        match C::kind(cqe) {
             CqeKind::Receive => {
-                let route = self.qps.receiver(receiver(qp_num))?;
-                let wr_id = match &route.source {
+                let id = if is_quick { QueueId::Receive(qp_num) } else { C::queue(cqe) };
+                let route = self.qps.receiver(id, is_quick)?;
+                wc.wr_id = match &route.source {
                     RecvSource::Own(rq) => {
-                        rq.retire(C::receive_index(cqe, &rq.wqes.ring, rq.tail())?)
+                        let tail = rq.tail();
+                        rq.retire(tail, C::receive_index(cqe, &rq.wqes.ring, tail)?)
                     }
                     RecvSource::Srq(srq) => {
                         let index = srq.index_in::<C>(cqe)?;
-                        srq.retire::<C>(lock_srq(srq)?, index)
+                        match effort {
+                            Effort::Least => {
+                                srq.retire::<C>(&*srq.back.try_lock_as_first_owner()?, index)
+                            }
+                            Effort::NoCall => {
+                                srq.retire::<C>(&*srq.back.try_lock_as_owner()?, index)
+                            }
+                            Effort::Any => srq.retire::<C>(&srq.back.lock_inline(), index),
+                        }
                     }
                 };
-                C::read_receive(cqe, base(wr_id), &route.port, out);
+                C::read_receive(cqe, &route.port, wc);
             }
             CqeKind::Send => {
-                let sq = &self.qps.sender(qp_num)?.queue;
-                out.write(cqe.read_send(base(sq.retire(C::wqe_index(cqe, &sq.wqes.ring)?))));
+                let sq = &self.qps.sender(qp_num, is_quick)?.queue;
+                wc.wr_id = sq.retire(sq.tail(), C::wqe_index(cqe, &sq.wqes.ring)?);
+                cqe.read_send(wc);
             }
             CqeKind::Error => return None,
         }
         Some(())
     }
 
-    /// [`Consumer::read`] for nearly every CQE. It calls no function.
-    #[inline(always)]
-    fn read_common<C: CqeFormat>(&self, cqe: Cqe, out: &mut MaybeUninit<Wc>) -> Option<()> {
-        self.read::<C>(cqe, out, QueueId::Receive, |srq| srq.back.try_lock_as_first_owner())
-    }
-
     /// Reads any CQE, and says whether that has used it up. `None` if no queue here has its request.
     #[cold]
     #[inline(never)]
-    fn read_any<F: CqFormat>(&self, cqe: Cqe, out: &mut MaybeUninit<Wc>) -> Option<bool> {
-        let id = F::Cqe::queue(cqe);
-        if F::Cqe::kind(cqe) != CqeKind::Error {
-            return self
-                .read::<F::Cqe>(cqe, out, |_| id, |srq| Some(srq.back.lock()))
-                .map(|()| true);
+    fn read_any<F: CqFormat>(&self, cqe: Cqe, wc: &mut Wc) -> Option<bool> {
+        match F::Cqe::kind(cqe) {
+            CqeKind::Error => self.read_error::<F>(cqe, wc),
+            _ => self.read::<F::Cqe>(cqe, wc, Effort::Any).map(|()| true),
         }
+    }
+
+    #[inline(never)]
+    fn read_error<F: CqFormat>(&self, cqe: Cqe, wc: &mut Wc) -> Option<bool> {
+        let id = F::Cqe::queue(cqe);
         // Each WQE is read before it is retired, since it may then be posted again.
-        let mut fail = |wr_id: &std::sync::atomic::AtomicU64, wqe: &dyn Display| {
-            log_failure(id, out.write(F::Cqe::read_error(cqe, wr_id.load(Ordering::Relaxed))), wqe);
+        let mut fail = |wr_id: &AtomicU64, wqe: &dyn Display| {
+            *wc = F::Cqe::read_error(cqe, wr_id.load(Ordering::Relaxed));
+            log_failure(id, wc, wqe);
         };
         let goes_on;
         if let QueueId::Send(qp_num) = id {
-            let super::SendRoute { queue: sq, is_datagram } = self.qps.sender(qp_num)?;
+            let super::SendRoute { queue: sq, is_datagram } = self.qps.sender(qp_num, false)?;
             let index = F::Cqe::wqe_index(cqe, &sq.wqes.ring)? % sq.wqes.ring.count();
             let (slot, head) = (sq.wqes.ring.at(index), F::Cqe::head_of(&sq.wqes.ring, index));
             fail(sq.wqes.wr_id(index), &describe::Send { slot, head, is_datagram: *is_datagram });
             goes_on = F::continue_chain(cqe.slot, slot);
-            sq.retire(index);
+            sq.retire(sq.tail(), index);
             return Some(!goes_on);
         }
-        match &self.qps.receiver(id)?.source {
+        match &self.qps.receiver(id, false)?.source {
             RecvSource::Own(rq) => {
                 let ring = &rq.wqes.ring;
                 let index = F::Cqe::receive_index(cqe, ring, rq.tail())? % ring.count();
@@ -130,7 +143,7 @@ impl Consumer {
                     &describe::Entries { slot, start: F::Cqe::RECEIVE_HEADER, end },
                 );
                 goes_on = F::continue_chain(cqe.slot, slot);
-                rq.retire(index);
+                rq.retire(rq.tail(), index);
             }
             RecvSource::Srq(srq) => {
                 let index = srq.index_in::<F::Cqe>(cqe)?;
@@ -140,7 +153,7 @@ impl Consumer {
                     &describe::Entries { slot, start: SEGMENT, end: slot.len() },
                 );
                 goes_on = false;
-                srq.retire::<F::Cqe>(srq.back.lock_slowly(), index);
+                srq.retire::<F::Cqe>(&srq.back.lock(), index);
             }
         }
         Some(!goes_on)
@@ -171,11 +184,11 @@ impl<F: CqFormat> CompletionQueue<F> {
     pub fn poll_one(
         &self,
         consumer: &mut Consumer,
-        out: &mut MaybeUninit<Wc>,
+        out: &mut Wc,
         inspect: impl FnOnce(Cqe),
     ) -> Option<bool> {
         let Some(cqe) = F::Cqe::pending(&consumer.ring, consumer.index) else { return Some(false) };
-        consumer.read_common::<F::Cqe>(cqe, out)?;
+        consumer.read::<F::Cqe>(cqe, out, Effort::Least)?;
         inspect(cqe);
         F::Cqe::hand_back(cqe.slot);
         consumer.index = consumer.index.wrapping_add(1);
@@ -188,28 +201,43 @@ impl<F: CqFormat> CompletionQueue<F> {
     pub fn poll(
         &self,
         consumer: &mut Consumer,
-        out: &mut [MaybeUninit<Wc>],
+        out: &mut [Wc],
         mut inspect: impl FnMut(Cqe),
     ) -> Result<usize> {
-        let (mut index, room) = (consumer.index, out.len());
-        let mut rest = out.iter_mut();
-        while rest.len() > 0
-            && let Some(cqe) = F::Cqe::pending(&consumer.ring, index)
-            && let Some(wc) = rest.next()
-        {
-            let common = consumer.read_common::<F::Cqe>(cqe, wc).map(|()| true);
-            let Some(is_used_up) = common.or_else(|| consumer.read_any::<F>(cqe, wc)) else {
+        let (mut index, mut polled) = (consumer.index, 0);
+        'polling: while let Some(rest @ [_, ..]) = out.get_mut(polled..) {
+            // This loop calls nothing, and stops at the end of a lap or at a CQE that needs more.
+            let (lap, mut read) = (consumer.ring.lap_in_sign(index), 0);
+            let mut unusual = None;
+            for (slot, wc) in consumer.ring.rest_of_lap(index).zip(rest) {
+                let Some(cqe) = F::Cqe::pending_in(slot, lap) else {
+                    (index, polled) = (index.wrapping_add(read), polled + read as usize);
+                    break 'polling;
+                };
+                if consumer.read::<F::Cqe>(cqe, wc, Effort::NoCall).is_none() {
+                    unusual = Some(wc);
+                    break;
+                }
+                inspect(cqe);
+                F::Cqe::hand_back(slot);
+                read += 1;
+            }
+            (index, polled) = (index.wrapping_add(read), polled + read as usize);
+            let Some(wc) = unusual else { continue };
+            let cqe = F::Cqe::in_slot(consumer.ring.wrapping(index));
+            let Some(is_used_up) = consumer.read_any::<F>(cqe, wc) else {
                 // The good completions are reported now, and the stray one by the next poll.
-                return self.stop_at_stray(consumer, index, room - rest.len() - 1);
+                return self.stop_at_stray(consumer, index, polled);
             };
             inspect(cqe);
+            polled += 1;
             if is_used_up {
                 F::Cqe::hand_back(cqe.slot);
                 index = index.wrapping_add(1);
             }
         }
         self.advance_to(consumer, index);
-        Ok(room - rest.len())
+        Ok(polled)
     }
 
     /// The CQE at `index` belongs to no queue of this CQ. It is consumed if it is the poll's first.
@@ -241,17 +269,18 @@ impl<F: CqFormat> CompletionQueue<F> {
         if self.is_direct.load(Ordering::Relaxed) {
             return;
         }
-        let consumer = &mut *self.consumer.lock_slowly();
+        let consumer = &mut *self.consumer.lock();
         let Consumer { index, ring, qps } = &*consumer;
         let slot = |ahead: u32| ring.wrapping(index.wrapping_add(ahead));
         let mut removed = 0;
         for ahead in (0..consumer.count_pending::<F::Cqe>()).rev() {
             let cqe = F::Cqe::in_slot(slot(ahead));
             if F::Cqe::queue(cqe) == id {
-                if let Some(RecvSource::Srq(srq)) = qps.receiver(id).map(|route| &route.source)
+                if let Some(RecvSource::Srq(srq)) =
+                    qps.receiver(id, false).map(|route| &route.source)
                     && let Some(wqe) = srq.index_in::<F::Cqe>(cqe)
                 {
-                    srq.retire::<F::Cqe>(srq.back.lock_slowly(), wqe);
+                    srq.retire::<F::Cqe>(&srq.back.lock(), wqe);
                 }
                 removed += 1;
             } else if removed > 0 {
@@ -267,7 +296,7 @@ impl<F: CqFormat> CompletionQueue<F> {
     /// Cleans up after a queue that the kernel has destroyed, and forgets it.
     pub fn detach(&self, id: QueueId) {
         self.clean(id);
-        self.consumer.lock_slowly().qps.remove(id);
+        self.consumer.lock().qps.remove(id);
     }
 
     /// Whether completions await polling, if that can be seen without disturbing the poller.

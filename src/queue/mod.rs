@@ -13,7 +13,7 @@ mod work;
 
 pub use batch::Batch;
 pub use cq::{CompletionQueue, Consumer, CqFormat};
-pub use post::{Pass, Refused, post_alone, post_list};
+pub use post::{Pass, Refused, post_alone, post_common, post_list};
 pub use qp_table::{RecvSource, SendRoute};
 pub use recv::{Counted, RecvFormat, RecvQueue};
 pub use send::{SendFormat, SendQueue};

@@ -47,13 +47,13 @@ impl QpTable {
     }
 
     #[inline(always)]
-    pub fn sender(&self, qp_num: u32) -> Option<&SendRoute> {
-        self.senders.get(qp_num)
+    pub fn sender(&self, qp_num: u32, is_quick: bool) -> Option<&SendRoute> {
+        self.senders.find(qp_num, is_quick)
     }
 
     #[inline(always)]
-    pub fn receiver(&self, id: QueueId) -> Option<&RecvRoute> {
-        if matches!(id, QueueId::Send(_)) { None } else { self.receivers.get(key(id)) }
+    pub fn receiver(&self, id: QueueId, is_quick: bool) -> Option<&RecvRoute> {
+        if matches!(id, QueueId::Send(_)) { None } else { self.receivers.find(key(id), is_quick) }
     }
 
     /// Makes room for one more sender and one more receiver.

@@ -1,16 +1,16 @@
 //! The receive queue of a QP or of a work queue.
 
-use std::slice;
 use std::sync::atomic::Ordering;
 
 use super::{Cursor, Entry, Pass, Producer};
 use crate::dma::Dbrec;
 use crate::endian::Be32;
 use crate::error::{Error, Result, refuse};
-use crate::ibv::wr::{Posted, PostedRecv};
+use crate::ibv::wr::{Kind, Posted, PostedRecv};
 use crate::mem::Shuffle;
-use crate::request::Sge;
-use crate::wqe::payload::scatter;
+use crate::wqe::SEGMENT;
+use crate::wqe::payload::{InAnyOrder, data_segments, end_list, only_segment};
+use crate::wqe::send::Shape;
 
 /// How a family hands receive WQEs to its card. The type itself holds the queue's doorbell.
 pub trait RecvFormat: Send {
@@ -55,14 +55,14 @@ impl<const HEADER: u32> RecvFormat for Counted<HEADER> {
 
 /// Writes a queue's receive WQEs.
 pub(super) struct Scatterer<F> {
-    max_sge: u16,
-    shuffle: Option<Shuffle>,
+    max_sge: u32,
+    pub shuffle: Option<Shuffle>,
     pub format: F,
 }
 
 impl<F: RecvFormat> Scatterer<F> {
     pub fn new(max_sge: u32, format: F) -> Self {
-        Self { max_sge: max_sge.try_into().unwrap_or_default(), shuffle: Shuffle::detect(), format }
+        Self { max_sge, shuffle: Shuffle::detect(), format }
     }
 
     #[inline(always)]
@@ -70,20 +70,37 @@ impl<F: RecvFormat> Scatterer<F> {
         &self,
         chain: &mut F::Chain,
         entry: Entry,
-        (wr, only_sge): (&PostedRecv, Option<&Sge>),
+        wr: &PostedRecv,
         limit_name: &'static str,
     ) -> Result<()> {
-        let (num_sge, max_sge) = (only_sge.map_or(wr.num_sge(), |_| 1), self.max_sge.into());
         // A negative count is caught as a huge one.
-        if num_sge.cast_unsigned() > max_sge {
-            return refuse(Error::too_many_sges(num_sge.into(), limit_name, max_sge));
+        if wr.num_sge().cast_unsigned() > self.max_sge {
+            return refuse(Error::too_many_sges(wr.num_sge().into(), limit_name, self.max_sge));
         }
-        let sges = only_sge.map_or_else(|| wr.sges(), |sge| Ok(slice::from_ref(sge)))?;
-        let room = if F::ENDS_LIST { max_sge } else { 0 };
-        let used = scatter(entry.slot, F::HEADER, sges, room, self.shuffle)?;
+        let used = data_segments(entry.slot, F::HEADER, wr.sges()?, self.shuffle, InAnyOrder)?;
+        F::ENDS_LIST.then(|| end_list(entry.slot, F::HEADER, used, self.max_sge));
         entry.wr_id.store(wr.wr_id(), Ordering::Relaxed);
         self.format.append(chain, entry, used);
         Ok(())
+    }
+
+    #[inline(always)]
+    pub fn write_common(
+        &self,
+        chain: &mut F::Chain,
+        entry: Entry,
+        wr: &PostedRecv,
+        kind: Kind,
+    ) -> Option<()> {
+        let Shape::One(sge, shuffle) = wr.shape(kind)? else { return None };
+        if self.max_sge != 1 {
+            (self.max_sge > 0).then_some(())?;
+            F::ENDS_LIST.then(|| end_list(entry.slot, F::HEADER, 1, self.max_sge));
+        }
+        entry.wr_id.store(wr.wr_id(), Ordering::Relaxed);
+        only_segment(entry.slot.part(F::HEADER, SEGMENT), sge, shuffle, InAnyOrder);
+        self.format.append(chain, entry, 1);
+        Some(())
     }
 }
 
@@ -123,11 +140,24 @@ impl<F: RecvFormat> Pass for RecvPass<'_, F> {
     type Wr = PostedRecv;
 
     #[inline(always)]
-    fn append(&mut self, wr: &PostedRecv, only_sge: Option<&Sge>, _is_alone: bool) -> Result<()> {
-        let entry = self.cursor.claim()?;
-        self.writer.write(&mut self.chain, entry, (wr, only_sge), "max_recv_sge")?;
-        self.cursor.advance(entry);
+    fn append(&mut self, wr: &PostedRecv, _is_alone: bool) -> Result<()> {
+        let entry = self.cursor.claim(true)?;
+        self.writer.write(&mut self.chain, entry, wr, "max_recv_sge")?;
+        self.cursor.advance();
         Ok(())
+    }
+
+    #[inline(always)]
+    fn append_common(&mut self, wr: &PostedRecv, kind: Kind, is_alone: bool) -> Option<()> {
+        let entry = self.cursor.claim(!is_alone).ok()?;
+        self.writer.write_common(&mut self.chain, entry, wr, kind)?;
+        self.cursor.advance();
+        Some(())
+    }
+
+    #[inline(always)]
+    fn shuffle(&self) -> Option<Shuffle> {
+        self.writer.shuffle
     }
 
     #[inline(always)]

@@ -7,9 +7,9 @@ use super::batch::Batch;
 use super::{Cursor, Entry, Pass, Producer};
 use crate::endian::Be32;
 use crate::error::Result;
-use crate::ibv::wr::{Posted, PostedSend};
-use crate::mem::{Ring, Slot};
-use crate::request::{QpType, Sge};
+use crate::ibv::wr::{Kind, Posted, PostedSend};
+use crate::mem::{Ring, Shuffle, Slot};
+use crate::request::QpType;
 use crate::wqe::control::{SIGNALED, TAIL};
 use crate::wqe::send::{Dialect, Encoded, Encoder};
 
@@ -108,7 +108,7 @@ impl<'a, F: SendFormat> SendPass<'a, F> {
     #[inline(always)]
     pub(super) fn commit(&mut self, entry: Entry<'a>, wqe: Encoded, is_alone: bool) {
         self.format.append(&mut self.chain, &self.cursor, entry, wqe, is_alone);
-        self.cursor.advance(entry);
+        self.cursor.advance();
     }
 }
 
@@ -116,12 +116,30 @@ impl<F: SendFormat> Pass for SendPass<'_, F> {
     type Wr = PostedSend;
 
     #[inline(always)]
-    fn append(&mut self, wr: &PostedSend, only_sge: Option<&Sge>, is_alone: bool) -> Result<()> {
-        let entry = self.cursor.claim()?;
+    fn append(&mut self, wr: &PostedSend, is_alone: bool) -> Result<()> {
+        let entry = self.cursor.claim(true)?;
         entry.wr_id.store(wr.wr_id(), Ordering::Relaxed);
-        let wqe = self.encoder.encode::<F::Dialect>(entry.slot, self.transport, wr, only_sge)?;
+        let wqe = self.encoder.encode::<F::Dialect>(entry.slot, self.transport, wr)?;
         self.commit(entry, wqe, is_alone);
         Ok(())
+    }
+
+    #[inline(always)]
+    fn append_common(&mut self, wr: &PostedSend, kind: Kind, is_alone: bool) -> Option<()> {
+        // Rare transports are not worth the code for every kind.
+        (matches!(kind, Kind::One(_)) || matches!(self.transport, QpType::Rc | QpType::Ud))
+            .then_some(())?;
+        let (shape, entry) = (wr.shape(kind)?, self.cursor.claim(!is_alone).ok()?);
+        entry.wr_id.store(wr.wr_id(), Ordering::Relaxed);
+        let wqe =
+            self.encoder.encode_common::<F::Dialect>(entry.slot, self.transport, wr, shape)?;
+        self.commit(entry, wqe, is_alone);
+        Some(())
+    }
+
+    #[inline(always)]
+    fn shuffle(&self) -> Option<Shuffle> {
+        self.encoder.shuffle
     }
 
     #[inline(always)]

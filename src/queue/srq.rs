@@ -9,9 +9,9 @@ use super::{Entry, Pass, RecvFormat};
 use crate::dma::DmaRing;
 use crate::error::{Backlog, Error, Result, refuse};
 use crate::heap::{Arc, Cyclic};
-use crate::ibv::wr::PostedRecv;
-use crate::request::Sge;
-use crate::sync::{Guard, Lock, Locking};
+use crate::ibv::wr::{Kind, PostedRecv};
+use crate::mem::Shuffle;
+use crate::sync::{Lock, Locking};
 use crate::wqe::cqe::CqeFormat;
 use crate::wqe::{END_OF_LIST, SEGMENT};
 
@@ -53,9 +53,9 @@ impl FreeList {
         C::wqe_index(cqe, &self.wqes.ring).filter(|&index| index < self.wqes.ring.count())
     }
 
-    /// Puts a completed WQE at the back of the list, and returns its `wr_id`.
+    /// Puts a completed WQE at the back of the list, and returns its `wr_id`. The caller holds the lock on the back.
     #[inline(always)]
-    pub fn retire<C: CqeFormat>(&self, _back: Guard<()>, index: u32) -> u64 {
+    pub fn retire<C: CqeFormat>(&self, _back: &(), index: u32) -> u64 {
         let wr_id = self.wqes.wr_id(index).load(Ordering::Relaxed);
         let last = self.last.load(Ordering::Relaxed);
         self.next.at(last).store(index, Ordering::Relaxed);
@@ -107,24 +107,54 @@ struct SrqPass<'a, F: RecvFormat> {
     writer: &'a Scatterer<F>,
 }
 
-impl<F: RecvFormat> Pass for SrqPass<'_, F> {
-    type Wr = PostedRecv;
-
+impl<'a, F: RecvFormat> SrqPass<'a, F> {
     #[inline(always)]
-    fn append(&mut self, wr: &PostedRecv, only_sge: Option<&Sge>, _is_alone: bool) -> Result<()> {
-        let (Front { first, posted, newest }, wqes) = (self.front, &self.list.wqes);
+    fn claim(&self) -> Result<Entry<'a>> {
+        let (Front { first, newest, .. }, wqes) = (self.front, &self.list.wqes);
         if first == self.list.last() {
             let depth = wqes.ring.count() - 1;
             return refuse(Error::QueueFull { queue: "SRQ", depth, backlog: Backlog::Unknown });
         }
-        let slot = wqes.ring.at(first);
+        let (slot, wr_id) = wqes.at(first);
         let previous = if F::LINKS_WQES { wqes.ring.at(newest) } else { slot };
-        let (offset, wr_id) = (wqes.ring.geometry().offset_of(first), wqes.wr_id(first));
-        let entry = Entry { slot, previous, offset, wr_id };
-        self.writer.write(&mut self.chain, entry, (wr, only_sge), "the SRQ's max_sge")?;
+        let offset = wqes.ring.geometry().offset_of(first);
+        Ok(Entry { slot, previous, offset, wr_id })
+    }
+
+    #[inline(always)]
+    fn advance(&mut self) {
+        let Front { first, posted, newest } = self.front;
         let next = self.list.next.at(first).load(Ordering::Relaxed);
-        self.front = Front { first: next, posted: posted.wrapping_add(1), newest: first };
+        self.front = Front {
+            first: next,
+            posted: posted.wrapping_add(1),
+            newest: if F::LINKS_WQES { first } else { newest },
+        };
+    }
+}
+
+impl<F: RecvFormat> Pass for SrqPass<'_, F> {
+    type Wr = PostedRecv;
+
+    #[inline(always)]
+    fn append(&mut self, wr: &PostedRecv, _is_alone: bool) -> Result<()> {
+        let entry = self.claim()?;
+        self.writer.write(&mut self.chain, entry, wr, "the SRQ's max_sge")?;
+        self.advance();
         Ok(())
+    }
+
+    #[inline(always)]
+    fn append_common(&mut self, wr: &PostedRecv, kind: Kind, _is_alone: bool) -> Option<()> {
+        let entry = self.claim().ok()?;
+        self.writer.write_common(&mut self.chain, entry, wr, kind)?;
+        self.advance();
+        Some(())
+    }
+
+    #[inline(always)]
+    fn shuffle(&self) -> Option<Shuffle> {
+        self.writer.shuffle
     }
 
     #[inline(always)]

@@ -32,6 +32,16 @@ impl<V> Table<V> {
         self.place_of(number).1.value.as_ref()
     }
 
+    /// If `is_quick`, it finds only an entry that is where the search for it starts.
+    #[inline(always)]
+    pub fn find(&self, number: u32, is_quick: bool) -> Option<&V> {
+        match self.home(number).1 {
+            place if place.number == number => place.value.as_ref(),
+            _ if is_quick => None,
+            _ => self.get(number),
+        }
+    }
+
     pub fn get_mut(&mut self, number: u32) -> Option<&mut V> {
         self.places.at_mut(self.place_of(number).0).value.as_mut()
     }

@@ -13,7 +13,6 @@ use crate::endian::Be64;
 use crate::error::{Backlog, Error, Result, refuse, unlikely};
 use crate::heap::{Arc, Cyclic};
 use crate::mem::{Ring, Slot};
-use crate::wqe::SEGMENT;
 
 /// A ring of WQEs, with the `wr_id` of each.
 ///
@@ -28,6 +27,13 @@ pub struct Wqes<const MIN: u32> {
 impl<const MIN: u32> Wqes<MIN> {
     pub fn new(ring: DmaRing<MIN>) -> Result<Self> {
         Ok(Self { wr_ids: Cyclic::with_at_least(ring.count())?, ring })
+    }
+
+    /// The slot at `index`, and the place of its `wr_id`.
+    #[inline(always)]
+    pub fn at(&self, index: u32) -> (Slot<'_>, &AtomicU64) {
+        // SAFETY: the index is in the ring, and the array is at least as long.
+        (self.ring.at(index), unsafe { self.wr_ids.start().add(index as usize).as_ref() })
     }
 
     /// `index` may also be a position.
@@ -52,10 +58,10 @@ impl<const MIN: u32> WorkQueue<MIN> {
         self.tail.load(Ordering::Relaxed)
     }
 
-    /// Retires the request at `index` and the unsignalled ones before it, and returns its `wr_id`.
+    /// Retires the request at `index` and the unsignalled ones from `tail` on, and returns its `wr_id`.
     #[inline(always)]
-    pub fn retire(&self, index: u32) -> u64 {
-        let (wr_id, tail) = (self.wqes.wr_id(index).load(Ordering::Relaxed), self.tail());
+    pub fn retire(&self, tail: u32, index: u32) -> u64 {
+        let wr_id = self.wqes.wr_id(index).load(Ordering::Relaxed);
         let skipped = index.wrapping_sub(tail) & self.wqes.wr_ids.mask();
         self.tail.store(tail.wrapping_add(skipped).wrapping_add(1), Ordering::Release);
         wr_id
@@ -67,7 +73,23 @@ impl<const MIN: u32> WorkQueue<MIN> {
 pub struct Producer<const MIN: u32> {
     window: Window,
     slots: Slots<MIN>,
+    draft: Draft,
 }
+
+/// The free slots that a batch has written in. They stay free until it is complete.
+#[repr(C)]
+struct Draft {
+    /// How far `next` may go without a second look. At most the count.
+    limit: u32,
+    /// The index of the first, less the count if the batch has wrapped round.
+    first: u32,
+    next: u32,
+    /// Always the place of a slot.
+    newest: *mut u8,
+}
+
+// SAFETY: the pointer leads into the ring, which belongs to no thread.
+unsafe impl Send for Draft {}
 
 /// Where posting has got to, and how far it may go without a second look.
 #[derive(Default)]
@@ -104,7 +126,8 @@ impl<const MIN: u32> Producer<MIN> {
         let queue = Arc::new(WorkQueue { wqes, tail: AtomicU32::new(0) })?;
         let slots =
             Slots { wr_ids: queue.wqes.wr_ids.start(), ring, queue, depth, is_closed: false };
-        Ok(Self { window: Window::default(), slots })
+        let draft = Draft { next: 0, limit: 0, first: 0, newest: slots.ring.place(0) };
+        Ok(Self { window: Window::default(), slots, draft })
     }
 
     #[inline(always)]
@@ -129,37 +152,57 @@ impl<const MIN: u32> Producer<MIN> {
 
     #[inline(always)]
     pub fn cursor(&mut self) -> Cursor<'_, MIN> {
-        let Self { window, slots } = self;
-        let (index, ring) = (window.index, &slots.ring);
-        // SAFETY: `before` gives an index in the ring.
-        let previous = unsafe { ring.slot_unchecked(ring.before(index)) }.part(0, SEGMENT);
-        Cursor { window, slots, index, previous }
+        let Self { window, slots, .. } = self;
+        Cursor {
+            index: window.index as usize,
+            place: slots.ring.place(window.index),
+            window,
+            slots,
+        }
     }
 
-    /// The index of the free slot that has `count` free slots before it. Nothing is claimed.
     #[inline(always)]
-    pub fn ahead(&self, count: u32) -> Result<u32> {
-        let index = self.window.index.wrapping_add(count);
-        if index < self.window.limit {
-            return Ok(index);
-        }
-        unlikely();
-        if index >= self.slots.end_of_room(self.window.lap_start) {
-            return refuse(if self.slots.is_closed {
-                IN_RESET
-            } else {
-                Error::NoRoom { room: count }
-            });
-        }
-        Ok(index.checked_sub(self.slots.ring.count()).unwrap_or(index))
+    pub fn begin_draft(&mut self) {
+        let Window { index, limit, .. } = self.window;
+        (self.draft.first, self.draft.next, self.draft.limit) = (index, index, limit);
     }
 
-    /// The slot at `index`, and the place of its `wr_id`.
     #[inline(always)]
-    pub fn at(&self, index: u32) -> (Slot<'_>, &AtomicU64) {
-        let slot = self.slots.ring.at(index);
-        // SAFETY: the index is in the ring, and the array is at least as long.
-        (slot, unsafe { self.slots.wr_ids.add(index as usize).as_ref() })
+    pub fn drafted(&self) -> u32 {
+        self.draft.next.wrapping_sub(self.draft.first)
+    }
+
+    /// Takes one more slot for the batch, unless [`Producer::widen_draft`] must look for room first.
+    #[inline(always)]
+    pub fn draft(&mut self, wr_id: u64) -> Option<Slot<'_>> {
+        let index = Some(self.draft.next).filter(|&next| next < self.draft.limit)?;
+        (self.draft.next, self.draft.newest) = (index + 1, self.slots.ring.place(index));
+        // SAFETY: the index is below the limit, so it is in the ring, and in the array too.
+        unsafe {
+            let slot = self.slots.ring.slot(self.draft.newest);
+            self.slots.wr_ids.add(index as usize).as_ref().store(wr_id, Ordering::Relaxed);
+            Some(slot)
+        }
+    }
+
+    pub fn widen_draft(&mut self) -> Result<()> {
+        let (room, count) = (self.drafted(), self.slots.ring.count());
+        let (index, end) =
+            (self.window.index + room, self.slots.end_of_room(self.window.lap_start));
+        if index >= end || room >= self.slots.depth {
+            return Err(if self.slots.is_closed { IN_RESET } else { Error::NoRoom { room } });
+        }
+        let lap = if index < count { 0 } else { count };
+        (self.draft.first, self.draft.next) = (self.window.index.wrapping_sub(lap), index - lap);
+        self.draft.limit = count.min(end - lap);
+        Ok(())
+    }
+
+    /// The slot that was drafted last.
+    #[inline(always)]
+    pub fn newest(&self) -> Slot<'_> {
+        // SAFETY: it is always the place of a slot.
+        unsafe { self.slots.ring.slot(self.draft.newest) }
     }
 
     /// Whether `test` holds for any outstanding WQE. `cleared` has the positions for which the last
@@ -199,7 +242,7 @@ impl<const MIN: u32> Slots<MIN> {
 #[derive(Clone, Copy)]
 pub struct Entry<'a> {
     pub slot: Slot<'a>,
-    /// The first segment of the WQE before, for cards that link each WQE to the next.
+    /// The WQE before, for cards that link each WQE to the next.
     pub previous: Slot<'a>,
     /// Where the slot starts in its buffer.
     pub offset: u32,
@@ -210,10 +253,12 @@ pub struct Entry<'a> {
 pub struct Cursor<'a, const MIN: u32> {
     window: &'a mut Window,
     slots: &'a Slots<MIN>,
-    index: u32,
-    previous: Slot<'a>,
+    index: usize,
+    /// Where the slot at `index` starts.
+    place: *mut u8,
 }
 
+#[expect(clippy::cast_possible_truncation, reason = "the index is at most the count")]
 impl<'a, const MIN: u32> Cursor<'a, MIN> {
     #[inline(always)]
     pub fn ring(&self) -> &'a Ring<'static, MIN> {
@@ -223,13 +268,13 @@ impl<'a, const MIN: u32> Cursor<'a, MIN> {
     /// The position of the next WQE.
     #[inline(always)]
     pub fn position(&self) -> u32 {
-        self.window.lap_start.wrapping_add(self.index)
+        self.window.lap_start.wrapping_add(self.index())
     }
 
     /// Its index, or the count at the end of a lap.
     #[inline(always)]
     pub fn index(&self) -> u32 {
-        self.index
+        self.index as u32
     }
 
     /// ConnectX's owner bit for the slot that was claimed last.
@@ -238,35 +283,39 @@ impl<'a, const MIN: u32> Cursor<'a, MIN> {
         self.window.owner_bit
     }
 
+    /// The next free slot. Unless it `looks_for_room`, it may fail although there is one.
     #[inline(always)]
-    pub fn claim(&mut self) -> Result<Entry<'a>> {
-        if self.index >= self.window.limit {
+    pub fn claim(&mut self, looks_for_room: bool) -> Result<Entry<'a>> {
+        if self.index() >= self.window.limit {
             unlikely();
-            self.look_for_room()?;
+            if looks_for_room {
+                self.look_for_room()?
+            } else {
+                return Err(Error::NoRoom { room: 0 });
+            }
         }
         let Slots { wr_ids, ring, .. } = self.slots;
+        let before = match self.index {
+            0 => ring.place(ring.before(0)),
+            _ => ring.step(self.place, -1),
+        };
         // SAFETY: the index is below the limit, so it is in the ring, and in the array too.
-        let (slot, wr_id) =
-            unsafe { (ring.slot_unchecked(self.index), wr_ids.add(self.index as usize).as_ref()) };
-        Ok(Entry {
-            slot,
-            previous: self.previous,
-            offset: ring.geometry().offset_of(self.index),
-            wr_id,
-        })
+        let (slot, previous, wr_id) =
+            unsafe { (ring.slot(self.place), ring.slot(before), wr_ids.add(self.index).as_ref()) };
+        Ok(Entry { slot, previous, offset: ring.geometry().offset_of(self.index()), wr_id })
     }
 
     /// Moves the limit past the index, or fails.
     #[inline(always)]
     fn look_for_room(&mut self) -> Result<()> {
         let (window, slots) = (&mut *self.window, self.slots);
-        if self.index >= slots.ring.count() {
+        if self.index >= slots.ring.count() as usize {
             window.lap_start = window.lap_start.wrapping_add(slots.queue.wqes.wr_ids.len());
             window.owner_bit = Be64(window.owner_bit.0 ^ Be64::new(1 << 63).0);
-            (window.index, self.index) = (0, 0);
+            (window.index, self.index, self.place) = (0, 0, slots.ring.place(0));
         }
         window.limit = slots.end_of_room(window.lap_start).min(slots.ring.count());
-        if self.index < window.limit {
+        if self.index < window.limit as usize {
             return Ok(());
         }
         let (queue, depth, backlog) = (Slots::<MIN>::NAME, slots.depth, Backlog::Unknown);
@@ -275,13 +324,13 @@ impl<'a, const MIN: u32> Cursor<'a, MIN> {
 
     /// Counts the claimed slot as posted.
     #[inline(always)]
-    pub fn advance(&mut self, entry: Entry<'a>) {
-        (self.index, self.previous) = (self.index + 1, entry.slot.part(0, SEGMENT));
+    pub fn advance(&mut self) {
+        (self.index, self.place) = (self.index + 1, self.slots.ring.step(self.place, 1));
     }
 
     /// Keeps the cursor's place for the next call.
     #[inline(always)]
     pub fn save(&mut self) {
-        self.window.index = self.index;
+        self.window.index = self.index();
     }
 }

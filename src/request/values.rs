@@ -106,8 +106,17 @@ impl Opcode {
         })
     }
 
-    pub(crate) const fn is_write(self) -> bool {
-        matches!(self, Self::Write | Self::WriteImmediate)
+    /// The control segment and those of the operation, on a connected QP.
+    pub(crate) const fn header_segments(self) -> u8 {
+        match self {
+            Self::Send | Self::SendImmediate | Self::SendInvalidate => 1,
+            Self::Write | Self::WriteImmediate | Self::Read => 2,
+            _ => 3,
+        }
+    }
+
+    pub(crate) const fn is_rdma(self) -> bool {
+        matches!(self, Self::Write | Self::WriteImmediate | Self::Read)
     }
 
     pub(crate) const fn is_atomic(self) -> bool {

@@ -25,116 +25,64 @@ use super::platform::{self, AtomicU8, AtomicU32, AtomicUsize, Backoff, FIRST_STR
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Policy {
     Biased,
-    /// A plain spinlock.
-    Unbiased,
-    /// It excludes nobody.
-    Unlocked,
+    /// Its users exclude each other already, so any thread becomes the owner for the asking.
+    Trusting,
 }
 
 /// One for each of seven owners, and the last for the spinlock.
 const FLAGS: usize = 8;
-const SPINLOCK: u8 = 7;
+const SPINLOCK: usize = 7;
 
 // The values of a flag.
 const TAKEN: u8 = 0;
 const FREE: u8 = 1;
 
-// Values of `owner` that are no thread.
 const NOBODY: usize = 0;
-const UNLOCKED: usize = usize::MAX;
 
 #[repr(C)]
 pub struct RawLock {
+    flags: [AtomicU8; FLAGS],
     /// The owner's thread pointer, whose low bits are 0, plus the number of its flag.
     owner: AtomicUsize,
-    flags: [AtomicU8; FLAGS],
     /// The flag that the holder of the lock has taken. While there is an owner, it is the owner's.
-    held: AtomicU8,
+    held: AtomicUsize,
     // The rest changes only under the spinlock.
-    next_flag: AtomicU8,
-    streak: AtomicU32,
     last_thread: AtomicUsize,
+    streak: AtomicU32,
+    next_flag: AtomicU8,
+    policy: Policy,
 }
 
 impl RawLock {
     pub fn new(policy: Policy) -> Self {
         Self {
-            owner: AtomicUsize::new(if policy == Policy::Unlocked { UNLOCKED } else { NOBODY }),
+            owner: AtomicUsize::new(NOBODY),
             flags: std::array::from_fn(|_| AtomicU8::new(FREE)),
-            held: AtomicU8::new(SPINLOCK),
-            next_flag: AtomicU8::new(if policy == Policy::Biased { 0 } else { SPINLOCK }),
-            streak: AtomicU32::new(0),
+            held: AtomicUsize::new(SPINLOCK),
             last_thread: AtomicUsize::new(NOBODY),
+            streak: AtomicU32::new(0),
+            next_flag: AtomicU8::new(0),
+            policy,
         }
     }
 
+    /// Succeeds only for the owner. It calls no function.
     #[inline(always)]
-    pub fn lock(&self) {
-        if !self.try_lock() {
-            self.wait();
-        }
+    pub fn try_lock_as_owner(&self) -> bool {
+        let owner = self.owner.load(Relaxed);
+        self.flags.get(owner ^ platform::this_thread()).is_some_and(|flag| self.enter(owner, flag))
     }
 
-    /// Gives up where [`RawLock::lock`] would wait. It calls no function.
-    #[inline(always)]
-    pub fn try_lock(&self) -> bool {
-        let (owner, thread) = (self.owner.load(Relaxed), platform::this_thread());
-        if owner == thread {
-            return self.enter_as_owner(owner, 0);
-        }
-        unlikely();
-        if owner == UNLOCKED {
-            true
-        } else if owner == NOBODY {
-            let is_taken = self.try_spinlock();
-            if is_taken {
-                self.count_entry(thread);
-            }
-            is_taken
-        } else {
-            owner ^ thread < FLAGS && self.enter_as_owner(owner, owner.to_le_bytes()[0])
-        }
-    }
-
-    /// The shortest part of [`RawLock::try_lock`]: it succeeds only for the lock's first owner.
+    /// The same for the lock's first owner alone, in fewer instructions and registers.
     #[inline(always)]
     pub fn try_lock_as_first_owner(&self) -> bool {
         let thread = platform::this_thread();
-        self.owner.load(Relaxed) == thread && self.enter_as_owner(thread, 0)
-    }
-
-    /// Like [`RawLock::lock`], and quicker if the policy is [`Policy::Unbiased`].
-    #[inline(always)]
-    pub fn lock_unbiased(&self) {
-        if !self.try_spinlock() {
-            self.wait();
-        }
-    }
-
-    /// Whether another thread was the last to take the lock.
-    pub fn is_used_elsewhere(&self) -> bool {
-        ![NOBODY, platform::this_thread()].contains(&self.last_thread.load(Relaxed))
-    }
-
-    /// Any thread may unlock for the holder.
-    #[inline(always)]
-    pub fn unlock(&self) {
-        self.flag(self.held.load(Relaxed)).store(FREE, Release);
+        self.owner.load(Relaxed) == thread && self.enter(thread, self.flag(0))
     }
 
     #[inline(always)]
-    #[expect(clippy::indexing_slicing, reason = "the index is reduced to the length")]
-    fn flag(&self, number: u8) -> &AtomicU8 {
-        &self.flags[usize::from(number) % FLAGS]
-    }
-
-    #[inline(always)]
-    fn enter_as_owner(&self, owner: usize, number: u8) -> bool {
-        let flag = self.flag(number);
-        // The flag is taken if this thread holds the lock already: in a user-level thread that was
-        // switched out, or in a batch that another thread may be about to complete. Looking first
-        // keeps `take` from overwriting that thread's unlock.
-        if flag.load(Acquire) == FREE && platform::take(flag) {
+    fn enter(&self, owner: usize, flag: &AtomicU8) -> bool {
+        if platform::take(flag) {
             platform::light_fence();
             if self.owner.load(Relaxed) == owner {
                 return true;
@@ -143,6 +91,37 @@ impl RawLock {
         }
         unlikely();
         false
+    }
+
+    /// The way in for any thread, by the spinlock.
+    #[inline(always)]
+    pub fn lock_slowly(&self) {
+        let thread = platform::this_thread();
+        if self.policy == Policy::Trusting {
+            return self.become_owner(thread, 0);
+        }
+        if !self.try_spinlock() {
+            self.wait();
+        }
+        self.count_entry(thread);
+    }
+
+    /// For a thread that only wants a look. It gives up if another was the last to take the lock.
+    pub fn try_lock_unless_used_elsewhere(&self) -> bool {
+        let is_ours = [NOBODY, platform::this_thread()].contains(&self.last_thread.load(Relaxed));
+        self.try_lock_as_owner() || is_ours && self.try_spinlock()
+    }
+
+    /// Any thread may unlock for the holder.
+    #[inline(always)]
+    pub fn unlock(&self, is_first_owner: bool) {
+        self.flag(if is_first_owner { 0 } else { self.held.load(Relaxed) }).store(FREE, Release);
+    }
+
+    #[inline(always)]
+    #[expect(clippy::indexing_slicing, reason = "the index is reduced to the length")]
+    fn flag(&self, number: usize) -> &AtomicU8 {
+        &self.flags[number % FLAGS]
     }
 
     #[inline(always)]
@@ -163,6 +142,26 @@ impl RawLock {
         !has_owner
     }
 
+    /// Takes the spinlock, and the bias from any owner. It spins on loads, which leave the cache
+    /// line with the holder, and yields if that takes long.
+    #[cold]
+    #[inline(never)]
+    fn wait(&self) {
+        let backoff = Backoff::new();
+        while self.flag(SPINLOCK).load(Relaxed) != FREE || !self.take_spinlock() {
+            backoff.snooze();
+        }
+        let owner = self.owner.load(Relaxed);
+        if owner != NOBODY {
+            self.owner.store(NOBODY, Relaxed);
+            platform::heavy_fence();
+            while self.flag(owner).load(Acquire) != FREE {
+                backoff.snooze();
+            }
+            self.held.store(SPINLOCK, Relaxed);
+        }
+    }
+
     /// With the spinlock held and no owner: makes `thread` the owner if it has earned that. Each
     /// owner needs a longer streak than the last, since the last turned out to be a mistake.
     #[inline(always)]
@@ -173,35 +172,22 @@ impl RawLock {
         }
         let (streak, number) = (self.streak.load(Relaxed), self.next_flag.load(Relaxed));
         self.streak.store(streak.wrapping_add(1), Relaxed);
-        if number < SPINLOCK
+        if usize::from(number) < SPINLOCK
             && streak >= FIRST_STREAK << (2 * number)
             && platform::has_heavy_fence()
         {
+            unlikely();
             self.next_flag.store(number + 1, Relaxed);
-            self.flag(number).store(TAKEN, Relaxed);
-            self.held.store(number, Relaxed);
-            self.owner.store(thread | usize::from(number), Release);
+            self.become_owner(thread, number.into());
             self.flag(SPINLOCK).store(FREE, Release);
         }
     }
 
-    /// Spins on loads, which leave the cache line with the holder, and yields if that takes long.
-    #[cold]
-    #[inline(never)]
-    fn wait(&self) {
-        let (backoff, spinlock) = (Backoff::new(), self.flag(SPINLOCK));
-        while spinlock.load(Relaxed) != FREE || !self.take_spinlock() {
-            backoff.snooze();
-        }
-        let owner = self.owner.load(Relaxed);
-        if owner != NOBODY && owner != UNLOCKED {
-            self.owner.store(NOBODY, Relaxed);
-            platform::heavy_fence();
-            while self.flag(owner.to_le_bytes()[0]).load(Acquire) != FREE {
-                backoff.snooze();
-            }
-            self.held.store(SPINLOCK, Relaxed);
-        }
-        self.count_entry(platform::this_thread());
+    /// Leaves the lock held by its new owner.
+    #[inline(always)]
+    fn become_owner(&self, thread: usize, number: usize) {
+        self.flag(number).store(TAKEN, Relaxed);
+        self.held.store(number, Relaxed);
+        self.owner.store(thread | number, Release);
     }
 }

@@ -20,15 +20,12 @@ impl Locking {
     /// Any thread may take the lock. It is cheapest for one that keeps doing so.
     pub const BIASED: Self = Self(Policy::Biased);
 
-    /// Any thread may take the lock, and always does so with an atomic instruction.
-    pub const UNBIASED: Self = Self(Policy::Unbiased);
-
     /// The lock excludes nobody.
     ///
     /// # Safety
     /// Each such lock must be used by one thread at a time, and never while it is held.
     pub const unsafe fn none() -> Self {
-        Self(Policy::Unlocked)
+        Self(Policy::Trusting)
     }
 }
 
@@ -46,40 +43,35 @@ impl<T> Lock<T> {
         Self { raw: RawLock::new(locking.0), value: UnsafeCell::new(value) }
     }
 
-    #[inline(always)]
-    pub fn lock(&self) -> Guard<'_, T> {
-        self.raw.lock();
-        Guard(self, PhantomData)
-    }
-
-    /// [`Lock::lock`] as a call, for paths where the size of the code matters more than its speed.
+    /// For paths where the size of the code matters more than its speed.
     #[inline(never)]
-    pub fn lock_slowly(&self) -> Guard<'_, T> {
-        self.lock()
+    pub fn lock(&self) -> Guard<'_, T> {
+        self.lock_inline()
     }
 
-    /// Like [`Lock::lock`], and quicker if the lock is [`Locking::UNBIASED`].
     #[inline(always)]
-    pub fn lock_unbiased(&self) -> Guard<'_, T> {
-        self.raw.lock_unbiased();
+    pub fn lock_inline(&self) -> Guard<'_, T> {
+        if !self.raw.try_lock_as_owner() {
+            self.raw.lock_slowly();
+        }
         Guard(self, PhantomData)
     }
 
-    /// Gives up where [`Lock::lock`] would wait. It calls no function.
+    /// Succeeds only for the thread that the lock is biased to. It calls no function.
     #[inline(always)]
-    pub fn try_lock(&self) -> Option<Guard<'_, T>> {
-        self.raw.try_lock().then(|| Guard(self, PhantomData))
+    pub fn try_lock_as_owner(&self) -> Option<Guard<'_, T>> {
+        self.raw.try_lock_as_owner().then(|| Guard(self, PhantomData))
     }
 
-    /// Succeeds only for the first thread that the lock was biased to, and takes fewest registers.
+    /// The same for the first such thread alone, which is quickest.
     #[inline(always)]
-    pub fn try_lock_as_first_owner(&self) -> Option<Guard<'_, T>> {
+    pub fn try_lock_as_first_owner(&self) -> Option<Guard<'_, T, true>> {
         self.raw.try_lock_as_first_owner().then(|| Guard(self, PhantomData))
     }
 
     /// For a thread that only wants a look, and must not slow down another that uses the lock.
     pub fn try_peek(&self) -> Option<Guard<'_, T>> {
-        if self.raw.is_used_elsewhere() { None } else { self.try_lock() }
+        self.raw.try_lock_unless_used_elsewhere().then(|| Guard(self, PhantomData))
     }
 
     /// Takes up a guard that an earlier call put down with [`Guard::keep`].
@@ -94,9 +86,15 @@ impl<T> Lock<T> {
 
 /// The marker makes it `Sync` only if `T` is, since it lends out `&T`.
 #[repr(transparent)]
-pub struct Guard<'a, T>(&'a Lock<T>, PhantomData<&'a mut T>);
+pub struct Guard<'a, T, const IS_FIRST_OWNER: bool = false>(&'a Lock<T>, PhantomData<&'a mut T>);
 
-impl<T> Guard<'_, T> {
+impl<'a, T, const FIRST: bool> Guard<'a, T, FIRST> {
+    /// Forgets how the lock was taken.
+    #[inline(always)]
+    pub fn into_any(self) -> Guard<'a, T> {
+        Guard(std::mem::ManuallyDrop::new(self).0, PhantomData)
+    }
+
     /// Leaves the lock held, for the verbs that lock in one call and unlock in another.
     #[inline(always)]
     pub fn keep(self) {
@@ -104,7 +102,7 @@ impl<T> Guard<'_, T> {
     }
 }
 
-impl<T> Deref for Guard<'_, T> {
+impl<T, const FIRST: bool> Deref for Guard<'_, T, FIRST> {
     type Target = T;
 
     #[inline(always)]
@@ -114,7 +112,7 @@ impl<T> Deref for Guard<'_, T> {
     }
 }
 
-impl<T> DerefMut for Guard<'_, T> {
+impl<T, const FIRST: bool> DerefMut for Guard<'_, T, FIRST> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: the lock is held, and its only guard is borrowed exclusively.
@@ -122,10 +120,10 @@ impl<T> DerefMut for Guard<'_, T> {
     }
 }
 
-impl<T> Drop for Guard<'_, T> {
+impl<T, const FIRST: bool> Drop for Guard<'_, T, FIRST> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.0.raw.unlock();
+        self.0.raw.unlock(FIRST);
     }
 }
 

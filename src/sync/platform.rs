@@ -26,23 +26,26 @@ pub fn has_heavy_fence() -> bool {
     HAS_HEAVY_FENCE.load(Ordering::Relaxed)
 }
 
-/// Changes `flag` from 1 to 0, and says whether it was 1. It is one instruction, so a signal that
-/// switches user-level threads cannot split it. It need not be atomic towards other CPUs.
+/// Changes `flag` from 1 to 0, and says whether it was 1. The change is one instruction, so a signal
+/// that switches user-level threads cannot split it. It need not be atomic towards other CPUs.
+///
+/// It writes nothing if it finds 0: another thread may be about to complete this one's batch, and
+/// its unlock must not be overwritten.
 #[inline(always)]
 pub fn take(flag: &AtomicU8) -> bool {
     #[cfg(target_arch = "x86_64")]
     {
-        // SAFETY: it reads and writes only the flag's byte, which no other thread writes meanwhile.
+        // SAFETY: it reads and writes only the flag's byte, which no other thread writes while it is 1.
         unsafe {
             asm!(
-                "shr byte ptr [{}], 1", "jnc {}", in(reg) flag.as_ptr(), label { return false },
-                options(nostack),
+                "cmp byte ptr [{0}], 0", "je {1}", "shr byte ptr [{0}], 1", "jnc {1}",
+                in(reg) flag.as_ptr(), label { return false }, options(nostack),
             );
         }
         true
     }
     #[cfg(target_arch = "aarch64")]
-    return flag.swap(0, Ordering::Relaxed) == 1;
+    return flag.compare_exchange(1, 0, Ordering::Acquire, Ordering::Relaxed).is_ok();
 }
 
 /// A full fence, but only against [`heavy_fence`].

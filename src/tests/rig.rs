@@ -2,7 +2,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::fs::File;
-use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, FromRawFd};
 
 use proptest::prelude::*;
@@ -289,15 +288,24 @@ impl<F: Model> Rig<F> {
     }
 
     pub fn poll(&self, most: usize) -> Result<Vec<Wc>> {
-        let mut out = vec![MaybeUninit::new(Wc::default()); most];
+        // Any field that polling leaves alone would show.
+        let (wr_id, stale, status) = (u64::MAX, u32::MAX, crate::completion::WcStatus(99));
+        let (pkey_index, slid, sl, dlid_path_bits) = (u16::MAX, u16::MAX, u8::MAX, u8::MAX);
+        let [vendor_err, byte_len, imm_data, qp_num, src_qp, wc_flags] = [stale; 6];
+        let opcode = crate::completion::WcOpcode::BindWindow;
+        #[rustfmt::skip]
+        let stale = Wc {
+            wr_id, status, opcode, vendor_err, byte_len, imm_data, qp_num, src_qp, wc_flags,
+            pkey_index, slid, sl, dlid_path_bits,
+        };
+        let mut out = vec![stale; most];
         let (queue, mut consumer) = (&self.cq.queue, self.cq.queue.consumer.lock());
         // As `ibv_poll_cq` does, but with the error whole.
         let one =
             if let [wc] = &mut out[..] { queue.poll_one(&mut consumer, wc, |_| ()) } else { None };
         let count =
             one.map_or_else(|| queue.poll(&mut consumer, &mut out, |_| ()), |has| Ok(has.into()))?;
-        // SAFETY: all were initialised.
-        Ok(out[..count].iter().map(|completion| unsafe { completion.assume_init() }).collect())
+        Ok(out[..count].to_vec())
     }
 
     /// The `wr_id` of every completion that is pending.

@@ -7,11 +7,12 @@ use super::card::{bytes, word};
 use super::requests::Sketch;
 use super::rig::{Card, Model, Rig, TestQp};
 use super::trace::Trace;
+use crate::error::{Error, Result};
 use crate::mlx4::sizing::SendLayout;
 use crate::mthca::Generation;
 use crate::mthca::sizing::QpLayout;
 use crate::request::{Data, SendRequest};
-use crate::{Error, Result, mlx4, mthca};
+use crate::{mlx4, mthca};
 
 const HALF_OF_BLUEFLAME: usize = 256;
 

@@ -23,7 +23,7 @@ pub const FENCE: u8 = 1 << 6;
 // In the word of flags.
 pub const SIGNALED: u32 = 1 << 3;
 pub const SOLICITED: u32 = 1 << 1;
-const STRONG_ORDER: u32 = 1 << 7;
+pub const STRONG_ORDER: u32 = 1 << 7;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Head(pub Be64);
@@ -73,16 +73,11 @@ impl Controls {
         let mut index = 0;
         while let Some(opcode) = Opcode::from_raw(index / 8) {
             let asked = SendFlags(index % 8);
-            let segments = match opcode {
-                Opcode::Send | Opcode::SendImmediate | Opcode::SendInvalidate => 1,
-                Opcode::Write | Opcode::WriteImmediate | Opcode::Read => 2,
-                _ => 3,
-            };
+            let segments = opcode.header_segments() as u32;
             let fence = if asked.has(SendFlags::FENCE) { FENCE as u32 } else { 0 };
             let flags = always
                 | if asked.has(SendFlags::SIGNALED) { signaled } else { 0 }
-                | if asked.has(SendFlags::SOLICITED) { SOLICITED } else { 0 }
-                | if opcode.is_local() { STRONG_ORDER } else { 0 };
+                | if asked.has(SendFlags::SOLICITED) { SOLICITED } else { 0 };
             let mask = if opcode.has_immediate() { u32::MAX } else { 0 };
             table.heads[index as usize] =
                 Head(Be64::join(hardware_opcode(opcode) as u32, fence | segments));
@@ -105,6 +100,6 @@ impl Controls {
     /// `immediate` counts only for the opcodes that have one.
     #[inline(always)]
     pub fn tail(&self, opcode: Opcode, flags: SendFlags, immediate: Be32) -> Be64 {
-        self.tails[Self::index(opcode, flags)] & Be64::pair(Be32::new(0xff), immediate)
+        self.tails[Self::index(opcode, flags)] & Be64::pair(Be32::new(0x7f), immediate)
     }
 }

@@ -1,7 +1,5 @@
 //! What it takes to read a family's CQEs, and the parts of a completion that both read alike.
 
-use std::mem::MaybeUninit;
-
 use super::control::Head;
 use super::opcode_from_hardware;
 use super::send::PortFeatures;
@@ -25,7 +23,7 @@ pub const NUMBER: u32 = 0xff_ffff;
 pub struct Cqe<'a> {
     pub slot: Slot<'a>,
     /// The byte that says what kind of CQE it is.
-    pub opcode: u8,
+    pub opcode: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,7 +47,13 @@ pub trait CqeFormat {
     const RECEIVE_HEADER: u32;
 
     /// The CQE at `index`, if the card has written it.
-    fn pending<'a>(ring: &'a Ring<CQE_BYTES>, index: u32) -> Option<Cqe<'a>>;
+    #[inline(always)]
+    fn pending<'a>(ring: &'a Ring<CQE_BYTES>, index: u32) -> Option<Cqe<'a>> {
+        Self::pending_in(ring.wrapping(index), ring.lap_in_sign(index))
+    }
+
+    /// The CQE in `slot`, if the card has written it on this lap. `lap` is negative on odd ones.
+    fn pending_in(slot: Slot, lap: i32) -> Option<Cqe>;
 
     /// The CQE in a slot that is known to hold one.
     fn in_slot(slot: Slot) -> Cqe;
@@ -75,8 +79,9 @@ pub trait CqeFormat {
     /// The same for a QP's own receive queue, whose oldest WQE is at `oldest`.
     fn receive_index(cqe: Cqe, ring: &Ring<16>, oldest: u32) -> Option<u32>;
 
-    /// Describes a successful receive. `port` is `None` for InfiniBand without checksums.
-    fn read_receive(cqe: Cqe, base: Wc, port: &Option<PortFeatures>, out: &mut MaybeUninit<Wc>);
+    /// Describes a successful receive, but for `wr_id` and `qp_num`. `port` is `None` for InfiniBand
+    /// without checksums. Each field is stored as soon as it is read, so that few registers are needed.
+    fn read_receive(cqe: Cqe, port: &Option<PortFeatures>, wc: &mut Wc);
 
     /// The syndrome of an error, and the vendor's.
     fn syndromes(cqe: Cqe) -> [u8; 2];
@@ -118,14 +123,24 @@ impl Cqe<'_> {
         self.slot.load::<Be32>(QPN).get() & NUMBER
     }
 
-    /// Describes a successful send.
+    /// Describes a successful send, but for `wr_id` and `qp_num`.
     #[inline(always)]
     #[expect(clippy::indexing_slicing, reason = "the index is reduced to the length")]
-    pub fn read_send(self, base: Wc) -> Wc {
-        let kind = &SEND_KINDS[usize::from(self.opcode) % SEND_KINDS.len()];
-        let byte_len =
+    pub fn read_send(self, wc: &mut Wc) {
+        let kind = &SEND_KINDS[self.opcode as usize % SEND_KINDS.len()];
+        wc.succeed(kind.opcode);
+        wc.byte_len =
             self.slot.load::<Be32>(BYTE_COUNT).get() & kind.counted_bytes | kind.fixed_bytes;
-        Wc { opcode: kind.opcode, wc_flags: kind.wc_flags, byte_len, ..base }
+        (wc.src_qp, wc.wc_flags) = (0, kind.wc_flags);
+        (wc.pkey_index, wc.slid, wc.sl, wc.dlid_path_bits) = (0, 0, 0, 0);
+    }
+}
+
+impl Wc {
+    #[inline(always)]
+    pub(crate) fn succeed(&mut self, opcode: WcOpcode) {
+        (self.status, self.opcode) = (WcStatus::SUCCESS, opcode);
+        (self.vendor_err, self.imm_data) = (0, 0);
     }
 }
 

@@ -6,8 +6,8 @@
 use super::segment::shuffled_data;
 use super::{END_OF_LIST, INLINE_HEADER, SEGMENT, Segment, Wqe, data, inline_header};
 use crate::endian::Be32;
-use crate::error::{Error, Result, refuse, unlikely};
-use crate::mem::{Shuffle, Slot, barrier, unrolled_backwards};
+use crate::error::{Error, Result};
+use crate::mem::{Shuffle, Slot, barrier};
 use crate::request::Sge;
 
 /// What ConnectX fetches at a time, and at any moment. It takes each chunk but a WQE's first for
@@ -17,17 +17,40 @@ pub const CHUNK: u32 = 64;
 /// How the words that can make a chunk valid get into the ring.
 pub trait Publish: Copy {
     /// Writes the first word of `place`, after all that was written before.
-    fn word(self, place: Slot, word: Be32);
+    #[inline(always)]
+    fn word(self, place: Slot, word: Be32) {
+        place.store(0, word);
+    }
 
-    /// Writes a data segment, with its byte count last.
-    fn data(self, place: Slot, segment: Segment);
+    /// Writes a data segment that was worked out in registers, with its byte count last.
+    #[inline(always)]
+    fn data(self, place: Slot, segment: Segment) {
+        segment.store(place, 0);
+    }
+
+    /// The same for one that was shuffled.
+    #[inline(always)]
+    fn shuffled(self, place: Slot, segment: Segment) {
+        self.data(place, segment);
+    }
 }
 
-/// Stores them in the ring at once.
+/// For memory that no card reads before it is told.
 #[derive(Clone, Copy)]
-pub struct Now;
+pub struct InAnyOrder;
 
-impl Publish for Now {
+impl Publish for InAnyOrder {
+    #[inline(always)]
+    fn shuffled(self, place: Slot, segment: Segment) {
+        segment.store_whole(place, 0);
+    }
+}
+
+/// For a send queue, which the card may be reading.
+#[derive(Clone, Copy)]
+pub struct InOrder;
+
+impl Publish for InOrder {
     #[inline(always)]
     fn word(self, place: Slot, word: Be32) {
         barrier::to_device();
@@ -40,6 +63,11 @@ impl Publish for Now {
         barrier::to_device();
         place.store(0, count_and_lkey);
     }
+
+    #[inline(always)]
+    fn shuffled(self, place: Slot, segment: Segment) {
+        place.store_in_halves(segment.0);
+    }
 }
 
 /// Whether the SGE can go into a data segment as it is: not empty, and shorter than 2 GiB, since
@@ -49,7 +77,34 @@ pub fn is_plain(sge: &Sge) -> bool {
     sge.length.cast_signed() > 0
 }
 
-/// Writes a data segment for each entry from `offset` on, last to first, and says how many.
+/// Writes the data segment of one plain entry.
+#[inline(always)]
+pub fn only_segment(place: Slot, sge: &Sge, shuffle: Option<Shuffle>, publish: impl Publish) {
+    match shuffle {
+        Some(shuffle) => publish.shuffled(place, shuffled_data(shuffle, sge)),
+        None => publish.data(place, data(sge)),
+    }
+}
+
+/// Writes a data segment for each entry from `offset` on, last to first, if all of them are plain.
+#[inline(always)]
+pub fn plain_segments(
+    slot: Slot,
+    offset: u32,
+    sges: &[Sge],
+    shuffle: Shuffle,
+    publish: impl Publish,
+) -> Option<()> {
+    slot.write_each(
+        offset,
+        sges,
+        is_plain,
+        #[inline(always)]
+        |_, place, sge| publish.shuffled(place, shuffled_data(shuffle, sge)),
+    )
+}
+
+/// The same for any entries. Says how many segments it wrote, or else which length is too long.
 #[inline(always)]
 #[expect(clippy::cast_possible_truncation, reason = "the entries fit in the slot")]
 pub fn data_segments(
@@ -57,57 +112,47 @@ pub fn data_segments(
     offset: u32,
     sges: &[Sge],
     shuffle: Option<Shuffle>,
-    store: impl Fn(Slot, Segment, bool) + Copy,
-) -> Result<u32> {
-    match (sges, shuffle) {
-        ([], _) => return Ok(0),
-        ([sge], _) if is_plain(sge) => {
-            store(slot.part(offset, SEGMENT), data(sge), false);
-            return Ok(1);
-        }
-        (_, Some(shuffle)) if unrolled_backwards(sges, |_, sge| is_plain(sge)) => {
-            slot.write_each(
-                offset,
-                sges,
-                #[inline(always)]
-                |place, sge| store(place, shuffled_data(shuffle, sge), true),
-            );
-            return Ok(sges.len() as u32);
-        }
-        _ => unlikely(),
+    publish: impl Publish,
+) -> Result<u32, TooLong> {
+    let written = match (sges, shuffle) {
+        ([_, _, ..], Some(shuffle)) => plain_segments(slot, offset, sges, shuffle, publish),
+        ([sge], _) => is_plain(sge).then(|| publish.data(slot.part(offset, SEGMENT), data(sge))),
+        _ => sges.is_empty().then_some(()),
+    };
+    match written {
+        Some(()) => Ok(sges.len() as u32),
+        None => write_one_by_one(slot, offset, sges, publish),
     }
+}
+
+/// An entry's length. Unlike an [`Error`], it is returned in a register.
+pub struct TooLong(u32);
+
+impl From<TooLong> for Error {
+    fn from(TooLong(length): TooLong) -> Self {
+        Self::SgeTooLong { length }
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn write_one_by_one(
+    slot: Slot,
+    offset: u32,
+    sges: &[Sge],
+    publish: impl Publish,
+) -> Result<u32, TooLong> {
     let mut used = 0;
     for sge in sges {
         if sge.length.cast_signed() < 0 {
-            return refuse(Error::SgeTooLong { length: sge.length });
+            return Err(TooLong(sge.length));
         }
         used += u32::from(sge.length > 0);
     }
     let mut end = offset + used * SEGMENT;
     for sge in sges.iter().rev().filter(|sge| sge.length > 0) {
         end -= SEGMENT;
-        store(slot.part(end, SEGMENT), data(sge), false);
-    }
-    Ok(used)
-}
-
-/// Writes a scatter list at `offset`, and ends it if it has fewer than `room` entries. Returns the
-/// number of entries. No card reads a receive before it is told, so the order does not matter.
-#[inline(always)]
-pub fn scatter(
-    slot: Slot,
-    offset: u32,
-    sges: &[Sge],
-    room: u32,
-    shuffle: Option<Shuffle>,
-) -> Result<u32> {
-    let store = |place: Slot, segment: Segment, is_shuffled| match is_shuffled {
-        true => segment.store_whole(place, 0),
-        false => segment.store(place, 0),
-    };
-    let used = data_segments(slot, offset, sges, shuffle, store)?;
-    if used < room {
-        END_OF_LIST.store_whole(slot, offset + used * SEGMENT);
+        publish.data(slot.part(end, SEGMENT), data(sge));
     }
     Ok(used)
 }
@@ -119,7 +164,16 @@ pub fn scatter_list(sges: &[Sge], max_sge: u32) -> Result<Wqe> {
         let count = sges.len() as u64;
         return Err(Error::TooManySges { count, limit_name: "max_recv_sge", limit: max_sge });
     }
-    Wqe::build(|slot| Ok(max_sge.min(scatter(slot, 0, sges, max_sge, Shuffle::detect())? + 1)))
+    Wqe::build(|slot| {
+        let used = data_segments(slot, 0, sges, Shuffle::detect(), InAnyOrder)?;
+        Ok(used + u32::from(end_list(slot, 0, used, max_sge)))
+    })
+}
+
+/// Ends the scatter list at `offset` if it has fewer than `max_sge` entries, and says whether it had.
+#[inline(always)]
+pub fn end_list(slot: Slot, offset: u32, used: u32, max_sge: u32) -> bool {
+    (used < max_sge).then(|| END_OF_LIST.store_whole(slot, offset + used * SEGMENT)).is_some()
 }
 
 /// One piece of a request's inline data.
@@ -139,8 +193,22 @@ impl Piece for &[u8] {
     }
 }
 
-/// Writes inline data at `offset`, and says how many segments it takes: none, if it is empty.
 #[inline(always)]
+pub fn total(pieces: &[impl Piece]) -> u64 {
+    let (mut rest, mut sum) = (pieces, 0u64);
+    while let [piece, later @ ..] = rest {
+        let Some(more) = sum.checked_add(piece.len() as u64) else { return u64::MAX };
+        (rest, sum) = (later, more);
+    }
+    sum
+}
+
+/// Writes inline data at `offset`, and says how many segments it takes: none, if it is empty.
+/// It gives up on more than `limit` bytes.
+///
+/// If it `is_chunked`, no inline segment crosses into another chunk, so each chunk starts with a header.
+#[inline(always)]
+#[expect(clippy::cast_possible_truncation, reason = "the bytes fit in the slot")]
 pub fn inline(
     slot: Slot,
     offset: u32,
@@ -148,53 +216,36 @@ pub fn inline(
     limit: u32,
     is_chunked: bool,
     publish: impl Publish,
-) -> Result<u32> {
-    let bytes = pieces.iter().fold(0u64, |sum, piece| sum.saturating_add(piece.len() as u64));
-    let end = match u32::try_from(bytes) {
-        Ok(0) => return Ok(0),
-        Ok(total) if total > limit => return refuse(Error::TooMuchInline { bytes, limit }),
-        Ok(_) if is_chunked => inline_in_chunks(slot, offset, pieces, publish),
-        Ok(total) => {
-            slot.store(offset, inline_header(total));
-            pieces
-                .iter()
-                .fold(offset + INLINE_HEADER, |next, piece| copy(slot, next, piece.bytes()))
-        }
-        Err(_) => return refuse(Error::TooMuchInline { bytes, limit }),
-    };
-    Ok((end - offset + SEGMENT - 1) >> SEGMENT.ilog2())
-}
-
-/// On ConnectX no inline segment crosses into another chunk, so each chunk starts with a header.
-/// Returns the offset after the last byte.
-#[inline(always)]
-fn inline_in_chunks(slot: Slot, offset: u32, pieces: &[impl Piece], publish: impl Publish) -> u32 {
-    const WHOLE: usize = (CHUNK - INLINE_HEADER) as usize;
-    // Writes the header of the segment from `start` to `end`, and returns where the next one starts.
-    let close = |start: u32, end: u32| {
-        let length = (end - start - INLINE_HEADER) % CHUNK;
-        publish.word(slot.part(start, INLINE_HEADER), inline_header(length));
-        end
-    };
-    let (mut header, mut next) = (offset, offset + INLINE_HEADER);
-    for piece in pieces {
-        let (mut rest, room) = (piece.bytes(), next.wrapping_neg() % CHUNK);
-        if let Some((part, later @ [_, ..])) = rest.split_at_checked(room as usize) {
-            (header, rest) = (close(header, copy(slot, next, part)), later);
-            while let Some((part, later @ [_, ..])) = rest.split_at_checked(WHOLE) {
-                (header, rest) = (close(header, copy(slot, header + INLINE_HEADER, part)), later);
-            }
-            next = header + INLINE_HEADER;
-        }
-        next = copy(slot, next, rest.get(..rest.len().min(WHOLE)).unwrap_or_default());
+) -> Option<u32> {
+    const WHOLE: u32 = CHUNK - INLINE_HEADER;
+    match total(pieces) {
+        0 => return Some(0),
+        bytes if bytes > limit.into() => return None,
+        _ => {}
     }
-    close(header, next)
-}
-
-/// Returns the offset after the bytes.
-#[inline(always)]
-#[expect(clippy::cast_possible_truncation, reason = "the bytes fit in the slot")]
-fn copy(slot: Slot, offset: u32, bytes: &[u8]) -> u32 {
-    slot.copy(offset, bytes);
-    offset + bytes.len() as u32
+    // From the header of the segment that is being filled, which has `used` of `room` bytes.
+    let (mut segment, mut used, mut room) = (slot.after(offset), 0, WHOLE - offset % CHUNK);
+    let close = |segment: Slot, length: u32| publish.word(segment, inline_header(length));
+    for piece in pieces {
+        let mut rest = piece.bytes();
+        if is_chunked
+            && let Some((part, later @ [_, ..])) = rest.split_at_checked((room - used) as usize)
+        {
+            let next = segment.after((room + INLINE_HEADER) / SEGMENT * SEGMENT);
+            segment.copy(INLINE_HEADER + used, part);
+            close(segment, room);
+            (segment, used, room, rest) = (next, 0, WHOLE, later);
+            while rest.len() > WHOLE as usize {
+                let ((part, later), next) = (rest.split_at(WHOLE as usize), segment.after(CHUNK));
+                segment.copy(INLINE_HEADER, part);
+                close(segment, WHOLE);
+                (segment, rest) = (next, later);
+            }
+        }
+        segment.copy(INLINE_HEADER + used, rest);
+        used += rest.len() as u32;
+    }
+    close(segment, used);
+    let bytes = slot.len() - segment.len() - offset + INLINE_HEADER + used;
+    Some((bytes + SEGMENT - 1) >> SEGMENT.ilog2())
 }

@@ -61,9 +61,9 @@ pub struct Wqe(Vec<u8>);
 impl Wqe {
     /// Runs a builder that returns the WQE's size in segments.
     pub(crate) fn build(builder: impl FnOnce(Slot) -> Result<u32>) -> Result<Self> {
-        let mut bytes = [0; 1024];
-        let segments = builder(Slot::of(&mut bytes))?;
-        Ok(Self(bytes.into_iter().take(segments as usize * SEGMENT as usize).collect()))
+        let mut segments = [0; 64];
+        let count = builder(Slot::of(&mut segments))? as usize;
+        Ok(Self(segments.into_iter().take(count).flat_map(u128::to_ne_bytes).collect()))
     }
 
     /// The bytes as the card reads them: a whole number of segments.

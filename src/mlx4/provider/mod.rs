@@ -130,7 +130,7 @@ impl Family for ConnectX {
 
     #[inline(always)]
     fn create_av(pd: &'static Pd<Self>, port: Port, attr: &AhAttr) -> Result<(AddressVector, ())> {
-        match port.is_ethernet {
+        match port.is_ethernet() {
             true => Ok((
                 av::ethernet(pd.pdn, attr, find_neighbour(&pd.context.kernel, port, attr)?),
                 (),
@@ -186,9 +186,9 @@ impl Family for ConnectX {
     }
 }
 
-#[inline(always)]
+#[inline(never)]
 fn find_neighbour(kernel: &Kernel, port: Port, attr: &AhAttr) -> Result<Neighbour> {
-    if port.has_ip_based_gids {
+    if port.has_ip_based_gids() {
         let (mac, vlan_id) = kernel.resolve_ethernet(attr)?;
         return Ok(Neighbour { mac, vlan_id, is_derived_multicast: false });
     }

@@ -53,7 +53,7 @@ fn create(context: &'static Context<ConnectX>, attr: &mut WqInitAttr) -> Result<
 
     let mut wq = Wq::create(&context.kernel, |raw| {
         let _locks = context.lock_to_create(Series::Qp);
-        cq.queue.consumer.lock_slowly().qps.reserve()?;
+        cq.queue.consumer.lock().qps.reserve()?;
         let range = &context.family.log_wq_range;
         let (buf_addr, db_addr) = (buffer.address(), rq.format().0.0.address());
         let command = abi::CreateWq {
@@ -69,7 +69,7 @@ fn create(context: &'static Context<ConnectX>, attr: &mut WqInitAttr) -> Result<
         range.store(0, Ordering::Relaxed);
         *attr = granted;
         let source = RecvSource::Own(rq.producer.queue().clone());
-        cq.queue.consumer.lock_slowly().qps.add_receiver(QueueId::Receive(raw.wq_num()), source);
+        cq.queue.consumer.lock().qps.add_receiver(QueueId::Receive(raw.wq_num()), source);
         Ok(WqState { rq: Lock::new(rq, placement.locking), context, cq, _placement: placement })
     })?;
     wq.set_post_recv(post::<Wq>);
@@ -87,7 +87,7 @@ pub extern "C" fn modify_wq(wq: &Wq, attr: &WqAttr) -> c_int {
     let result = wq.context.kernel.modify_wq(&wq.raw, attr, abi::ModifyWq::default());
     if result.is_ok() && attr.is_reset() {
         wq.cq.queue.clean(QueueId::Receive(wq.raw.wq_num()));
-        wq.rq.lock_slowly().reset();
+        wq.rq.lock().reset();
     }
     status("ibv_modify_wq", result)
 }

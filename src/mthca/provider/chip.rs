@@ -5,7 +5,7 @@ use super::{cq, recv, send};
 use crate::dma::{Dbrec, DevicePage};
 use crate::error::Result;
 use crate::mthca::Generation;
-use crate::queue::{Counted, CqFormat, RecvFormat, SendFormat};
+use crate::queue::{Counted, CqFormat, RecvFormat};
 use crate::wqe::SEGMENT;
 
 /// The type itself is the generation's state for one open device. Each of its functions makes the
@@ -15,7 +15,6 @@ pub trait Chip: Send + Sync + Sized + 'static {
 
     /// A doorbell record, if the generation has those.
     type Dbrec: Send + Sync;
-    type Sq: SendFormat;
     type Rq: RecvFormat;
     type Srq: RecvFormat;
     type Cq: CqFormat;
@@ -25,7 +24,7 @@ pub trait Chip: Send + Sync + Sized + 'static {
     /// Labels a record with its queue's number.
     fn assign(dbrec: Self::Dbrec, kind: Kind, queue_num: u32) -> Self::Dbrec;
 
-    fn sq(uar: &'static DevicePage, dbrec: Self::Dbrec, qp_num: u32) -> Self::Sq;
+    fn sq(uar: &'static DevicePage, dbrec: Self::Dbrec, qp_num: u32) -> send::Sq;
 
     fn rq(uar: &'static DevicePage, dbrec: Self::Dbrec, qp_num: u32) -> Self::Rq;
 
@@ -40,7 +39,6 @@ impl Chip for Tavor {
     const GENERATION: Generation = Generation::Tavor;
 
     type Dbrec = ();
-    type Sq = send::TavorSq;
     type Rq = recv::TavorRq<false>;
     type Srq = recv::TavorRq<true>;
     type Cq = cq::TavorCq;
@@ -51,8 +49,8 @@ impl Chip for Tavor {
 
     fn assign((): (), _: Kind, _: u32) {}
 
-    fn sq(uar: &'static DevicePage, (): (), qp_num: u32) -> Self::Sq {
-        send::TavorSq { doorbell: uar.register(send::DOORBELL), qp_num }
+    fn sq(uar: &'static DevicePage, (): (), qp_num: u32) -> send::Sq {
+        send::Sq { doorbell: uar.register(send::DOORBELL), qp_num, dbrec: None }
     }
 
     fn rq(uar: &'static DevicePage, (): (), queue_num: u32) -> Self::Rq {
@@ -74,7 +72,6 @@ impl Chip for Arbel {
     const GENERATION: Generation = Generation::Arbel;
 
     type Dbrec = Dbrec;
-    type Sq = send::ArbelSq;
     type Rq = Counted<SEGMENT>;
     type Srq = Counted<SEGMENT>;
     type Cq = cq::ArbelCq;
@@ -87,8 +84,8 @@ impl Chip for Arbel {
         dbrec::assign(dbrec, kind, queue_num)
     }
 
-    fn sq(uar: &'static DevicePage, dbrec: Dbrec, qp_num: u32) -> Self::Sq {
-        send::ArbelSq { doorbell: uar.register(send::DOORBELL), qp_num, dbrec }
+    fn sq(uar: &'static DevicePage, dbrec: Dbrec, qp_num: u32) -> send::Sq {
+        send::Sq { doorbell: uar.register(send::DOORBELL), qp_num, dbrec: Some(dbrec) }
     }
 
     fn rq(_: &'static DevicePage, dbrec: Dbrec, _: u32) -> Self::Rq {

@@ -77,7 +77,7 @@ impl Default for AvPool {
 }
 
 impl<C: Chip> Family for InfiniHost<C> {
-    type Sq = C::Sq;
+    type Sq = send::Sq;
     type Rq = C::Rq;
     type Srq = C::Srq;
     type Cq = C::Cq;
@@ -114,11 +114,8 @@ impl<C: Chip> Family for InfiniHost<C> {
         port: Port,
         attr: &AhAttr,
     ) -> Result<(AddressVector, Option<Lease<Key>>)> {
-        let av = av::vector(
-            pd.pdn,
-            attr,
-            av::rate_code(C::GENERATION, attr.static_rate, port.rate.into()),
-        );
+        let av =
+            av::vector(pd.pdn, attr, av::rate_code(C::GENERATION, attr.static_rate, port.rate()));
         if C::GENERATION == Generation::Arbel {
             return Ok((av, None));
         }

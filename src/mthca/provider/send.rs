@@ -2,6 +2,7 @@
 
 use crate::dma::{Dbrec, Register};
 use crate::endian::{Be32, Be64};
+use crate::error::unlikely;
 use crate::mem::barrier;
 use crate::mthca::Generation;
 use crate::mthca::dialect::Mthca;
@@ -18,80 +19,64 @@ pub struct Chain {
     count: u32,
 }
 
-impl Chain {
+/// One type for both generations, so that their posting functions are compiled once.
+pub struct Sq {
+    pub doorbell: Register<Be64>,
+    pub qp_num: u32,
+    /// Arbel has one.
+    pub dbrec: Option<Dbrec>,
+}
+
+impl SendFormat for Sq {
+    type Dialect = Mthca;
+    type Chain<'a> = Chain;
+
     #[inline(always)]
-    fn append(&mut self, generation: Generation, entry: Entry, wqe: Encoded) {
-        let link = Link::to(wqe.head, entry.offset);
-        link.store(generation, [entry.previous, entry.slot], self.count == 0);
-        if self.count == 0 {
-            self.first = link;
+    fn append(&self, chain: &mut Chain, _: &Cursor<64>, entry: Entry, wqe: Encoded, _: bool) {
+        let (link, slots) = (Link::to(wqe.head, entry.offset), [entry.previous, entry.slot]);
+        match self.dbrec {
+            Some(_) => link.store(Generation::Arbel, slots, true),
+            None => link.store(Generation::Tavor, slots, chain.count == 0),
         }
-        self.count += 1;
-    }
-}
-
-pub struct TavorSq {
-    pub doorbell: Register<Be64>,
-    pub qp_num: u32,
-}
-
-impl SendFormat for TavorSq {
-    type Dialect = Mthca;
-    type Chain<'a> = Chain;
-
-    #[inline(always)]
-    fn append(&self, chain: &mut Chain, _: &Cursor<64>, entry: Entry, wqe: Encoded, _: bool) {
-        chain.append(Generation::Tavor, entry, wqe);
+        if chain.count == 0 {
+            chain.first = link;
+        }
+        chain.count += 1;
     }
 
-    /// Tavor's doorbell has no count, so one serves any chain.
-    #[inline(always)]
-    fn proceed(&self, _: &mut Chain, _: &Cursor<64>) {}
-
-    #[inline(always)]
-    fn ring(&self, chain: Chain, _: &Cursor<64>) {
-        // The card must find the chain when it comes to look.
-        barrier::to_device();
-        self.doorbell.write(chain.first.tavor_doorbell(self.qp_num));
-    }
-}
-
-pub struct ArbelSq {
-    pub doorbell: Register<Be64>,
-    pub qp_num: u32,
-    pub dbrec: Dbrec,
-}
-
-impl SendFormat for ArbelSq {
-    type Dialect = Mthca;
-    type Chain<'a> = Chain;
-
-    #[inline(always)]
-    fn append(&self, chain: &mut Chain, _: &Cursor<64>, entry: Entry, wqe: Encoded, _: bool) {
-        chain.append(Generation::Arbel, entry, wqe);
-    }
-
-    /// The count in the doorbell has eight bits.
+    /// The count in Arbel's doorbell has eight bits. Tavor's has no count, so one serves any chain.
     #[inline(always)]
     fn proceed(&self, chain: &mut Chain, cursor: &Cursor<64>) {
         if chain.count == 255 {
-            crate::error::unlikely();
-            self.ring(std::mem::take(chain), cursor);
+            unlikely();
+            self.dbrec.is_some().then(|| self.ring(std::mem::take(chain), cursor));
         }
     }
 
     #[inline(always)]
     fn ring(&self, Chain { first, count }: Chain, cursor: &Cursor<64>) {
-        if count > 0 {
-            let end = cursor.position();
-            self.dbrec.set_posted(end);
-            // If the card drops the doorbell it reads the record, which must be there by then.
-            barrier::flush();
-            self.doorbell.write(first.arbel_doorbell(self.qp_num, end.wrapping_sub(count), count));
+        match &self.dbrec {
+            None => {
+                // The card must find the chain when it comes to look.
+                barrier::to_device();
+                self.doorbell.write(first.tavor_doorbell(self.qp_num));
+            }
+            Some(_) if count == 0 => {}
+            Some(dbrec) => {
+                let end = cursor.position();
+                dbrec.set_posted(end);
+                // If the card drops the doorbell it reads the record, which must be there by then.
+                barrier::flush();
+                self.doorbell.write(first.arbel_doorbell(
+                    self.qp_num,
+                    end.wrapping_sub(count),
+                    count,
+                ));
+            }
         }
     }
 
     fn reset(&self) {
-        self.dbrec.set_first(Be32::ZERO);
+        self.dbrec.as_ref().inspect(|dbrec| dbrec.set_first(Be32::ZERO));
     }
 }

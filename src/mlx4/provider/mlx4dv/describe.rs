@@ -25,14 +25,14 @@ pub fn qp(qp: &Qp<ConnectX>) -> dv::Qp {
         sdb: qp.context.family.uar.address() + send::DOORBELL as u64,
         ..Default::default()
     };
-    if let Some(sq) = qp.sq.as_ref().map(|sq| sq.queue.lock_slowly()) {
+    if let Some(sq) = qp.sq.as_ref().map(|sq| sq.queue.lock()) {
         let (ring, geometry) = (sq.producer.ring(), sq.producer.ring().geometry());
         // A QP without a receive queue has an empty one after its send queue.
         let [_, empty] = place_rings(geometry.stride, geometry.count, None);
         (out.sq, out.rq) = (queue(geometry), queue(empty));
         (out.buf, out.doorbell_qpn) = (buffer(ring), sq.format.doorbell_qpn);
     }
-    if let Some(rq) = qp.rq.as_ref().map(|rq| rq.lock_slowly()) {
+    if let Some(rq) = qp.rq.as_ref().map(|rq| rq.lock()) {
         (out.rq, out.rdb) = (queue(rq.producer.ring().geometry()), rq.format().0.0.address());
     }
     out
@@ -41,7 +41,7 @@ pub fn qp(qp: &Qp<ConnectX>) -> dv::Qp {
 /// From here on the consumer index is the program's.
 pub fn cq(cq: &Cq<ConnectX>) -> dv::Cq {
     cq.queue.is_direct.store(true, Ordering::Relaxed);
-    let (ring, format) = (&cq.queue.consumer.lock_slowly().ring, &cq.queue.format);
+    let (ring, format) = (&cq.queue.consumer.lock().ring, &cq.queue.format);
     dv::Cq {
         buf: buffer(ring),
         cqe_cnt: ring.count(),
@@ -56,7 +56,7 @@ pub fn cq(cq: &Cq<ConnectX>) -> dv::Cq {
 }
 
 pub fn srq(srq: &Srq<ConnectX>) -> dv::Srq {
-    let (ring, posting) = (&srq.list.wqes.ring, srq.queue.lock_slowly());
+    let (ring, posting) = (&srq.list.wqes.ring, srq.queue.lock());
     dv::Srq {
         buf: buffer(ring),
         wqe_shift: queue(ring.geometry()).wqe_shift,
@@ -68,7 +68,7 @@ pub fn srq(srq: &Srq<ConnectX>) -> dv::Srq {
 }
 
 pub fn wq(wq: &Wq) -> dv::Wq {
-    let rq = wq.rq.lock_slowly();
+    let rq = wq.rq.lock();
     let ring = rq.producer.ring();
     dv::Wq {
         rdb: rq.format().0.0.address(),

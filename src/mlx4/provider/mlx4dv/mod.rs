@@ -145,7 +145,7 @@ unsafe extern "C" fn mlx4dv_create_qp(
         // SAFETY: the program passes its own attributes.
         let qp = unsafe { Qp::new_ex(ours(context)?, attr, QpOptions { inl_recv_sz }) }?;
         if let Some(extra) = extra {
-            let rq = qp.rq.as_ref().map(|rq| rq.lock_slowly());
+            let rq = qp.rq.as_ref().map(|rq| rq.lock());
             extra.inl_recv_sz = rq.map_or(0, |rq| rq.producer.ring().geometry().stride);
         }
         Ok(qp)
