@@ -27,7 +27,9 @@ pub struct File<'a> {
 pub fn open(kind: FileKind, flags: OFlags) -> Result<c_int, Errno> {
     let request = Request { operation: Operation::Open, file: 0, arguments: [kind as u64, 0, 0] };
     let descriptor = connection::call(&request, &[])?.descriptor.ok_or(Errno::MFILE)?;
-    crate::interpose::on_device_open();
+    if kind == FileKind::Verbs {
+        crate::interpose::on_device_open();
+    }
     rustix::fs::fcntl_setfl(&descriptor, flags & OFlags::NONBLOCK)?;
     if !flags.contains(OFlags::CLOEXEC) {
         rustix::io::fcntl_setfd(&descriptor, FdFlags::empty())?;

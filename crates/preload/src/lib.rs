@@ -8,6 +8,7 @@
 //! - `program_action`, `mask`: where all other faults go.
 //! - `pins`, `page_set`, `maps`: registered memory that the program unmaps.
 //! - `waits`: what each thread is waiting for.
+//! - `refusals`: the provider's reasons, for the card to report.
 //! - `fork`, `inherited`, `lock`: what a child must not share with its parent.
 //! - `settings`: what `ferrule run` left in the environment.
 //!
@@ -30,6 +31,7 @@ mod pages;
 mod pins;
 mod program_action;
 mod raw;
+mod refusals;
 mod settings;
 mod stack;
 mod trap;

@@ -40,6 +40,8 @@ pub enum Operation {
     RefusedWithholding,
     /// The start and end of pages that leave the process, and the last [`Pin`] that came before.
     Unmap,
+    /// The address and length of the provider's reason for refusing a call, and its `errno`.
+    ProviderRefusal,
 }
 
 impl Operation {

@@ -39,11 +39,13 @@ CASE(send_queue_fills_with_unsignalled_sends)
 {
 	check_reason("all %d requests are outstanding", fill_send_queue(PAIR().a, 0));
 	check_reason("no slot can ever be freed");
+	FINDS(": ibv_post_send failed: ENOMEM [refused-command]");
 }
 
 CASE(send_queue_fills_when_never_polled)
 {
-	check_reason("%d completions await polling", fill_send_queue(PAIR().a, IBV_SEND_SIGNALED));
+	check_reason("all %d requests are outstanding", fill_send_queue(PAIR().a, IBV_SEND_SIGNALED));
+	check_reason("completions await polling");
 }
 
 CASE(one_entry_too_many)
@@ -56,6 +58,7 @@ CASE(one_entry_too_many)
 		list[i] = sge(a, i, 1);
 	CHECK_EQ(try_post(a, request(a, IBV_WR_RDMA_WRITE, 0, list, count)), ENOMEM);
 	check_reason("num_sge is %d, but max_send_sge is %d", count, count - 1);
+	FINDS(": ibv_post_send failed: ENOMEM");
 }
 
 CASE(one_inline_byte_too_many)
@@ -67,6 +70,7 @@ CASE(one_inline_byte_too_many)
 	wr.send_flags |= IBV_SEND_INLINE;
 	CHECK_EQ(try_post(a, wr), ENOMEM);
 	check_reason("the inline data is %u bytes, but max_inline_data is %u", entry.length, entry.length - 1);
+	FINDS(": ibv_post_send failed: ENOMEM");
 }
 
 CASE(send_queue_sized_from_the_srq_limit)
@@ -77,6 +81,59 @@ CASE(send_queue_sized_from_the_srq_limit)
 	CHECK_REFUSED(ibv_create_qp_ex(dev.context, &init), EINVAL);
 	check_reason("max_send_wr is 16383");
 	check_reason("max_qp_wr is 16351");
+	FINDS(": ibv_create_qp failed: EINVAL [refused-command]");
+}
+
+CASE(refusals_that_differ_in_numbers_are_told_once)
+{
+	struct ibv_qp_init_attr_ex init = qp_attributes(make_end_without_qp(OPTIONS()));
+
+	for (init.cap.max_send_wr = 70000; init.cap.max_send_wr < 70100; init.cap.max_send_wr++)
+		CHECK_REFUSED(ibv_create_qp_ex(dev.context, &init), EINVAL);
+	FINDS(": ibv_create_qp failed: EINVAL");
+	SAYS("max_send_wr is 70000");
+	FINDS(": 99 more like this");
+}
+
+static void ask_for_too_much_inline_data(void)
+{
+	struct ibv_qp_init_attr_ex init = qp_attributes(make_end_without_qp(OPTIONS(.inline_bytes = 2000)));
+
+	CHECK_REFUSED(ibv_create_qp_ex(dev.context, &init), EINVAL);
+}
+
+CASE(qp_with_too_much_inline_data)
+{
+	END();
+	ask_for_too_much_inline_data();
+	FINDS(": ibv_create_qp failed: EINVAL");
+	SAYS("max_inline_data is 2000");
+}
+
+CASE(search_for_the_inline_limit_is_no_finding)
+{
+	ask_for_too_much_inline_data();
+	END(.inline_bytes = 64);
+	ask_for_too_much_inline_data();
+}
+
+static int heard;
+
+static void hear(const char *call, int error, const char *reason)
+{
+	heard += call && error && reason;
+}
+
+CASE_WITHOUT_DEVICE(a_programs_own_handler_is_not_displaced)
+{
+	MUST(ibv_get_device_list(NULL));
+	void *provider = MUST(dlopen("libferrule.so", RTLD_NOW | RTLD_NOLOAD));
+	void *(*set_handler)(void *) = MUST(dlsym(provider, "ferrule_set_refusal_handler"));
+
+	set_handler(hear);
+	dev = open_device();
+	CHECK_REFUSED(ibv_create_cq(dev.context, dev.limits.max_cqe + 1, NULL, NULL, 0), EINVAL);
+	CHECK_EQ(heard, 1);
 }
 
 CASE(srq_deeper_than_its_limit)

@@ -56,4 +56,5 @@ pub use node::{Interface, Namespace, NodeAddress, NodeError, NodeName, NodeSpec,
 pub use outlook::Outlook;
 pub use port::NodeId;
 pub use program::Program;
+pub use refusal::errno_name;
 pub use sysfs::{DeviceFile, Entry, Tree};

@@ -1,7 +1,9 @@
-//! Findings about a process itself: what a fork has broken, and a card without descriptors.
+//! Findings about a process itself: what its provider refuses, what a fork has broken, and a card
+//! without descriptors.
 
 use std::os::fd::{AsRawFd, OwnedFd};
 
+use ferrule_kernel::errno_name;
 use ferrule_transport::{FindingKind, ProcessId, Text};
 use rustix::io::{self, Errno};
 use rustix::process::{Resource, getrlimit};
@@ -39,6 +41,19 @@ pub(crate) fn out_of_descriptors() -> Text {
 }
 
 impl Server {
+    /// `reason` starts with the verb's name. Reasons that differ only in numbers repeat each other.
+    pub fn report_provider_refusal(&mut self, process: ProcessId, errno: Errno, reason: &str) {
+        let (verb, details) = reason.split_once(": ").unwrap_or(("a verb", reason));
+        let is_number = |word: &&str| word.starts_with(|first: char| first.is_ascii_digit());
+        let rule: Vec<_> = reason.split([' ', '(', '-']).filter(|word| !is_number(word)).collect();
+        let text = text(format!("{verb} failed: {}", errno_name(errno)), details.to_owned());
+        if details.starts_with("max_inline_data") {
+            self.kernel.fabric_mut().report_inline_refusal(process, text);
+        } else {
+            self.kernel.fabric_mut().report(process, FindingKind::RefusedCommand, rule, text);
+        }
+    }
+
     /// `owner` is the pid that opened the file, unless that process has ended.
     pub fn report_inherited_file(&mut self, process: ProcessId, owner: Option<u32>) {
         let owner = owner.map_or("which has ended".to_owned(), |pid| format!("pid {pid}"));

@@ -20,6 +20,8 @@ use crate::mishaps::{check_reserve, out_of_descriptors};
 use crate::poller::Source;
 use crate::threads::Threads;
 
+const MAX_REASON: u64 = 1024;
+
 struct Connection {
     socket: OwnedFd,
     pid: u32,
@@ -330,6 +332,15 @@ impl Server {
             }
             Operation::WithheldFault => {
                 self.report_withheld_fault(process, first);
+                Ok(plain(0))
+            }
+            Operation::ProviderRefusal => {
+                let program = self.programs.attached.get(&process).ok_or(Errno::NOTCONN)?;
+                let mut reason = vec![0; narrow(second.min(MAX_REASON))?];
+                program.memory.read(first, &mut reason).map_err(|_| Errno::FAULT)?;
+                let errno = narrow(third).ok().filter(|errno| (1..4096).contains(errno));
+                let errno = Errno::from_raw_os_error(errno.ok_or(Errno::INVAL)?);
+                self.report_provider_refusal(process, errno, &String::from_utf8_lossy(&reason));
                 Ok(plain(0))
             }
             Operation::Unmap => {

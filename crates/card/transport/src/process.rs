@@ -6,10 +6,20 @@ use std::rc::Rc;
 use fastrand::Rng;
 use ferrule_rings::Memory;
 
-use crate::{FindingKind, Pins, ProcessId, QpId, RunId};
+use crate::{FindingKind, Pins, ProcessId, QpId, RunId, Text};
 
 /// The pid of a program in a guest, where the card sees doorbell pages and no processes.
 pub const NO_PID: u32 = 0;
+
+/// No verb gives the limit of `max_inline_data`, so programs such as libfabric find it by trial.
+#[derive(Default)]
+pub(crate) enum InlineProbe {
+    #[default]
+    None,
+    /// A QP was refused for its size. This is a finding if the program ends without another.
+    Refused(Text),
+    Answered,
+}
 
 pub(crate) struct Process {
     pub id: ProcessId,
@@ -27,6 +37,7 @@ pub(crate) struct Process {
     /// Whether the card waits before it acts on a send doorbell.
     pub late: Cell<bool>,
     pub send_doorbells: Cell<u64>,
+    pub inline_probe: RefCell<InlineProbe>,
     /// While its sends are held back, the QPs that have one to make.
     pub held: RefCell<Option<Vec<QpId>>>,
     /// Seeds each new QP's own choices, so that they do not depend on what other QPs do.
@@ -48,6 +59,7 @@ impl Process {
             traced: Cell::new(false),
             late: Cell::new(false),
             send_doorbells: Cell::new(0),
+            inline_probe: RefCell::default(),
             held: RefCell::default(),
             rng: RefCell::new(Rng::with_seed(id.0)),
         }

@@ -44,9 +44,18 @@ fn while_waiting(fabric: &Fabric, program: &str, case: &str) {
     assert_findings(process.wait());
 }
 
-/// For our provider's own reasons, which it prints only when asked to.
+/// For our provider's own reasons, which the card reports and the provider prints only when asked to.
 fn by_provider(fabric: &Fabric, program: &str, case: &str) {
+    by_card(fabric, program, case);
     let job = fabric.case(program, case).flags(["--quiet"]);
+    job.clone().passes().stderr_is_empty();
+    let logged = job.env("FERRULE_LOG", "1").passes();
+    announced(&logged, "says ").for_each(|fact| assert!(logged.stderr.contains(fact), "{logged}"));
+}
+
+/// A full queue is no finding, though the provider has a reason for it.
+fn by_log_alone(fabric: &Fabric, program: &str, case: &str) {
+    let job = strict(fabric, program, case);
     job.clone().passes().stderr_is_empty();
     assert_facts(&job.env("FERRULE_LOG", "1").passes());
 }
@@ -138,12 +147,17 @@ explained! { warnings:
 explained! { calls:
     by_provider, FORMATS, OURS => [
         send_queue_fills_with_unsignalled_sends,
-        send_queue_fills_when_never_polled,
         one_entry_too_many,
         one_inline_byte_too_many,
     ];
     by_provider, CONNECTX3, OURS => [send_queue_sized_from_the_srq_limit];
-    by_card, CONNECTX3, &[Provider::Stock] => [srq_deeper_than_its_limit];
+    by_card, FORMATS, OURS => [qp_with_too_much_inline_data, search_for_the_inline_limit_is_no_finding];
+    by_log_alone, FORMATS, OURS => [send_queue_fills_when_never_polled];
+    by_card, CONNECTX3, OURS => [
+        refusals_that_differ_in_numbers_are_told_once,
+        a_programs_own_handler_is_not_displaced,
+    ];
+    by_card, CONNECTX3, BOTH => [srq_deeper_than_its_limit];
     by_card, ROCE, BOTH => [roce_without_a_grh];
     by_card, FORMATS, BOTH => [missing_attribute, forbidden_attribute, illegal_transition];
 }

@@ -122,5 +122,8 @@ extern "C" fn on_load() {
 /// The set-up that programs which never open the device are spared.
 pub fn on_device_open() {
     static DONE: Once = Once::new();
-    DONE.call_once(inner_calls::redirect);
+    DONE.call_once(|| {
+        inner_calls::redirect();
+        crate::refusals::listen();
+    });
 }

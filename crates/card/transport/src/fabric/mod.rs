@@ -22,7 +22,7 @@ pub use status::{
 
 use crate::dma::Dma;
 use crate::network::Network;
-use crate::process::{Owner, Process};
+use crate::process::{InlineProbe, Owner, Process};
 use crate::protection::Keys;
 use crate::queues::Queues;
 use crate::reports::Reports;
@@ -120,6 +120,9 @@ impl Fabric {
     /// destroying what it left behind, so that its peers hear why their QP or key has gone.
     pub fn remove_process(&mut self, id: ProcessId) {
         if let Some(process) = self.processes.remove(&id) {
+            if let InlineProbe::Refused(text) = process.inline_probe.take() {
+                self.reports.tell(&process, FindingKind::RefusedCommand, (), || text);
+            }
             process.exited.set(true);
             self.reports.findings.sum_up(&process);
         }
@@ -165,6 +168,15 @@ impl Fabric {
     pub fn report(&mut self, process: ProcessId, kind: FindingKind, rule: impl Hash, text: Text) {
         if let Some(process) = self.processes.get(&process) {
             self.reports.tell(process, kind, rule, || text);
+        }
+    }
+
+    /// Keeps a refusal of `max_inline_data` until the program ends, and drops it if a QP follows.
+    pub fn report_inline_refusal(&mut self, process: ProcessId, text: Text) {
+        if let Some(process) = self.processes.get(&process)
+            && let probe @ InlineProbe::None = &mut *process.inline_probe.borrow_mut()
+        {
+            *probe = InlineProbe::Refused(text);
         }
     }
 

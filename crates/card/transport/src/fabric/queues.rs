@@ -6,6 +6,7 @@ use super::{COMMAND_TURN, Error, Fabric};
 use crate::cause::ErrorCause;
 use crate::explain::Explainer;
 use crate::network::Destination;
+use crate::process::InlineProbe;
 use crate::queues::{Cq, Qp, ReceiveQueue, RqId};
 use crate::{
     CqId, CqSpec, EventSource, Moderation, ProcessId, QpAttributes, QpId, QpSpec, QpState, SrqId,
@@ -15,6 +16,9 @@ use crate::{
 impl Fabric {
     pub fn create_qp(&mut self, spec: QpSpec) -> Result<(), Error> {
         let owner = self.owner(spec.process, spec.user_handle)?;
+        if let probe @ InlineProbe::Refused(_) = &mut *owner.process.inline_probe.borrow_mut() {
+            *probe = InlineProbe::Answered;
+        }
         self.queues.create_qp(spec, owner);
         Ok(())
     }
