@@ -243,7 +243,7 @@ impl QpTable {
     }
 
     fn find(&self, number: u32) -> Option<&'static str> {
-        self.locked(|table| table.get(number).copied())
+        self.locked(|table| table.get(number, false).copied())
     }
 }
 
@@ -256,7 +256,10 @@ fn a_qp_is_found_while_another_comes_and_goes() {
         let shared = qps.clone();
         let other = thread::spawn(move || {
             shared.add(2, "passing");
-            assert_eq!(shared.locked(|table| table.remove(2)), Some("passing"));
+            shared.locked(|table| {
+                assert_eq!(table.get(2, false), Some(&"passing"));
+                table.remove(2);
+            });
         });
         assert_eq!(qps.find(1), Some("polled"));
         other.join().unwrap();

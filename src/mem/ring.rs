@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
 
 use super::slot::{ALIGNMENT, Slot, out_of_bounds};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, unlikely};
 
 /// Where a ring lies in its buffer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,6 +41,8 @@ pub struct Ring<'a, const MIN: u32> {
     slot_length: u32,
     /// Moves the bit above the index, in a ring of 2^n slots, to the top of the word.
     lap_factor: u32,
+    /// 2^32 divided by the stride.
+    index_factor: u32,
     memory: PhantomData<&'a mut [u8]>,
 }
 
@@ -64,7 +66,16 @@ impl<const MIN: u32> Ring<'_, MIN> {
         // SAFETY: the ring ends inside the buffer, so it starts there too.
         let start = unsafe { buffer.add(offset as usize) };
         let (last, lap_factor) = (count - 1, (1 << 31) / count);
-        Ok(Self { start, geometry, last, slot_length: stride, lap_factor, memory: PhantomData })
+        let index_factor = (1 << 31) / (stride / 2);
+        Ok(Self {
+            start,
+            geometry,
+            last,
+            slot_length: stride,
+            lap_factor,
+            index_factor,
+            memory: PhantomData,
+        })
     }
 
     /// The same ring without the first `MIN` bytes of each slot, if that leaves `MIN`.
@@ -90,9 +101,13 @@ impl<const MIN: u32> Ring<'_, MIN> {
     /// The slot that holds the buffer's byte `offset`, if the stride is a power of two.
     #[inline(always)]
     pub fn index_of(&self, offset: u32) -> Option<u32> {
-        let Geometry { offset: first, stride, .. } = self.geometry;
-        let index = offset.wrapping_sub(first).wrapping_shr(stride.trailing_zeros());
-        (index <= self.last).then_some(index)
+        let distance = u64::from(offset.wrapping_sub(self.geometry.offset));
+        let index = ((distance * u64::from(self.index_factor)) >> 32) as u32;
+        if index > self.last {
+            unlikely();
+            return None;
+        }
+        Some(index)
     }
 
     #[inline(always)]

@@ -3,10 +3,9 @@
 use crate::completion::{Wc, WcOpcode};
 use crate::endian::{Be16, Be32};
 use crate::error::unlikely;
-use crate::mem::{Ring, Slot, barrier};
+use crate::mem::{Bits, DatagramFields, DatagramReader, Ring, Slot, barrier};
 use crate::wqe::control::Head;
-use crate::wqe::cqe::{BYTE_COUNT, CQE_BYTES, Cqe, CqeFormat, CqeKind, NUMBER};
-use crate::wqe::send::PortFeatures;
+use crate::wqe::cqe::{BYTE_COUNT, CQE_BYTES, Cqe, CqeFormat, CqeKind, NUMBER, Reading};
 
 // Offsets.
 const IMMEDIATE: u32 = 4;
@@ -25,7 +24,16 @@ const SYNDROME: u32 = 27;
 const LAST_WORD: u32 = 28;
 const OWNER_AND_OPCODE: u32 = 31;
 
-// In that last byte.
+const DATAGRAM: DatagramReader = DatagramReader::new(DatagramFields {
+    src_qp: [Bits(SOURCE + 3, 0xff), Bits(SOURCE + 2, 0xff), Bits(SOURCE + 1, 0xff)],
+    has_grh: Bits(SOURCE, 0x80),
+    pkey_index: Bits(PKEY_INDEX, 0x7f),
+    slid: [Bits(REMOTE_LID + 1, 0xff), Bits(REMOTE_LID, 0xff)],
+    sl: Bits(SERVICE_LEVEL, 0xf0),
+    dlid_path_bits: Bits(SOURCE, 0x7f),
+});
+
+// In the last byte.
 const ODD_LAP: u8 = 0x80;
 const IS_SEND: u32 = 0x40;
 const OPCODE: u32 = 0x1f;
@@ -66,14 +74,14 @@ impl CqeFormat for Mlx4Cqe {
 
     #[inline(always)]
     fn pending_in(slot: Slot, lap: i32) -> Option<Cqe> {
+        let last = slot.load::<u8>(OWNER_AND_OPCODE);
         // The owner bit is the sign.
-        let last = i32::from(slot.load::<u8>(OWNER_AND_OPCODE).cast_signed());
-        if last ^ lap < 0 {
+        if last.cast_signed() ^ lap.to_be_bytes()[0].cast_signed() < 0 {
             return None;
         }
         // Otherwise the other fields could be read from before the card wrote them.
         barrier::from_device();
-        Some(Cqe { slot, opcode: last.cast_unsigned() & (IS_SEND | OPCODE) })
+        Some(Cqe { slot, opcode: u32::from(last) & (IS_SEND | OPCODE) })
     }
 
     fn in_slot(slot: Slot) -> Cqe {
@@ -103,6 +111,7 @@ impl CqeFormat for Mlx4Cqe {
         cqe.opcode & IS_SEND != 0
     }
 
+    #[inline(always)]
     fn xrc_srqn(cqe: Cqe) -> Option<u32> {
         (cqe.qp_num() & IS_XRC != 0).then(|| cqe.slot.load::<Be32>(SOURCE).get() & NUMBER)
     }
@@ -119,38 +128,38 @@ impl CqeFormat for Mlx4Cqe {
     }
 
     #[inline(always)]
-    fn read_receive(cqe: Cqe, port: &Option<PortFeatures>, wc: &mut Wc) {
+    fn read_receive(cqe: Cqe, reading: &Reading, wc: &mut Wc) {
         let slot = cqe.slot;
         wc.succeed(WcOpcode::Receive);
         wc.byte_len = slot.load::<Be32>(BYTE_COUNT).get();
-        let source = slot.load::<Be32>(SOURCE).get();
-        wc.src_qp = source & NUMBER;
-        wc.wc_flags = (source >> 31) * Wc::GRH;
-        wc.dlid_path_bits = source.to_be_bytes()[0] & 0x7f;
-        wc.pkey_index = (slot.load::<u8>(PKEY_INDEX) & 0x7f).into();
-        wc.slid = slot.load::<Be16>(REMOTE_LID).get();
-        wc.sl = slot.load::<u8>(SERVICE_LEVEL) >> 4;
-        if cqe.opcode != RECEIVED_SEND {
-            unlikely();
-            let word = slot.load::<Be32>(IMMEDIATE);
-            let (flag, imm_data) = match cqe.opcode {
-                RECEIVED_WRITE_IMMEDIATE | RECEIVED_SEND_IMMEDIATE => (Wc::WITH_IMM, word.0),
-                RECEIVED_SEND_INVALIDATE => (Wc::WITH_INV, word.get()),
-                _ => (0, 0),
-            };
-            (wc.wc_flags, wc.imm_data) = (wc.wc_flags | flag, imm_data);
-            if cqe.opcode == RECEIVED_WRITE_IMMEDIATE {
-                wc.opcode = WcOpcode::ReceiveWriteImmediate;
+        match reading {
+            Reading::Plain(shuffle) => DATAGRAM.read(slot, Some(*shuffle), wc),
+            Reading::Any(shuffle, port) => {
+                unlikely();
+                DATAGRAM.read(slot, *shuffle, wc);
+                // On Ethernet the level is the priority of the VLAN tag, which is one bit shorter.
+                if port.is_ethernet {
+                    wc.sl >>= 1;
+                }
+                if port.has_checksums
+                    && slot.load::<Be32>(PACKET_STATUS).get() & CHECKSUMS_OK == CHECKSUMS_OK
+                {
+                    wc.wc_flags |= Wc::IP_CSUM_OK;
+                }
             }
         }
-        if let Some(PortFeatures { is_ethernet, has_checksums }) = *port {
+        if cqe.opcode != RECEIVED_SEND {
             unlikely();
-            // On Ethernet the level is the priority of the VLAN tag, which is one bit shorter.
-            wc.sl >>= u8::from(is_ethernet);
-            if has_checksums
-                && slot.load::<Be32>(PACKET_STATUS).get() & CHECKSUMS_OK == CHECKSUMS_OK
-            {
-                wc.wc_flags |= Wc::IP_CSUM_OK;
+            let mut report =
+                |flag, imm_data| (wc.wc_flags, wc.imm_data) = (wc.wc_flags | flag, imm_data);
+            let word = slot.load::<Be32>(IMMEDIATE);
+            if let RECEIVED_WRITE_IMMEDIATE | RECEIVED_SEND_IMMEDIATE = cqe.opcode {
+                report(Wc::WITH_IMM, word.0);
+                if cqe.opcode == RECEIVED_WRITE_IMMEDIATE {
+                    wc.opcode = WcOpcode::ReceiveWriteImmediate;
+                }
+            } else if cqe.opcode == RECEIVED_SEND_INVALIDATE {
+                report(Wc::WITH_INV, word.get());
             }
         }
     }

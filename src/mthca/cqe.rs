@@ -4,11 +4,10 @@ use super::wqe::{HAS_DOORBELL, NEXT_ADDRESS, NEXT_SIZE, RECEIVE};
 use crate::completion::{Wc, WcOpcode};
 use crate::endian::{Be16, Be32};
 use crate::error::unlikely;
-use crate::mem::{Ring, Slot, barrier};
+use crate::mem::{Bits, DatagramFields, DatagramReader, Ring, Slot, barrier};
 use crate::wqe::SEGMENT;
 use crate::wqe::control::{Head, SIZE_MASK};
-use crate::wqe::cqe::{BYTE_COUNT, CQE_BYTES, Cqe, CqeFormat, CqeKind, NUMBER};
-use crate::wqe::send::PortFeatures;
+use crate::wqe::cqe::{BYTE_COUNT, CQE_BYTES, Cqe, CqeFormat, CqeKind, Reading};
 
 // Offsets.
 const REMOTE_QPN: u32 = 8;
@@ -26,15 +25,26 @@ const OPCODE: u32 = 28;
 const DIRECTION: u32 = 29;
 const OWNER: u32 = 31;
 
+const DATAGRAM: DatagramReader = DatagramReader::new(DatagramFields {
+    src_qp: [Bits(REMOTE_QPN + 3, 0xff), Bits(REMOTE_QPN + 2, 0xff), Bits(REMOTE_QPN + 1, 0xff)],
+    has_grh: Bits(PATH, 0x80),
+    // It lies beyond the first 16 bytes.
+    pkey_index: Bits(0, 0),
+    slid: [Bits(REMOTE_LID + 1, 0xff), Bits(REMOTE_LID, 0xff)],
+    sl: Bits(SERVICE_LEVEL, 0xf0),
+    dlid_path_bits: Bits(PATH, 0x7f),
+});
+
 const IS_SEND: u8 = 0x80;
 const OWNED_BY_CARD: u8 = 0x80;
 const FAILED_RECEIVE: u32 = 0xfe;
 const FAILED_SEND: u32 = 0xff;
 const FLUSHED: u8 = 0x05;
 
-// Sets of a receive's opcodes, which are those of the message's last or only packet.
-const WRITE: u32 = 1 << 0x09 | 1 << 0x0b;
-const WITH_IMMEDIATE: u32 = 1 << 0x03 | 1 << 0x05 | WRITE;
+/// A set of a receive's opcodes, which are those of the message's last or only packet.
+const WITH_IMMEDIATE: u32 = 1 << 0x03 | 1 << 0x05 | 1 << 0x09 | 1 << 0x0b;
+/// Among those, it tells an RDMA write from a send.
+const IS_WRITE: u32 = 0x08;
 
 pub struct MthcaCqe;
 
@@ -119,22 +129,18 @@ impl CqeFormat for MthcaCqe {
     }
 
     #[inline(always)]
-    fn read_receive(cqe: Cqe, _: &Option<PortFeatures>, wc: &mut Wc) {
+    fn read_receive(cqe: Cqe, reading: &Reading, wc: &mut Wc) {
         let slot = cqe.slot;
         wc.succeed(WcOpcode::Receive);
         wc.byte_len = slot.load::<Be32>(BYTE_COUNT).get();
-        wc.src_qp = slot.load::<Be32>(REMOTE_QPN).get() & NUMBER;
+        let shuffle = if let Reading::Plain(shuffle) = reading { Some(*shuffle) } else { None };
+        DATAGRAM.read(slot, shuffle, wc);
         wc.pkey_index = slot.load::<Be16>(IMMEDIATE).get();
-        wc.slid = slot.load::<Be16>(REMOTE_LID).get();
-        wc.sl = slot.load::<u8>(SERVICE_LEVEL) >> 4;
-        let path = slot.load::<u8>(PATH);
-        wc.wc_flags = u32::from(path >> 7) * Wc::GRH;
-        wc.dlid_path_bits = path & 0x7f;
         if WITH_IMMEDIATE >> (cqe.opcode % 32) & 1 != 0 {
             unlikely();
             wc.wc_flags |= Wc::WITH_IMM;
             wc.imm_data = slot.load::<Be32>(IMMEDIATE).0;
-            if WRITE >> (cqe.opcode % 32) & 1 != 0 {
+            if cqe.opcode & IS_WRITE != 0 {
                 wc.opcode = WcOpcode::ReceiveWriteImmediate;
             }
         }

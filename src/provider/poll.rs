@@ -6,7 +6,7 @@ use std::slice;
 
 use super::{Cq, Family};
 use crate::completion::Wc;
-use crate::error::{Error, unlikely};
+use crate::error::Error;
 use crate::ibv::ops::{PollOps, Started};
 use crate::ibv::refusal::refuse;
 use crate::queue::{Consumer, CqFormat};
@@ -23,9 +23,11 @@ pub unsafe extern "C" fn poll_cq<F: Family>(cq: &Cq<F>, count: c_int, out: *mut 
         let Some(mut consumer) = cq.queue.consumer.try_lock_as_first_owner() else {
             return lock_and_poll(cq, count, out);
         };
-        if count == 1
-            && let Some(has_one) = cq.queue.poll_one(&mut consumer, &mut *out, |_| ())
-        {
+        if count != 1 {
+            if consumer.pending::<F::Cq>().is_none() {
+                return 0;
+            }
+        } else if let Some(has_one) = cq.queue.poll_one(&mut consumer, &mut *out, |_| ()) {
             return has_one.into();
         }
         poll_several(cq, count, out, consumer.into_any())
@@ -102,48 +104,81 @@ fn resume<'a, F: Family>(cq: &Started<'a, Cq<F>>) -> Guard<'a, Current> {
 /// The lock on the ring is held only inside each call. So between them the program may create,
 /// modify and destroy queues on this CQ, or arm it.
 extern "C" fn start_poll<F: Family>(cq: &Cq<F>, comp_mask: &u32) -> c_int {
+    if *comp_mask == 0
+        && let Some(current) = cq.current.try_lock_as_first_owner()
+    {
+        return advance(cq, current.into_any(), true);
+    }
+    check_and_start(cq, comp_mask)
+}
+
+#[inline(never)]
+extern "C" fn check_and_start<F: Family>(cq: &Cq<F>, comp_mask: &u32) -> c_int {
     if *comp_mask != 0 {
         return refuse("ibv_start_poll", Error::invalid("comp_mask", *comp_mask, "it must be 0"));
     }
-    let mut current = cq.current.lock_inline();
-    let status = advance(cq, &mut current);
-    if status == 0 {
-        current.keep();
-    }
-    status
+    lock_and_advance(cq, cq.current.lock_inline(), true)
 }
 
 extern "C" fn next_poll<F: Family>(cq: Started<Cq<F>>) -> c_int {
-    let mut current = resume(&cq);
-    let status = advance(cq.get(), &mut current);
-    current.keep();
-    status
+    advance(cq.get(), resume(&cq), false)
 }
 
 extern "C" fn end_poll<F: Family>(cq: Started<Cq<F>>) {
     drop(resume(&cq));
 }
 
-/// Makes the next completion the current one.
+/// Makes the next completion the current one. Like `poll_cq`, it jumps elsewhere rather than call.
 #[inline(always)]
-fn advance<F: Family>(cq: &Cq<F>, current: &mut Current) -> c_int {
-    let Current { wc, timestamp } = current;
-    let mut note_time = |cqe: Cqe| *timestamp = <F::Cq as CqFormat>::Cqe::timestamp(cqe);
-    let mut consumer = cq.queue.consumer.lock_inline();
+fn advance<F: Family>(cq: &Cq<F>, mut current: Guard<Current>, is_first: bool) -> c_int {
+    let Current { wc, timestamp } = &mut *current;
     let polled =
-        cq.queue.poll_one(&mut consumer, wc, &mut note_time).map(Ok).unwrap_or_else(|| {
-            unlikely();
-            cq.queue.poll(&mut consumer, slice::from_mut(wc), note_time).map(|count| count > 0)
+        cq.queue.consumer.try_lock_as_first_owner().and_then(|mut consumer| {
+            cq.queue.poll_one(&mut consumer, wc, note_time::<F>(timestamp))
         });
-    drop(consumer);
     match polled {
-        Ok(true) => {
-            let (raw, wc) = (cq.raw.get(), &current.wc);
-            // SAFETY: these two fields belong to the thread that holds the lock on the current completion.
-            unsafe { ((*raw).wr_id, (*raw).status) = (wc.wr_id, wc.status) };
-            0
-        }
-        Ok(false) => libc::ENOENT,
-        Err(error) => refuse("ibv_next_poll", error),
+        Some(has_one) => conclude(cq, current, if has_one { 0 } else { libc::ENOENT }, is_first),
+        None => lock_and_advance(cq, current, is_first),
     }
+}
+
+#[inline(never)]
+extern "C" fn lock_and_advance<F: Family>(
+    cq: &Cq<F>,
+    mut current: Guard<Current>,
+    is_first: bool,
+) -> c_int {
+    let Current { wc, timestamp } = &mut *current;
+    let (out, inspect) = (slice::from_mut(wc), note_time::<F>(timestamp));
+    let polled = cq.queue.poll(&mut cq.queue.consumer.lock_inline(), out, inspect);
+    let status = match polled {
+        Ok(0) => libc::ENOENT,
+        Ok(_) => 0,
+        Err(error) => refuse("ibv_next_poll", error),
+    };
+    conclude(cq, current, status, is_first)
+}
+
+#[inline(always)]
+fn note_time<F: Family>(timestamp: &mut u64) -> impl FnMut(Cqe) {
+    |cqe| *timestamp = <F::Cq as CqFormat>::Cqe::timestamp(cqe)
+}
+
+/// No `end_poll` follows a `start_poll` that fails, so that alone gives the lock up.
+#[inline(always)]
+fn conclude<F: Family>(
+    cq: &Cq<F>,
+    current: Guard<Current>,
+    status: c_int,
+    is_first: bool,
+) -> c_int {
+    if status == 0 {
+        let (raw, wc) = (cq.raw.get(), &current.wc);
+        // SAFETY: these two fields belong to the thread that holds the lock on the current completion.
+        unsafe { ((*raw).wr_id, (*raw).status) = (wc.wr_id, wc.status) };
+    }
+    if status == 0 || !is_first {
+        current.keep();
+    }
+    status
 }

@@ -3,11 +3,10 @@
 use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use super::RecvSource;
-use super::qp_table::QpTable;
+use super::qp_table::{QpTable, RecvRoute, RecvSource};
 use crate::completion::Wc;
 use crate::dma::DmaRing;
-use crate::error::{Backlog, Error, Result};
+use crate::error::{Backlog, Error, Result, unlikely};
 use crate::log;
 use crate::mem::{Slot, barrier};
 use crate::sync::{Lock, Locking};
@@ -47,7 +46,7 @@ pub struct CompletionQueue<F> {
 enum Effort {
     /// As `NoCall`, and an SRQ's lock must be with its first owner.
     Least,
-    /// No XRC, no search of the table, and no wait for an SRQ's lock.
+    /// No search of the table, and no wait for an SRQ's lock.
     NoCall,
     Any,
 }
@@ -64,45 +63,71 @@ impl Consumer {
         Ok(Self { index: 0, ring, qps: QpTable::new()? })
     }
 
+    /// The oldest CQE that has not been consumed.
+    #[inline(always)]
+    pub fn pending<F: CqFormat>(&self) -> Option<Cqe<'_>> {
+        F::Cqe::pending(&self.ring, self.index)
+    }
+
     /// Retires the request of a successful CQE, and describes it in `wc`. It gives up, with no queue
     /// changed, on any other CQE, and on one that needs more than `effort`.
     #[inline(always)]
     fn read<C: CqeFormat>(&self, cqe: Cqe, wc: &mut Wc, effort: Effort) -> Option<()> {
-        let is_quick = effort != Effort::Any;
-        let qp_num = cqe.qp_num();
+        let (qp_num, is_quick) = (cqe.qp_num(), effort != Effort::Any);
         wc.qp_num = qp_num;
         match C::kind(cqe) {
             CqeKind::Receive => {
-                let id = if is_quick { QueueId::Receive(qp_num) } else { C::queue(cqe) };
-                let route = self.qps.receiver(id, is_quick)?;
-                wc.wr_id = match &route.source {
-                    RecvSource::Own(rq) => {
-                        let tail = rq.tail();
-                        rq.retire(tail, C::receive_index(cqe, &rq.wqes.ring, tail)?)
-                    }
-                    RecvSource::Srq(srq) => {
-                        let index = srq.index_in::<C>(cqe)?;
-                        match effort {
-                            Effort::Least => {
-                                srq.retire::<C>(&*srq.back.try_lock_as_first_owner()?, index)
-                            }
-                            Effort::NoCall => {
-                                srq.retire::<C>(&*srq.back.try_lock_as_owner()?, index)
-                            }
-                            Effort::Any => srq.retire::<C>(&srq.back.lock_inline(), index),
-                        }
-                    }
+                let route = match self.qps.receiver(QueueId::Receive(qp_num), is_quick) {
+                    Some(route) => route,
+                    None => self.qps.receiver(QueueId::XrcSrq(C::xrc_srqn(cqe)?), is_quick)?,
                 };
-                C::read_receive(cqe, &route.port, wc);
+                C::read_receive(cqe, &route.reading, wc);
+                if let RecvSource::Own(rq) = &route.source {
+                    let tail = rq.tail();
+                    wc.wr_id = rq.retire(tail, C::receive_index(cqe, &rq.wqes.ring, tail)?);
+                    return Some(());
+                }
+                let RecvSource::Srq(srq) = &route.source else {
+                    unlikely();
+                    return None;
+                };
+                let index = srq.index_in::<C>(cqe)?;
+                wc.wr_id = srq.wqes.wr_id(index).load(Ordering::Relaxed);
+                let retire = |back: &()| srq.retire::<C>(back, index);
+                match effort {
+                    Effort::Least => retire(&*srq.back.try_lock_as_first_owner()?),
+                    Effort::NoCall => retire(&*srq.back.try_lock_as_owner()?),
+                    Effort::Any => retire(&srq.back.lock_inline()),
+                }
             }
             CqeKind::Send => {
+                cqe.read_send(wc);
                 let sq = &self.qps.sender(qp_num, is_quick)?.queue;
                 wc.wr_id = sq.retire(sq.tail(), C::wqe_index(cqe, &sq.wqes.ring)?);
-                cqe.read_send(wc);
             }
             CqeKind::Error => return None,
         }
         Some(())
+    }
+
+    /// Reads CQEs from `index` on for as long as that needs no call, and says how many. It stops at
+    /// the end of the lap.
+    #[inline(always)]
+    fn read_run<C: CqeFormat>(
+        &self,
+        index: u32,
+        out: &mut [Wc],
+        mut inspect: impl FnMut(Cqe),
+    ) -> u32 {
+        let (lap, mut count) = (self.ring.lap_in_sign(index), 0);
+        for (slot, wc) in self.ring.rest_of_lap(index).zip(out) {
+            let Some(cqe) = C::pending_in(slot, lap) else { break };
+            inspect(cqe);
+            let Some(()) = self.read::<C>(cqe, wc, Effort::NoCall) else { break };
+            C::hand_back(slot);
+            count += 1;
+        }
+        count
     }
 
     /// Reads any CQE, and says whether that has used it up. `None` if no queue here has its request.
@@ -134,6 +159,7 @@ impl Consumer {
             return Some(!goes_on);
         }
         match &self.qps.receiver(id, false)?.source {
+            RecvSource::Nothing => return None,
             RecvSource::Own(rq) => {
                 let ring = &rq.wqes.ring;
                 let index = F::Cqe::receive_index(cqe, ring, rq.tail())? % ring.count();
@@ -187,16 +213,15 @@ impl<F: CqFormat> CompletionQueue<F> {
         out: &mut Wc,
         inspect: impl FnOnce(Cqe),
     ) -> Option<bool> {
-        let Some(cqe) = F::Cqe::pending(&consumer.ring, consumer.index) else { return Some(false) };
-        consumer.read::<F::Cqe>(cqe, out, Effort::Least)?;
+        let Some(cqe) = consumer.pending::<F>() else { return Some(false) };
         inspect(cqe);
+        consumer.read::<F::Cqe>(cqe, out, Effort::Least)?;
         F::Cqe::hand_back(cqe.slot);
-        consumer.index = consumer.index.wrapping_add(1);
-        self.format.publish(consumer.index, 1);
+        self.advance_to(consumer, consumer.index.wrapping_add(1));
         Some(true)
     }
 
-    /// Fills the start of `out`, and says how much of it. `inspect` sees each CQE that was read.
+    /// Fills the start of `out`, and says how much of it. `inspect` sees each CQE before it is read.
     #[inline(always)]
     pub fn poll(
         &self,
@@ -205,54 +230,31 @@ impl<F: CqFormat> CompletionQueue<F> {
         mut inspect: impl FnMut(Cqe),
     ) -> Result<usize> {
         let (mut index, mut polled) = (consumer.index, 0);
-        'polling: while let Some(rest @ [_, ..]) = out.get_mut(polled..) {
-            // This loop calls nothing, and stops at the end of a lap or at a CQE that needs more.
-            let (lap, mut read) = (consumer.ring.lap_in_sign(index), 0);
-            let mut unusual = None;
-            for (slot, wc) in consumer.ring.rest_of_lap(index).zip(rest) {
-                let Some(cqe) = F::Cqe::pending_in(slot, lap) else {
-                    (index, polled) = (index.wrapping_add(read), polled + read as usize);
-                    break 'polling;
-                };
-                if consumer.read::<F::Cqe>(cqe, wc, Effort::NoCall).is_none() {
-                    unusual = Some(wc);
-                    break;
-                }
-                inspect(cqe);
-                F::Cqe::hand_back(slot);
-                read += 1;
-            }
-            (index, polled) = (index.wrapping_add(read), polled + read as usize);
-            let Some(wc) = unusual else { continue };
-            let cqe = F::Cqe::in_slot(consumer.ring.wrapping(index));
-            let Some(is_used_up) = consumer.read_any::<F>(cqe, wc) else {
-                // The good completions are reported now, and the stray one by the next poll.
-                return self.stop_at_stray(consumer, index, polled);
-            };
+        while let Some(rest @ [_, ..]) = out.get_mut(polled..) {
+            let count = consumer.read_run::<F::Cqe>(index, rest, &mut inspect);
+            (index, polled) = (index.wrapping_add(count), polled + count as usize);
+            let Some(wc) = out.get_mut(polled) else { break };
+            let Some(cqe) = F::Cqe::pending(&consumer.ring, index) else { break };
             inspect(cqe);
-            polled += 1;
-            if is_used_up {
-                F::Cqe::hand_back(cqe.slot);
-                index = index.wrapping_add(1);
+            match consumer.read_any::<F>(cqe, wc) {
+                Some(true) => {
+                    F::Cqe::hand_back(cqe.slot);
+                    index = index.wrapping_add(1);
+                }
+                Some(false) => {}
+                // The good completions are reported now, and the stray one by the next poll.
+                None if polled > 0 => break,
+                None => {
+                    let number = F::Cqe::queue(cqe).number();
+                    F::Cqe::hand_back(cqe.slot);
+                    self.advance_to(consumer, index.wrapping_add(1));
+                    return Err(Error::StrayCompletion { number });
+                }
             }
+            polled += 1;
         }
         self.advance_to(consumer, index);
         Ok(polled)
-    }
-
-    /// The CQE at `index` belongs to no queue of this CQ. It is consumed if it is the poll's first.
-    #[cold]
-    #[inline(never)]
-    fn stop_at_stray(&self, consumer: &mut Consumer, index: u32, polled: usize) -> Result<usize> {
-        let Some(cqe) = F::Cqe::pending(&consumer.ring, index).filter(|_| polled == 0) else {
-            self.advance_to(consumer, index);
-            return Ok(polled);
-        };
-        let (QueueId::Send(number) | QueueId::Receive(number) | QueueId::XrcSrq(number)) =
-            F::Cqe::queue(cqe);
-        F::Cqe::hand_back(cqe.slot);
-        self.advance_to(consumer, index.wrapping_add(1));
-        Err(Error::StrayCompletion { number })
     }
 
     #[inline(always)]
@@ -276,8 +278,8 @@ impl<F: CqFormat> CompletionQueue<F> {
         for ahead in (0..consumer.count_pending::<F::Cqe>()).rev() {
             let cqe = F::Cqe::in_slot(slot(ahead));
             if F::Cqe::queue(cqe) == id {
-                if let Some(RecvSource::Srq(srq)) =
-                    qps.receiver(id, false).map(|route| &route.source)
+                if let Some(RecvRoute { source: RecvSource::Srq(srq), .. }) =
+                    qps.receiver(id, false)
                     && let Some(wqe) = srq.index_in::<F::Cqe>(cqe)
                 {
                     srq.retire::<F::Cqe>(&srq.back.lock(), wqe);
@@ -302,7 +304,7 @@ impl<F: CqFormat> CompletionQueue<F> {
     /// Whether completions await polling, if that can be seen without disturbing the poller.
     pub fn backlog(&self) -> Backlog {
         match self.consumer.try_peek().filter(|_| !self.is_direct.load(Ordering::Relaxed)) {
-            Some(consumer) => match F::Cqe::pending(&consumer.ring, consumer.index) {
+            Some(consumer) => match consumer.pending::<F>() {
                 Some(_) => Backlog::Unpolled,
                 None => Backlog::InFlight,
             },

@@ -8,7 +8,7 @@ use super::table::Table;
 use super::work::WorkQueue;
 use crate::error::Result;
 use crate::heap::Arc;
-use crate::wqe::cqe::QueueId;
+use crate::wqe::cqe::{QueueId, Reading};
 use crate::wqe::send::PortFeatures;
 
 pub struct SendRoute {
@@ -16,70 +16,75 @@ pub struct SendRoute {
     pub is_datagram: bool,
 }
 
+#[derive(Default)]
 pub struct RecvRoute {
     pub source: RecvSource,
-    /// `None` for the default, which changes nothing in a completion.
-    pub port: Option<PortFeatures>,
+    pub reading: Reading,
 }
 
+#[derive(Default)]
 pub enum RecvSource {
     Own(Arc<WorkQueue<16>>),
     Srq(Arc<FreeList>),
+    /// In a table's empty places.
+    #[default]
+    Nothing,
 }
 
 pub struct QpTable {
-    senders: Table<SendRoute>,
+    senders: Table<Option<SendRoute>>,
     receivers: Table<RecvRoute>,
-}
-
-/// Numbers have 24 bits, and XRC SRQs are numbered apart from QPs.
-#[inline(always)]
-fn key(id: QueueId) -> u32 {
-    match id {
-        QueueId::Send(number) | QueueId::Receive(number) => number,
-        QueueId::XrcSrq(number) => number | 1 << 24,
-    }
+    /// These are numbered apart from QPs.
+    xrc_srqs: Table<RecvRoute>,
 }
 
 impl QpTable {
     pub fn new() -> Result<Self> {
-        Ok(Self { senders: Table::new()?, receivers: Table::new()? })
+        Ok(Self { senders: Table::new()?, receivers: Table::new()?, xrc_srqs: Table::new()? })
     }
 
     #[inline(always)]
     pub fn sender(&self, qp_num: u32, is_quick: bool) -> Option<&SendRoute> {
-        self.senders.find(qp_num, is_quick)
+        self.senders.get(qp_num, is_quick)?.as_ref()
     }
 
     #[inline(always)]
     pub fn receiver(&self, id: QueueId, is_quick: bool) -> Option<&RecvRoute> {
-        if matches!(id, QueueId::Send(_)) { None } else { self.receivers.find(key(id), is_quick) }
+        match id {
+            QueueId::Send(_) => None,
+            QueueId::Receive(qp_num) => self.receivers.get(qp_num, is_quick),
+            QueueId::XrcSrq(srqn) => self.xrc_srqs.get(srqn, is_quick),
+        }
     }
 
-    /// Makes room for one more sender and one more receiver.
+    /// Makes room for one more queue of each kind.
     pub fn reserve(&mut self) -> Result<()> {
         self.senders.reserve()?;
-        self.receivers.reserve()
+        self.receivers.reserve()?;
+        self.xrc_srqs.reserve()
     }
 
     pub fn add_sender(&mut self, qp_num: u32, sender: SendRoute) {
-        self.senders.insert(qp_num, sender);
+        self.senders.insert(qp_num, Some(sender));
     }
 
     pub fn add_receiver(&mut self, id: QueueId, source: RecvSource) {
-        self.receivers.insert(key(id), RecvRoute { source, port: None });
+        let is_xrc = matches!(id, QueueId::XrcSrq(_));
+        let table = if is_xrc { &mut self.xrc_srqs } else { &mut self.receivers };
+        table.insert(id.number(), RecvRoute { source, reading: Reading::default() });
     }
 
     pub fn set_port(&mut self, qp_num: u32, port: PortFeatures) {
         if let Some(receiver) = self.receivers.get_mut(qp_num) {
-            receiver.port = (port != PortFeatures::default()).then_some(port);
+            receiver.reading = Reading::new(port);
         }
     }
 
     pub fn remove(&mut self, id: QueueId) {
         match id {
-            QueueId::Send(qp_num) => drop(self.senders.remove(qp_num)),
-            _ => drop(self.receivers.remove(key(id))),
+            QueueId::Send(qp_num) => self.senders.remove(qp_num),
+            QueueId::Receive(qp_num) => self.receivers.remove(qp_num),
+            QueueId::XrcSrq(srqn) => self.xrc_srqs.remove(srqn),
         }
     }
 }

@@ -50,18 +50,16 @@ impl FreeList {
     /// The index of the WQE that a receive's CQE names.
     #[inline(always)]
     pub fn index_in<C: CqeFormat>(&self, cqe: crate::wqe::cqe::Cqe) -> Option<u32> {
-        C::wqe_index(cqe, &self.wqes.ring).filter(|&index| index < self.wqes.ring.count())
+        C::wqe_index(cqe, &self.wqes.ring).filter(|&index| self.wqes.ring.get(index).is_some())
     }
 
-    /// Puts a completed WQE at the back of the list, and returns its `wr_id`. The caller holds the lock on the back.
+    /// Puts a completed WQE at the back of the list. The caller holds the lock on the back.
     #[inline(always)]
-    pub fn retire<C: CqeFormat>(&self, _back: &(), index: u32) -> u64 {
-        let wr_id = self.wqes.wr_id(index).load(Ordering::Relaxed);
+    pub fn retire<C: CqeFormat>(&self, _back: &(), index: u32) {
         let last = self.last.load(Ordering::Relaxed);
-        self.next.at(last).store(index, Ordering::Relaxed);
         C::link_srq(self.wqes.ring.at(last), index);
+        self.next.at(last).store(index, Ordering::Relaxed);
         self.last.store(index, Ordering::Release);
-        wr_id
     }
 }
 

@@ -1,5 +1,7 @@
 //! A map from queue numbers, with open addressing.
 
+use std::mem::{replace, take};
+
 use crate::error::{Result, unlikely};
 use crate::heap::Cyclic;
 
@@ -9,77 +11,74 @@ pub struct Table<V> {
     used: u32,
 }
 
-/// The size is a power of two, which saves a lookup a multiplication.
+/// Its size is a power of two, which saves a lookup a multiplication.
 #[repr(align(16))]
 struct Place<V> {
     number: u32,
-    value: Option<V>,
+    value: V,
 }
 
-impl<V> Default for Place<V> {
+/// No queue has this number, so one comparison tells that a place is in use, and for whom.
+const EMPTY: u32 = u32::MAX;
+
+impl<V: Default> Default for Place<V> {
     fn default() -> Self {
-        Self { number: 0, value: None }
+        Self { number: EMPTY, value: V::default() }
     }
 }
 
-impl<V> Table<V> {
+impl<V: Default> Table<V> {
     pub fn new() -> Result<Self> {
         Ok(Self { places: Cyclic::with_at_least(2)?, used: 0 })
     }
 
-    #[inline(always)]
-    pub fn get(&self, number: u32) -> Option<&V> {
-        self.place_of(number).1.value.as_ref()
-    }
-
     /// If `is_quick`, it finds only an entry that is where the search for it starts.
     #[inline(always)]
-    pub fn find(&self, number: u32, is_quick: bool) -> Option<&V> {
-        match self.home(number).1 {
-            place if place.number == number => place.value.as_ref(),
-            _ if is_quick => None,
-            _ => self.get(number),
+    pub fn get(&self, number: u32, is_quick: bool) -> Option<&V> {
+        let place =
+            if is_quick { self.home(number).1 } else { self.places.at(self.search(number)) };
+        if place.number != number {
+            unlikely();
+            return None;
         }
+        Some(&place.value)
     }
 
     pub fn get_mut(&mut self, number: u32) -> Option<&mut V> {
-        self.places.at_mut(self.place_of(number).0).value.as_mut()
+        let place = self.places.at_mut(self.search(number));
+        (place.number == number).then_some(&mut place.value)
     }
 
     /// Makes room for one [`Table::insert`], which must not fail once the kernel has made a queue.
     pub fn reserve(&mut self) -> Result<()> {
         if self.used >= self.places.len() / 2 {
             let larger = Cyclic::with_at_least(self.places.len() * 2)?;
-            let mut old = std::mem::replace(&mut self.places, larger);
-            for index in 0..old.len() {
-                self.put(std::mem::take(old.at_mut(index)));
-            }
+            let mut old = replace(&mut self.places, larger);
+            (0..old.len()).for_each(|index| self.put(take(old.at_mut(index))));
         }
         Ok(())
     }
 
     pub fn insert(&mut self, number: u32, value: V) {
         debug_assert!(self.used < self.places.len() / 2, "no room was reserved");
-        self.used += u32::from(self.get(number).is_none());
-        self.put(Place { number, value: Some(value) });
+        self.used += u32::from(self.get(number, false).is_none());
+        self.put(Place { number, value });
     }
 
-    pub fn remove(&mut self, number: u32) -> Option<V> {
-        let mut index = self.place_of(number).0;
-        let removed = std::mem::take(self.places.at_mut(index)).value?;
-        self.used -= 1;
+    pub fn remove(&mut self, number: u32) {
+        let mut index = self.search(number);
+        self.used -= u32::from(take(self.places.at_mut(index)).number != EMPTY);
         // Entries that had stepped over this place must find theirs again.
-        while self.places.at(index + 1).value.is_some() {
+        while self.places.at(index + 1).number != EMPTY {
             index += 1;
-            let moved = std::mem::take(self.places.at_mut(index));
+            let moved = take(self.places.at_mut(index));
             self.put(moved);
         }
-        Some(removed)
     }
 
     fn put(&mut self, place: Place<V>) {
-        if place.value.is_some() {
-            let index = self.place_of(place.number).0;
+        if place.number != EMPTY {
+            let index = self.search(place.number);
             *self.places.at_mut(index) = place;
         }
     }
@@ -92,18 +91,12 @@ impl<V> Table<V> {
     }
 
     /// Where `number` is, or else where it would go.
-    #[inline(always)]
-    fn place_of(&self, number: u32) -> (u32, &Place<V>) {
-        let (mut index, mut place) = self.home(number);
-        while place.number != number {
-            unlikely();
-            if place.value.is_none() {
-                break;
-            }
+    fn search(&self, number: u32) -> u32 {
+        let mut index = self.home(number).0;
+        while ![number, EMPTY].contains(&self.places.at(index).number) {
             index += 1;
-            place = self.places.at(index);
         }
-        (index, place)
+        index
     }
 }
 
@@ -122,36 +115,38 @@ mod tests {
         for number in 0..1000u32 {
             table.reserve().unwrap();
             table.insert(number, ());
-            table.remove(number.wrapping_sub(50));
+            table.remove(number.wrapping_sub(50) & 0xff_ffff);
         }
         assert_eq!(table.places.len(), 128);
-        assert!((950..1000).all(|number| table.place_of(number).0 == table.home(number).0));
+        assert!((950..1000).all(|number| table.get(number, true).is_some()));
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+            #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
-        /// A stride that is a Fibonacci number makes numbers collide.
-        #[test]
-        fn it_agrees_with_an_ordinary_map(
-            base in prop_oneof![Just(0), Just(u32::MAX - 40), any::<u32>()],
-            stride in prop_oneof![Just(1u32), Just(8), Just(144), Just(6765)],
-            steps in prop::collection::vec((0u32..48, any::<bool>()), 0..200),
-        ) {
-            let number = |n: u32| base.wrapping_add(n * stride);
-            let (mut table, mut map) = (Table::new().unwrap(), BTreeMap::new());
-            for (step, (n, inserts)) in steps.into_iter().enumerate() {
-                if inserts {
-                    table.reserve().unwrap();
-                    table.insert(number(n), step);
-                    map.insert(number(n), step);
-                } else {
-                    prop_assert_eq!(table.remove(number(n)), map.remove(&number(n)));
-                }
-                for n in 0..48 {
-                    prop_assert_eq!(table.get(number(n)), map.get(&number(n)));
+            /// A stride that is a Fibonacci number makes numbers collide.
+            #[test]
+            fn it_agrees_with_an_ordinary_map(
+                base in prop_oneof![Just(0), Just(0xff_ffff - 40), 0..1u32 << 24],
+                stride in prop_oneof![Just(1u32), Just(8), Just(144), Just(6765)],
+                steps in prop::collection::vec((0u32..48, any::<bool>()), 0..200),
+            ) {
+                let number = |n: u32| (base + n * stride) & 0xff_ffff;
+                let (mut table, mut map) = (Table::new().unwrap(), BTreeMap::new());
+                for (step, (n, inserts)) in steps.into_iter().enumerate() {
+                    if inserts {
+                        table.reserve().unwrap();
+                        table.insert(number(n), step);
+                        map.insert(number(n), step);
+                    } else {
+                        table.remove(number(n));
+    map.remove(&number(n));
+                    }
+    prop_assert_eq!(table.used as usize, map.len());
+                    for n in 0..48 {
+                        prop_assert_eq!(table.get(number(n), false), map.get(&number(n)));
+                    }
                 }
             }
         }
-    }
 }

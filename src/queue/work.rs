@@ -61,9 +61,9 @@ impl<const MIN: u32> WorkQueue<MIN> {
     /// Retires the request at `index` and the unsignalled ones from `tail` on, and returns its `wr_id`.
     #[inline(always)]
     pub fn retire(&self, tail: u32, index: u32) -> u64 {
-        let wr_id = self.wqes.wr_id(index).load(Ordering::Relaxed);
-        let skipped = index.wrapping_sub(tail) & self.wqes.wr_ids.mask();
-        self.tail.store(tail.wrapping_add(skipped).wrapping_add(1), Ordering::Release);
+        let position = tail.wrapping_add(index.wrapping_sub(tail) & self.wqes.wr_ids.mask());
+        let wr_id = self.wqes.wr_id(position).load(Ordering::Relaxed);
+        self.tail.store(position.wrapping_add(1), Ordering::Release);
         wr_id
     }
 }

@@ -11,16 +11,18 @@ use crate::completion::{Wc, WcOpcode, WcStatus};
 use crate::error::Error;
 use crate::ibv::stand_in::STATE;
 use crate::log;
+use crate::mem::Slot;
 use crate::mlx4::provider::ConnectX;
 use crate::mthca::provider::{Arbel, InfiniHost};
 use crate::provider::Family;
 use crate::queue::CqFormat;
 use crate::request::{Opcode, QpType, SendFlags};
-use crate::wqe::cqe::CqeFormat;
+use crate::wqe::cqe::{CqeFormat, Reading};
 
 on_each_card!(
     a_send_reports_its_operation,
     a_receive_reports_every_field,
+    a_cpu_without_the_shuffle_reads_the_same,
     an_error_reports_its_status_and_frees_its_slot,
     a_stray_entry_is_reported_after_the_good_ones,
 );
@@ -112,6 +114,19 @@ fn a_receive_reports_every_field<F: Model>(rig: Rig<F>) {
             ..Wc::default()
         };
         assert_eq!(rig.deliver(cqe), expected);
+    }
+}
+
+/// Each bit of the CQE in turn is the only one set, and then the only one clear.
+fn a_cpu_without_the_shuffle_reads_the_same<F: Model>(_: Rig<F>) {
+    type Format<F> = <<F as Family>::Cq as CqFormat>::Cqe;
+    let bits = (0..128).flat_map(|bit| [[1 << bit, 0], [0, 1 << bit]]);
+    for mut halves in bits.flat_map(|[low, high]: [u128; 2]| [[low, high], [!low, !high]]) {
+        let cqe = Format::<F>::in_slot(Slot::of(&mut halves));
+        let (mut with, mut without) = (Wc::default(), Wc::default());
+        Format::<F>::read_receive(cqe, &Reading::default(), &mut with);
+        Format::<F>::read_receive(cqe, &Reading::Any(None, Default::default()), &mut without);
+        assert_eq!(with, without);
     }
 }
 

@@ -5,7 +5,7 @@ use super::opcode_from_hardware;
 use super::send::PortFeatures;
 use crate::completion::{Wc, WcOpcode, WcStatus};
 use crate::endian::Be32;
-use crate::mem::{Ring, Slot};
+use crate::mem::{Ring, Shuffle, Slot};
 use crate::request::Opcode;
 
 /// The bytes of a CQE that carry its data.
@@ -40,6 +40,37 @@ pub enum QueueId {
     /// The number of a QP or of a work queue.
     Receive(u32),
     XrcSrq(u32),
+}
+
+impl QueueId {
+    pub fn number(self) -> u32 {
+        let (Self::Send(number) | Self::Receive(number) | Self::XrcSrq(number)) = self;
+        number
+    }
+}
+
+/// How a queue's receives are read. One test tells the commonest way from all others.
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub enum Reading {
+    /// The port changes nothing in a completion.
+    Plain(Shuffle),
+    Any(Option<Shuffle>, PortFeatures),
+}
+
+impl Reading {
+    pub fn new(port: PortFeatures) -> Self {
+        match Shuffle::detect() {
+            Some(shuffle) if port == PortFeatures::default() => Self::Plain(shuffle),
+            shuffle => Self::Any(shuffle, port),
+        }
+    }
+}
+
+impl Default for Reading {
+    fn default() -> Self {
+        Self::new(PortFeatures::default())
+    }
 }
 
 pub trait CqeFormat {
@@ -79,9 +110,8 @@ pub trait CqeFormat {
     /// The same for a QP's own receive queue, whose oldest WQE is at `oldest`.
     fn receive_index(cqe: Cqe, ring: &Ring<16>, oldest: u32) -> Option<u32>;
 
-    /// Describes a successful receive, but for `wr_id` and `qp_num`. `port` is `None` for InfiniBand
-    /// without checksums. Each field is stored as soon as it is read, so that few registers are needed.
-    fn read_receive(cqe: Cqe, port: &Option<PortFeatures>, wc: &mut Wc);
+    /// Describes a successful receive, but for `wr_id` and `qp_num`.
+    fn read_receive(cqe: Cqe, reading: &Reading, wc: &mut Wc);
 
     /// The syndrome of an error, and the vendor's.
     fn syndromes(cqe: Cqe) -> [u8; 2];
