@@ -60,7 +60,11 @@ impl<const MIN: u32> Ring<'_, MIN> {
         let Geometry { offset, stride, count } = geometry;
         let starts = buffer.addr().get() | (offset | stride | MIN) as usize;
         let is_aligned = starts.is_multiple_of(ALIGNMENT as usize);
-        if count == 0 || stride < MIN || geometry.end() > length || !is_aligned {
+        if count == 0
+            || stride < MIN
+            || geometry.end() > length.min(u32::MAX as usize)
+            || !is_aligned
+        {
             return Err(Error::invalid("a ring's stride", stride, "no ring has that geometry"));
         }
         // SAFETY: the ring ends inside the buffer, so it starts there too.
@@ -166,7 +170,7 @@ impl<const MIN: u32> Ring<'_, MIN> {
     /// Where the slot at `index` would start.
     #[inline(always)]
     pub fn place(&self, index: u32) -> *mut u8 {
-        let distance = index as usize * self.geometry.stride as usize;
+        let distance = index.wrapping_mul(self.geometry.stride) as usize;
         let mut address = self.start.as_ptr().expose_provenance().wrapping_add(distance);
         // SAFETY: it does nothing. It keeps the compiler from holding the start and the distance apart,
         // in two registers.

@@ -15,12 +15,15 @@ pub trait Pass {
     /// registers. It leaves any other request to [`Pass::append`].
     fn append_common(&mut self, wr: &Self::Wr, kind: Kind, is_alone: bool) -> Option<()>;
 
+    /// It grows with each WQE. On Tavor it may also grow without one.
+    fn position(&self) -> u32;
+
     fn shuffle(&self) -> Option<Shuffle>;
 
     /// Another request follows the one that was appended last.
     fn proceed(&mut self);
 
-    /// Tells the card of the WQEs that were appended. There is at least one.
+    /// Tells the card of the WQEs that were appended.
     fn ring(self);
 }
 
@@ -33,13 +36,13 @@ pub struct Refused<'a, Wr> {
 /// Posts each request of a list in turn, up to the first that is refused.
 #[inline(always)]
 pub fn post_list<P: Pass>(mut pass: P, mut wr: &P::Wr) -> Result<(), Refused<'_, P::Wr>> {
-    let (mut has_appended, shuffle) = (false, pass.shuffle());
+    let (start, shuffle) = (pass.position(), pass.shuffle());
     let result = 'list: loop {
         macro_rules! go_on {
             () => {{
                 let Some(next) = wr.next() else { break 'list Ok(()) };
                 pass.proceed();
-                (wr, has_appended) = (next, true);
+                wr = next;
             }};
         }
         // Each run of like requests gets a loop that keeps all that it needs in registers.
@@ -64,7 +67,7 @@ pub fn post_list<P: Pass>(mut pass: P, mut wr: &P::Wr) -> Result<(), Refused<'_,
             }
         }
     };
-    if has_appended || result.is_ok() {
+    if result.is_ok() || pass.position() != start {
         pass.ring();
     }
     result

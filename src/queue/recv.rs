@@ -156,6 +156,11 @@ impl<F: RecvFormat> Pass for RecvPass<'_, F> {
     }
 
     #[inline(always)]
+    fn position(&self) -> u32 {
+        self.cursor.position()
+    }
+
+    #[inline(always)]
     fn shuffle(&self) -> Option<Shuffle> {
         self.writer.shuffle
     }

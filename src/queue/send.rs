@@ -138,6 +138,11 @@ impl<F: SendFormat> Pass for SendPass<'_, F> {
     }
 
     #[inline(always)]
+    fn position(&self) -> u32 {
+        self.cursor.position()
+    }
+
+    #[inline(always)]
     fn shuffle(&self) -> Option<Shuffle> {
         self.encoder.shuffle
     }

@@ -151,6 +151,11 @@ impl<F: RecvFormat> Pass for SrqPass<'_, F> {
     }
 
     #[inline(always)]
+    fn position(&self) -> u32 {
+        self.front.posted
+    }
+
+    #[inline(always)]
     fn shuffle(&self) -> Option<Shuffle> {
         self.writer.shuffle
     }

@@ -56,12 +56,12 @@ impl SendFormat for Sq {
     #[inline(always)]
     fn ring(&self, Chain { first, count }: Chain, cursor: &Cursor<64>) {
         match &self.dbrec {
+            _ if count == 0 => {}
             None => {
                 // The card must find the chain when it comes to look.
                 barrier::to_device();
                 self.doorbell.write(first.tavor_doorbell(self.qp_num));
             }
-            Some(_) if count == 0 => {}
             Some(dbrec) => {
                 let end = cursor.position();
                 dbrec.set_posted(end);
