@@ -58,11 +58,21 @@ fn late_loader(fabric: &Fabric) -> Job<'_> {
 #[test]
 fn the_recipe_by_hand_keeps_stocks_mlx4dv_away() {
     let fabric = Fabric::new(Card::ConnectX3, Provider::Stock);
-    for name in ["libmlx4.so.1", "libmlx4.so"] {
+    for name in ["libferrule-rdmav34.so", "libmlx4.so.1", "libmlx4.so"] {
         symlink(fabric.stage(PROVIDER_LIBRARY), fabric.home().join(name)).unwrap();
     }
-    let recipe = r#"LD_LIBRARY_PATH=$PWD LD_PRELOAD=libmlx4.so.1:$LD_PRELOAD exec "$@""#;
+    let recipe = r#"LD_LIBRARY_PATH=$PWD RDMAV_DRIVERS=$PWD/libferrule exec "$@""#;
     late_loader(&fabric).under(["sh", "-c", recipe, "sh"]).passes().stderr_is_empty();
+}
+
+/// The lists and the long gather lists of this traffic use `pshufb` where the CPU has it.
+#[test]
+fn a_cpu_with_nothing_beyond_the_baseline_runs_the_provider() {
+    const QEMU: [&str; 3] = ["qemu-x86_64", "-cpu", "qemu64,-sse3,-cx16,-lahf-lm"];
+    for fabric in fabrics(FORMATS, OURS) {
+        fabric.case("queues", "small_rings_wrap_at_every_stride").under(QEMU).conforms();
+        fabric.case("queues", "long_lists").under(QEMU).conforms();
+    }
 }
 
 /// Scripts often set the search path without keeping what it held.

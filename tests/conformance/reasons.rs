@@ -40,6 +40,13 @@ fn silent_unless_asked() {
 }
 
 #[test]
+fn a_set_user_id_program_ignores_the_request_for_a_log() {
+    let fabric = Fabric::new(Card::ConnectX3, Provider::Ferrule);
+    let job = failing_program(&fabric).env("FERRULE_LOG", "1").env("AS_IF_SET_USER_ID", "1");
+    job.passes().stderr_is_empty();
+}
+
+#[test]
 fn the_log_has_each_refusal_and_each_failed_request() {
     for fabric in fabrics(FORMATS, OURS) {
         let output = failing_program(&fabric).env("FERRULE_LOG", "1").passes();

@@ -19,6 +19,12 @@
 				FAIL("the reason lacks '%s': %s", fact_, reason_);               \
 	} while (0)
 
+/* glibc's gives null in a set-user-id program. A real one would not load the software card. */
+char *secure_getenv(const char *name)
+{
+	return getenv("AS_IF_SET_USER_ID") && !strncmp(name, "FERRULE_", 8) ? NULL : getenv(name);
+}
+
 CASE(version_and_ownership)
 {
 	puts(LOOK_UP(ferrule_version)());
