@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ferrule_rings::{Opcode, Syndrome};
-use ferrule_transport::{Answer, Impairment, Scope};
+use ferrule_transport::{Answer, Impairment, RunId, Scope};
 
 use crate::lab::*;
 
@@ -144,4 +144,18 @@ fn the_nth_request_of_a_scope_fails_once() {
     let [next, _] = lab.pair();
     (0..4).for_each(|_| lab.post(next, Opcode::Write, 8));
     assert_eq!(lab.statuses(4), ["ok"; 4]);
+}
+
+#[test]
+fn scopes_add_up_and_one_that_covers_both_ends_counts_once() {
+    let mut lab = Lab::new();
+    lab.fabric.set_run(PROCESS, RunId(7));
+    let [from, to] = lab.connect([1, 1], false);
+    let scopes =
+        [Scope::Run(RunId(7)), Scope::Node(lab.nodes[1]), Scope::Qp(to), Scope::Run(RunId(8))];
+    for (scope, micros) in scopes.into_iter().zip([1, 20, 300, 4000]) {
+        lab.fabric.impair(scope, Impairment::Delay(Duration::from_micros(micros)));
+    }
+    lab.post(from, Opcode::Write, 8);
+    assert_eq!(micros(lab.wait_for(1)[0].time), 2 * 321);
 }

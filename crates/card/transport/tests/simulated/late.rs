@@ -1,6 +1,7 @@
 //! A card that acts on its doorbells late.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use ferrule_rings::{Memory, Opcode};
 use ferrule_transport::FindingKind;
@@ -59,4 +60,15 @@ fn only_a_change_to_the_bytes_in_flight_is_reported() {
             "{opcode} at {offset}"
         );
     }
+}
+
+#[test]
+fn a_change_between_the_slices_of_a_long_request_is_reported() {
+    let mut lab = late_lab(1);
+    let [from, _] = lab.pair();
+    lab.post(from, Opcode::Write, 3 * MIB);
+    assert!(lab.turn(Duration::MAX) && lab.poll().is_empty());
+    lab.memory.write(SOURCE + u64::from(2 * MIB), &[1]).unwrap();
+    assert_eq!(lab.statuses(1), ["ok"]);
+    assert_eq!(lab.fabric.take_findings()[0].kind, Some(FindingKind::BufferChanged));
 }
