@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::endian::Be32;
+
 /// `struct ibv_wc`. After an error only `wr_id`, `status`, `vendor_err` and `qp_num` mean anything.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
@@ -43,6 +45,17 @@ impl Wc {
     pub const IP_CSUM_OK: u32 = 1 << 2;
     /// `IBV_WC_WITH_INV`: `imm_data` is an invalidated key.
     pub const WITH_INV: u32 = 1 << 3;
+
+    /// The immediate data that a receive brought.
+    pub fn immediate(&self) -> Option<Be32> {
+        let is_receive = matches!(self.opcode, WcOpcode::Receive | WcOpcode::ReceiveWriteImmediate);
+        (is_receive && self.wc_flags & Self::WITH_IMM != 0).then_some(Be32(self.imm_data))
+    }
+
+    /// The key that a receive's message invalidated.
+    pub fn invalidated_rkey(&self) -> Option<u32> {
+        (self.wc_flags & Self::WITH_INV != 0).then_some(self.imm_data)
+    }
 }
 
 /// `enum ibv_wc_opcode`.
@@ -70,8 +83,8 @@ pub enum WcOpcode {
     ReceiveWriteImmediate,
 }
 
-/// `enum ibv_wc_status`. It displays as its meaning.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// `enum ibv_wc_status`. It prints as its meaning.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 #[repr(transparent)]
 pub struct WcStatus(pub u32);
 
@@ -101,12 +114,39 @@ const STATUSES: [(u32, u8, &str); 19] = [
 impl WcStatus {
     /// `IBV_WC_SUCCESS`.
     pub const SUCCESS: Self = Self(0);
-    const GENERAL_ERROR: Self = Self(21);
+    /// `IBV_WC_LOC_LEN_ERR`.
+    pub const LOC_LEN_ERR: Self = Self(1);
+    /// `IBV_WC_LOC_QP_OP_ERR`.
+    pub const LOC_QP_OP_ERR: Self = Self(2);
+    /// `IBV_WC_LOC_PROT_ERR`.
+    pub const LOC_PROT_ERR: Self = Self(4);
+    /// `IBV_WC_WR_FLUSH_ERR`.
+    pub const WR_FLUSH_ERR: Self = Self(5);
+    /// `IBV_WC_MW_BIND_ERR`.
+    pub const MW_BIND_ERR: Self = Self(6);
+    /// `IBV_WC_BAD_RESP_ERR`.
+    pub const BAD_RESP_ERR: Self = Self(7);
+    /// `IBV_WC_LOC_ACCESS_ERR`.
+    pub const LOC_ACCESS_ERR: Self = Self(8);
+    /// `IBV_WC_REM_INV_REQ_ERR`.
+    pub const REM_INV_REQ_ERR: Self = Self(9);
+    /// `IBV_WC_REM_ACCESS_ERR`.
+    pub const REM_ACCESS_ERR: Self = Self(10);
+    /// `IBV_WC_REM_OP_ERR`.
+    pub const REM_OP_ERR: Self = Self(11);
+    /// `IBV_WC_RETRY_EXC_ERR`.
+    pub const RETRY_EXC_ERR: Self = Self(12);
+    /// `IBV_WC_RNR_RETRY_EXC_ERR`.
+    pub const RNR_RETRY_EXC_ERR: Self = Self(13);
+    /// `IBV_WC_REM_ABORT_ERR`.
+    pub const REM_ABORT_ERR: Self = Self(16);
+    /// `IBV_WC_GENERAL_ERR`: a syndrome that has no status of its own.
+    pub const GENERAL_ERR: Self = Self(21);
 
     /// The status of an error CQE.
     pub(crate) fn from_syndrome(syndrome: u8) -> Self {
         let known = STATUSES.iter().skip(1).find(|status| status.1 == syndrome);
-        known.map_or(Self::GENERAL_ERROR, |status| Self(status.0))
+        known.map_or(Self::GENERAL_ERR, |status| Self(status.0))
     }
 }
 
@@ -114,5 +154,11 @@ impl fmt::Display for WcStatus {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let known = STATUSES.iter().find(|status| status.0 == self.0);
         write!(f, "{} (status {})", known.map_or("general error", |status| status.2), self.0)
+    }
+}
+
+impl fmt::Debug for WcStatus {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }

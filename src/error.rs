@@ -12,43 +12,138 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum Error {
     /// An attribute exceeds a limit of the device.
-    AboveLimit { field: &'static str, value: u64, limit_name: &'static str, limit: u64 },
+    AboveLimit {
+        /// The attribute's name.
+        field: &'static str,
+        /// What was asked for.
+        value: u64,
+        /// What the limit is called.
+        limit_name: &'static str,
+        /// The most that is allowed.
+        limit: u64,
+    },
     /// A field has a value that makes no sense here.
-    Invalid { field: &'static str, value: i64, rule: &'static str },
+    Invalid {
+        /// The field's name.
+        field: &'static str,
+        /// Its value.
+        value: i64,
+        /// The rule that it breaks.
+        rule: &'static str,
+    },
     /// A pointer that the call needs is null.
-    Missing { field: &'static str },
+    Missing {
+        /// The pointer's name.
+        field: &'static str,
+    },
     /// An object belongs to another open device.
-    ForeignObject { field: &'static str },
+    ForeignObject {
+        /// The field that names the object.
+        field: &'static str,
+    },
     /// A mask or a choice asks for something that the card lacks.
-    Unsupported { field: &'static str, value: u64, supported: u64 },
+    Unsupported {
+        /// The field's name.
+        field: &'static str,
+        /// What was asked for.
+        value: u64,
+        /// What could have been.
+        supported: u64,
+    },
     /// The card has no such feature at all.
-    Lacks { feature: &'static str },
+    Lacks {
+        /// The feature's name.
+        feature: &'static str,
+    },
     /// The QP's type, or this family of cards, has no such operation.
-    BadOpcode { opcode: u32, qp_type: QpType },
+    BadOpcode {
+        /// The `enum ibv_wr_opcode` that was asked for.
+        opcode: u32,
+        /// The QP's type.
+        qp_type: QpType,
+    },
     /// Every slot of a queue holds a request that has not been retired.
-    QueueFull { queue: &'static str, depth: u32, backlog: Backlog },
+    QueueFull {
+        /// The kind of queue.
+        queue: &'static str,
+        /// How many requests it holds.
+        depth: u32,
+        /// Why none has been retired.
+        backlog: Backlog,
+    },
     /// A batch is longer than the free part of the send queue.
-    NoRoom { room: u32 },
+    NoRoom {
+        /// How many requests would fit.
+        room: u32,
+    },
     /// A request has more entries than a WQE holds.
-    TooManySges { count: u64, limit_name: &'static str, limit: u32 },
+    TooManySges {
+        /// How many entries the request has.
+        count: u64,
+        /// What the limit is called.
+        limit_name: &'static str,
+        /// How many fit.
+        limit: u32,
+    },
     /// A request has more inline data than a WQE holds.
-    TooMuchInline { bytes: u64, limit: u32 },
+    TooMuchInline {
+        /// How many bytes the request has.
+        bytes: u64,
+        /// How many fit.
+        limit: u32,
+    },
     /// The top bit of an entry's length would be read as the inline flag.
-    SgeTooLong { length: u32 },
+    SgeTooLong {
+        /// The entry's length.
+        length: u32,
+    },
     /// A call is out of order, or lacks a companion.
-    Misuse { rule: &'static str },
+    Misuse {
+        /// What is wrong, as a sentence.
+        rule: &'static str,
+    },
     /// Other objects still depend on this one.
-    InUse { by: &'static str },
+    InUse {
+        /// The kind of object.
+        by: &'static str,
+    },
     /// The QP state machine has no such edge.
-    BadTransition { from: &'static str, to: &'static str },
+    BadTransition {
+        /// The QP's state.
+        from: &'static str,
+        /// The state that was asked for.
+        to: &'static str,
+    },
     /// A transition lacks an attribute that it requires, or has one that it forbids.
-    BadAttribute { from: &'static str, to: &'static str, attribute: &'static str, required: bool },
+    BadAttribute {
+        /// The QP's state.
+        from: &'static str,
+        /// The state that was asked for.
+        to: &'static str,
+        /// The attribute's name, after `IBV_QP_`.
+        attribute: &'static str,
+        /// Whether it is missing, and not forbidden.
+        required: bool,
+    },
     /// The card wrote a completion that no queue of this CQ can have caused.
-    StrayCompletion { number: u32 },
+    StrayCompletion {
+        /// The QP or SRQ that it names.
+        number: u32,
+    },
     /// The process could not get memory.
-    NoMemory { bytes: usize },
+    NoMemory {
+        /// How much was needed.
+        bytes: usize,
+    },
     /// The kernel, or libibverbs on its behalf, refused.
-    Kernel { command: &'static str, errno: i32, hint: &'static str },
+    Kernel {
+        /// What was being done.
+        command: &'static str,
+        /// The kernel's answer.
+        errno: i32,
+        /// The usual cause, or nothing.
+        hint: &'static str,
+    },
 }
 
 /// What keeps a full queue full.

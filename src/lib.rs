@@ -1,7 +1,7 @@
 //! An rdma-core provider for ConnectX-2/3 (mlx4) and InfiniHost (mthca) cards.
 //!
 //! Built as `libferrule.so`, this crate is a plug-in that libibverbs loads. As a Rust library it
-//! offers the parts that need no device: the WQE builders and the queue sizing. With
+//! offers the plug-in's own WQE builders and CQE reader, which need no device. With
 //! `default-features = false` it is those alone, and depends on nothing.
 //!
 //! ```
@@ -19,7 +19,20 @@
 //! assert_eq!(wqe.bytes()[32..], ferrule::wqe::data(&source[0]).to_bytes());
 //! # Ok::<(), ferrule::Error>(())
 //! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Describe a request | [`request::SendRequest`] |
+//! | Get its WQE as bytes | [`mlx4::wqe::build`], [`mthca::wqe::build`], or [`wqe`] for single segments |
+//! | Post into your own ring, and ring the doorbell | [`direct`] |
+//! | Decode a CQE | [`direct::Cqe`] |
+//! | Test your own encoder against the stock providers' bytes | [`fixtures`] |
+//!
+//! `docs/library.md` is the guide, and `docs/formats.md` draws each format.
 
+#![deny(missing_docs, missing_debug_implementations)]
+// The builders use only part of the lower layers. The provider's build still finds what is dead.
+#![cfg_attr(not(feature = "provider"), allow(dead_code))]
 // A panic would abort somebody else's process.
 #![cfg_attr(
     not(test),
@@ -30,6 +43,8 @@
 // other; `tests/layers.rs` checks that.
 
 pub mod endian;
+
+mod format;
 
 pub mod request;
 
@@ -65,6 +80,12 @@ mod provider;
 pub mod mlx4;
 pub mod mthca;
 
+// For library users alone, as is each `builder.rs`: the provider uses nothing in them.
+
+pub mod direct;
+
+pub mod fixtures;
+
 #[cfg(feature = "provider")]
 mod plugin;
 
@@ -72,3 +93,13 @@ mod plugin;
 mod tests;
 
 pub use error::{Backlog, Error, Result};
+pub use format::Format;
+
+/// The Rust samples of the manual run as tests. `scripts/library` checks that no page is missing.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/library.md")]
+struct LibraryGuide;

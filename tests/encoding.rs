@@ -1,338 +1,180 @@
-//! The builders against what the stock providers wrote for the same requests, with no card.
-//! `fixtures/README.md` explains the files.
+//! The builders against what the stock providers wrote for the same requests, with no card; and the
+//! comparison itself, against bytes that are wrong.
 
-use ferrule::endian::Be32;
-use ferrule::mthca::Generation;
-use ferrule::request::{
-    Access, AddressVector, AhAttr, Binding, Destination, GlobalRoute, QpCap, QpType, Remote,
-    SendFlags, SendRequest, Sge,
-};
-use ferrule::wqe;
-use ferrule::{mlx4, mthca};
+use ferrule::direct::{Layout, Memory, ReceiveQueue, SendQueue, SharedReceiveQueue, SrqCap};
+use ferrule::fixtures::{self, Case, Mismatch, Queue, QueueKind, SendWr};
+use ferrule::mlx4::sizing::SendLayout;
+use ferrule::mthca::{Generation, sizing::QpLayout};
+use ferrule::request::QpType;
+use ferrule::{Format, direct::Cqe, mlx4, mthca};
 
-/// What stands in for the key and address of a Tavor address vector.
-const VECTOR: (u32, u64) = (0x1111_1111, 0x2222_2222_2220);
-const SOURCE_BYTES: usize = 1024;
-
-/// A line of a fixture, with the WQE and the doorbell under it.
-#[derive(Default)]
-struct Line<'a> {
-    text: &'a str,
-    wqe: Vec<u8>,
-    /// The page that was stored to, and the first bytes of the store.
-    doorbell: Option<(&'a str, Vec<u8>)>,
+fn layout(queue: &Queue) -> Layout {
+    let layout = Layout::new(queue.format, queue.qp_type, &queue.cap).unwrap().with_checksums();
+    if queue.sq_sig_all { layout.signal_all() } else { layout }
 }
 
-fn parse(fixture: &str) -> Vec<Line<'_>> {
-    let bytes = |text: &str| -> Vec<u8> {
-        let words = text.split_whitespace().map_while(|word| u32::from_str_radix(word, 16).ok());
-        words.flat_map(u32::to_be_bytes).collect()
+fn by_queue<R>(cases: &[Case<R>]) -> impl Iterator<Item = (&Queue, &[Case<R>])> {
+    cases.chunk_by(|_, next| next.position > 0).map(|cases| (&cases[0].queue, cases))
+}
+
+/// The successful completion of the WQE at `index`, which lies at `offset`.
+fn completion(queue: &Queue, index: u32, offset: u32) -> Cqe {
+    let end = match (queue.format, queue.kind) {
+        (Format::ConnectX, QueueKind::Send) => [index << 16, 0x4a],
+        (Format::ConnectX, _) => [index << 16, 0x01],
+        (_, QueueKind::Send) => [offset, 0x0a80_0000],
+        _ => [offset, 0x0400_0000],
     };
-    let mut lines: Vec<Line> = Vec::new();
-    for text in fixture.lines().filter(|text| !text.is_empty()) {
-        match (text.strip_prefix("    "), lines.last_mut()) {
-            (Some(row), Some(line)) => match row.split_once('+') {
-                Some((page, store)) => {
-                    line.doorbell = Some((page, bytes(store.split_once(' ').unwrap().1)))
-                }
-                None => line.wqe.extend(bytes(row)),
-            },
-            _ => lines.push(Line { text, ..Line::default() }),
-        }
-    }
-    lines
+    let words = [queue.number, 0, 0, 0, 0, 0, end[0], end[1]];
+    Cqe::decode(queue.format, words.map(u32::to_be_bytes).as_flattened()).unwrap()
 }
 
-impl Line<'_> {
-    fn kind(&self) -> &str {
-        self.text.split(' ').next().unwrap()
-    }
+#[test]
+fn every_line_of_the_files_is_a_case() {
+    let counts = |format| (fixtures::sends(format).len(), fixtures::receives(format).len());
+    assert_eq!(Format::ALL.map(counts), [(208, 20), (106, 20), (154, 20)]);
+}
 
-    fn has(&self, flag: &str) -> bool {
-        self.text.split(' ').any(|word| word == flag)
-    }
+#[test]
+fn connectx_wqes_and_the_choice_of_blueflame() {
+    for case in fixtures::sends(Format::ConnectX) {
+        let (Case { queue, position, .. }, request) = (&case, case.request.to_request());
+        let layout = SendLayout::for_qp(queue.qp_type, &queue.cap).unwrap();
+        let sender = mlx4::wqe::Sender::from(layout).with_checksums();
+        let sender = if queue.sq_sig_all { sender.signal_all() } else { sender };
+        assert_eq!(mlx4::wqe::build(&sender, &request, *position), Ok(case.wqe.clone()));
 
-    fn value(&self, name: &str) -> Option<&str> {
-        self.text.split(' ').find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
-    }
-
-    /// A field that is left out is 0.
-    fn number<T: TryFrom<u64, Error: std::fmt::Debug>>(&self, name: &str) -> T {
-        let text = self.value(name).unwrap_or("0");
-        let number = text
-            .strip_prefix("0x")
-            .map_or_else(|| text.parse(), |hex| u64::from_str_radix(hex, 16));
-        number.unwrap().try_into().unwrap()
-    }
-
-    fn qp_type(&self) -> QpType {
-        match self.value("type").unwrap() {
-            "rc" => QpType::Rc,
-            "uc" => QpType::Uc,
-            "ud" => QpType::Ud,
-            "xrc" => QpType::XrcSend,
-            "raw" => QpType::RawPacket,
-            other => panic!("no QP type {other}"),
-        }
-    }
-
-    fn path(&self) -> AhAttr {
-        let gid = u128::from(self.number::<u64>("gid_prefix")) << 64
-            | u128::from(self.number::<u64>("gid_id"));
-        let grh = GlobalRoute {
-            dgid: gid.to_be_bytes(),
-            flow_label: self.number("flow"),
-            sgid_index: 0,
-            hop_limit: self.number("hop_limit"),
-            traffic_class: self.number("class"),
-        };
-        AhAttr {
-            grh,
-            dlid: self.number("dlid"),
-            sl: self.number("sl"),
-            src_path_bits: self.number("path_bits"),
-            static_rate: 0,
-            is_global: (gid != 0).into(),
-            port_num: self.number("port"),
-        }
-    }
-
-    fn entries(&self) -> Vec<Sge> {
-        let entry = |i: u32| Sge {
-            address: 0x2012_3456_0000 + 0x1010 * u64::from(i),
-            length: 0x41 + i,
-            lkey: 0x1a_2b00 + i,
-        };
-        (0..self.number("entries")).map(entry).collect()
-    }
-
-    fn operation<'a>(&self) -> SendRequest<'a> {
-        let remote = Remote { address: self.number("address"), rkey: self.number("rkey") };
-        let immediate = Be32::new(self.number("imm"));
-        match self.kind() {
-            "send" => SendRequest::send(),
-            "send_imm" => SendRequest::send_with_immediate(immediate),
-            "send_inv" => SendRequest::send_with_invalidate(remote.rkey),
-            "write" => SendRequest::write(remote),
-            "write_imm" => SendRequest::write_with_immediate(remote, immediate),
-            "read" => SendRequest::read(remote),
-            "compare_swap" => {
-                SendRequest::compare_swap(remote, self.number("operand"), self.number("swap"))
-            }
-            "fetch_add" => SendRequest::fetch_add(remote, self.number("operand")),
-            "local_inv" => SendRequest::local_invalidate(remote.rkey),
-            "bind" => SendRequest::bind(Binding {
-                is_type_2: true,
-                new_rkey: remote.rkey,
-                lkey: self.number("lkey"),
-                address: remote.address,
-                length: self.number("length"),
-                access: Access::from_bits(self.number("access")),
-            }),
-            other => panic!("no opcode {other}"),
-        }
-    }
-
-    /// Calls `check` with the request that this line describes.
-    fn with_request(&self, av: Option<AddressVector>, check: impl FnOnce(&SendRequest)) {
-        let (entries, source) = (self.entries(), source());
-        let mut rest = &source[..];
-        let lengths = self.value("inline").unwrap_or("").split_terminator(',');
-        let pieces: Vec<_> =
-            lengths.map(|length| rest.split_off(..length.parse().unwrap()).unwrap()).collect();
-
-        let mut request = self.operation();
-        request = if self.value("inline").is_some() {
-            request.inline(&pieces)
-        } else {
-            request.gather(&entries)
-        };
-        for (name, flag) in [
-            ("signaled", SendFlags::SIGNALED),
-            ("solicited", SendFlags::SOLICITED),
-            ("fence", SendFlags::FENCE),
-            ("checksum", SendFlags::IP_CSUM),
-        ] {
-            request = if self.has(name) { request.flags(flag) } else { request };
-        }
-        if let Some(av) = av {
-            request = request.to(Destination {
-                av,
-                qp_num: self.number("qpn"),
-                qkey: self.number("qkey"),
-            });
-        }
-        check(&if self.value("srq").is_some() {
-            request.to_srq(self.number("srq"))
-        } else {
-            request
-        });
-    }
-
-    /// The number of the address handle's PD. Programs cannot ask for it, so it comes from the WQE.
-    fn domain(&self) -> u32 {
-        u32::from_be_bytes([0, self.wqe[17], self.wqe[18], self.wqe[19]])
-    }
-
-    #[track_caller]
-    fn assert_wqe(&self, built: &[u8]) {
-        assert!(built == self.wqe, "{}\nstock: {:02x?}\nours:  {built:02x?}", self.text, self.wqe);
-    }
-
-    #[track_caller]
-    fn assert_doorbell(&self, page: &str, bytes: &[u8]) {
-        assert_eq!(self.doorbell, Some((page, bytes.to_vec())), "{}", self.text);
+        let copy = mlx4::wqe::build_for_blueflame(&sender, &request, *position, queue.number);
+        let copy = copy.unwrap().filter(|copy| copy.len() <= 256);
+        copy.iter().for_each(|copy| case.check_wqe(copy).unwrap());
+        assert_eq!(copy.map(|copy| *copy.first_chunk().unwrap()), case.blueflame, "{}", case.name);
     }
 }
 
-fn source() -> Vec<u8> {
-    (1..=251).cycle().take(SOURCE_BYTES).collect()
-}
-
-/// A request with the lines that set the scene for it.
-struct Case<'a> {
-    queue: &'a Line<'a>,
-    path: Option<AhAttr>,
-    /// How many requests the queue had before.
-    position: u32,
-    request: &'a Line<'a>,
-}
-
-/// Calls `check` for each request on a queue of this `kind`. There must be at least `least`.
-fn for_each_case(fixture: &str, kind: &str, least: usize, check: impl Fn(&Case)) {
-    let lines = parse(fixture);
-    let mut count = 0;
-    for block in lines.chunk_by(|_, next| !["sq", "rq", "srq"].contains(&next.kind())) {
-        let (queue, path) =
-            (&block[0], block.iter().find(|line| line.kind() == "path").map(Line::path));
-        let requests =
-            block[1..].iter().filter(|line| queue.kind() == kind && line.kind() != "path");
-        for (position, request) in (0..).zip(requests) {
-            check(&Case { queue, path, position, request });
-            count += 1;
+#[test]
+fn infinihost_wqes() {
+    for generation in [Generation::Arbel, Generation::Tavor] {
+        for Case { queue, position, request, wqe, name, .. } in fixtures::sends(generation.into()) {
+            let layout = QpLayout::new(generation, queue.qp_type, &queue.cap).unwrap();
+            let (built, _) = mthca::wqe::build(&layout, &request.to_request(), position).unwrap();
+            assert_eq!(built, wqe, "{name}");
         }
     }
-    assert!(count >= least, "only {count} requests");
 }
 
-fn check_mlx4_send(case: &Case, address: impl Fn(u32, &AhAttr) -> AddressVector) {
-    let Case { queue, path, position, request: line } = *case;
-    let (qp_type, qpn) = (queue.qp_type(), queue.number("number"));
-    let layout = mlx4::sizing::SendLayout::new(
-        qp_type,
-        queue.number("depth"),
-        queue.number("sges"),
-        queue.number("inline"),
-    );
-    let sender = mlx4::wqe::Sender::new(qp_type, &layout.unwrap()).with_checksums();
-    let sender = if queue.has("signal_all") { sender.signal_all() } else { sender };
-    line.with_request(path.map(|path| address(line.domain(), &path)), |&request| {
-        let request = match qp_type {
-            QpType::RawPacket => request.to_mac(*source().first_chunk().unwrap()),
-            _ => request,
-        };
-        line.assert_wqe(mlx4::wqe::build(&sender, &request, position).unwrap().bytes());
-        let copy = mlx4::wqe::build_for_blueflame(&sender, &request, position, qpn).unwrap();
-        match copy.filter(|copy| copy.bytes().len() <= 256) {
-            Some(copy) => line.assert_doorbell("blueflame", &copy.bytes()[..8]),
-            None => line.assert_doorbell("uar", &mlx4::wqe::doorbell(qpn).to_bytes()),
+#[test]
+fn sends_and_their_doorbells_in_a_ring() -> Result<(), Mismatch> {
+    for (queue, cases) in by_queue(&Format::ALL.map(fixtures::sends).concat()) {
+        let layout = layout(queue);
+        let memory = Memory::zeroed(layout.buffer_len());
+        let mut sq = SendQueue::new(&layout, queue.number, memory).unwrap();
+        for case in cases {
+            let index = sq.post(&case.request.to_request()).unwrap();
+            case.check_wqe(&sq.wqe(index).unwrap())?;
+            case.check_doorbell(sq.doorbell().unwrap().bytes())?;
+            let cqe = completion(queue, index, layout.sq().offset_of(index));
+            assert_eq!(sq.retire(&cqe), Ok(index));
         }
-    });
+    }
+    Ok(())
 }
 
-fn infinihost_layout(generation: Generation, queue: &Line) -> mthca::sizing::QpLayout {
-    let (depth, sges) = (queue.number("depth"), queue.number("sges"));
-    let asked = QpCap {
-        max_send_wr: depth,
-        max_recv_wr: depth,
-        max_send_sge: sges,
-        max_recv_sge: sges,
-        max_inline_data: queue.number("inline"),
+#[test]
+fn receives_and_their_doorbells_in_a_ring() -> Result<(), Mismatch> {
+    let all = Format::ALL.map(fixtures::receives).concat();
+    for (queue, cases) in by_queue(&all).filter(|(queue, _)| queue.kind == QueueKind::Receive) {
+        let layout = layout(queue);
+        let memory = Memory::zeroed(layout.buffer_len());
+        let mut rq = ReceiveQueue::new(&layout, queue.number, memory).unwrap();
+        for case in cases {
+            let index = rq.post(&case.request).unwrap();
+            case.check_wqe(&rq.wqe(index).unwrap())?;
+            case.check_doorbell(rq.doorbell().unwrap().bytes())?;
+            let cqe = completion(queue, index, layout.rq().offset_of(index));
+            assert_eq!(rq.retire(&cqe), Ok(index));
+        }
+    }
+    for (queue, cases) in by_queue(&all).filter(|(queue, _)| queue.kind != QueueKind::Receive) {
+        let cap = SrqCap { max_wr: queue.cap.max_recv_wr, max_sge: queue.cap.max_recv_sge };
+        let ring = cap.ring(queue.format).unwrap();
+        let memory = Memory::zeroed(ring.end());
+        let mut srq = SharedReceiveQueue::new(queue.format, &cap, queue.number, memory).unwrap();
+        for case in cases {
+            let index = srq.post(&case.request).unwrap();
+            case.check_wqe(&srq.wqe(index).unwrap())?;
+            case.check_doorbell(srq.doorbell().unwrap().bytes())?;
+            assert_eq!(srq.retire(&completion(queue, index, ring.offset_of(index))), Ok(index));
+        }
+    }
+    Ok(())
+}
+
+/// The bytes of a recording that may be anything. Each bit of the others must be missed, as one field.
+fn unchecked_bytes(recorded: &[u8], check: impl Fn(&[u8]) -> Result<(), Mismatch>) -> Vec<usize> {
+    let is_missed = |offset: usize, bit: usize| {
+        let mut bytes = recorded.to_vec();
+        bytes[offset] ^= 1 << bit;
+        check(&bytes).is_err()
     };
-    mthca::sizing::QpLayout::new(generation, queue.qp_type(), &asked).unwrap()
+    let is_unchecked = |&offset: &usize| {
+        let missed = (0..8).filter(|&bit| is_missed(offset, bit)).count();
+        assert!(missed == 0 || missed == 8, "only {missed} bits of byte {offset} are checked");
+        missed == 0
+    };
+    (0..recorded.len()).filter(is_unchecked).collect()
 }
 
-fn check_infinihost_send(generation: Generation, case: &Case) {
-    let Case { queue, path, position, request: line } = *case;
-    let (layout, qpn) = (infinihost_layout(generation, queue), queue.number("number"));
-    let av = path.map(|path| match generation {
-        Generation::Tavor => mthca::av::stored_at(VECTOR.0, VECTOR.1),
-        Generation::Arbel => mthca::av::vector(line.domain(), &path, 0),
-    });
-    line.with_request(av, |request| {
-        let (built, link) = mthca::wqe::build(&layout, request, position).unwrap();
-        line.assert_wqe(built.bytes());
-        let doorbell = match generation {
-            Generation::Tavor => link.tavor_doorbell(qpn),
-            Generation::Arbel => link.arbel_doorbell(qpn, position, 1),
-        };
-        line.assert_doorbell("uar", &doorbell.to_bytes());
-    });
+fn find(format: Format, qp_type: QpType, text: &str) -> Case<SendWr> {
+    let mut cases = fixtures::sends(format).into_iter();
+    cases.find(|case| case.queue.qp_type == qp_type && case.name.contains(text)).unwrap()
 }
 
-/// A fixture shows the `link` bytes before a scatter list as zeros, and not the entry that ends it.
-fn check_receive(case: &Case, link: usize) {
-    let (entries, room) = (case.request.entries(), case.queue.number("sges"));
-    let built = wqe::scatter_list(&entries, room).unwrap();
-    let (list, end) = built.bytes().split_at(entries.len() * 16);
-    case.request.assert_wqe(&[&vec![0; link], list].concat());
-    let is_full = entries.len() == room as usize;
+#[test]
+fn any_wrong_bit_that_a_card_reads_is_a_mismatch() {
+    use {Format::*, QpType::*};
+    for (format, qp_type, text, unchecked) in [
+        (ConnectX, Rc, "write_imm entries=1", vec![]),
+        (ConnectX, XrcSend, "send_inv entries=1", vec![]),
+        (ConnectX, RawPacket, "send entries=3", vec![]),
+        (ConnectX, Ud, "send_imm inline=10,50,70", vec![(206, 208)]),
+        (ConnectX, Rc, "compare_swap", vec![(12, 16)]),
+        (ConnectX, Rc, "bind", vec![(12, 16)]),
+        (ConnectX, Rc, "local_inv", vec![(12, 16)]),
+        (Arbel, Ud, "send_imm entries=1", vec![(0, 8), (56, 64)]),
+        (Tavor, Ud, "send entries=1", vec![(0, 8), (12, 20), (32, 48), (56, 64)]),
+        (Tavor, Rc, "write_imm inline=10,50,70", vec![(0, 8), (166, 176)]),
+    ] {
+        let case = find(format, qp_type, text);
+        let unchecked = Vec::from_iter(unchecked.into_iter().flat_map(|(start, end)| start..end));
+        assert_eq!(unchecked_bytes(&case.wqe, |b| case.check_wqe(b)), unchecked, "{}", case.name);
+        assert_eq!(unchecked_bytes(&case.doorbell, |bytes| case.check_doorbell(bytes)), []);
+    }
+    for case in Format::ALL.map(fixtures::receives).concat() {
+        if case.request.len() == 1 {
+            let has_link = case.queue.format != ConnectX || case.queue.kind != QueueKind::Receive;
+            let link = Vec::from_iter(0..if has_link { 16 } else { 0 });
+            assert_eq!(unchecked_bytes(&case.wqe, |bytes| case.check_wqe(bytes)), link);
+            assert_eq!(unchecked_bytes(&case.doorbell, |bytes| case.check_doorbell(bytes)), []);
+        }
+    }
+}
+
+#[test]
+fn a_mismatch_names_the_case_the_length_and_each_field() {
+    let case = find(Format::ConnectX, QpType::Rc, "send entries=3");
+    let mut bytes = case.wqe[..48].to_vec();
+    (bytes[7], bytes[39]) = (3, 0xff);
+    let text = case.check_wqe(&bytes).unwrap_err().to_string();
+    let (heading, lines) = text.split_once('\n').unwrap();
+    assert!(heading.contains("connectx3.txt:") && heading.ends_with("send entries=3 solicited"));
     assert_eq!(
-        end,
-        &[0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0][..if is_full { 0 } else { 16 }]
+        lines,
+        "  length: expected 64 bytes, found 48\
+       \n  0x007 control segment, size: expected 0x4, found 0x3\
+       \n  0x024 data segment 1, lkey: expected 0x1a2b01, found 0x1a2bff"
     );
-}
-
-const CONNECTX3: &str = include_str!("fixtures/connectx3.txt");
-const ROCE: &str = include_str!("fixtures/connectx3-roce.txt");
-const ARBEL: &str = include_str!("fixtures/arbel.txt");
-const TAVOR: &str = include_str!("fixtures/tavor.txt");
-
-#[test]
-fn connectx_sends() {
-    for_each_case(CONNECTX3, "sq", 180, |case| check_mlx4_send(case, mlx4::av::infiniband));
-}
-
-#[test]
-fn connectx_sends_on_ethernet() {
-    let address = |domain, path: &AhAttr| {
-        let [.., a, b, c, _, _, d, e, f] = path.grh.dgid;
-        let neighbour = mlx4::av::Neighbour {
-            mac: [a ^ 2, b, c, d, e, f],
-            vlan_id: u16::MAX,
-            is_derived_multicast: false,
-        };
-        mlx4::av::ethernet(domain, path, neighbour)
-    };
-    for_each_case(ROCE, "sq", 13, |case| check_mlx4_send(case, address));
-}
-
-#[test]
-fn arbel_sends() {
-    for_each_case(ARBEL, "sq", 100, |case| check_infinihost_send(Generation::Arbel, case));
-}
-
-#[test]
-fn tavor_sends() {
-    for_each_case(TAVOR, "sq", 150, |case| check_infinihost_send(Generation::Tavor, case));
-}
-
-#[test]
-fn receives() {
-    for (fixture, link) in [(CONNECTX3, 0), (ARBEL, 16), (TAVOR, 16)] {
-        for_each_case(fixture, "rq", 10, |case| check_receive(case, link));
-        for_each_case(fixture, "srq", 10, |case| check_receive(case, 16));
-    }
-}
-
-#[test]
-fn tavor_receive_doorbells() {
-    for_each_case(TAVOR, "rq", 10, |&Case { queue, position, request, .. }| {
-        let ring = infinihost_layout(Generation::Tavor, queue).rq();
-        let (offset, segments) =
-            (position % ring.count * ring.stride, 1 + request.number::<u32>("entries"));
-        let doorbell =
-            mthca::wqe::tavor_receive_doorbell(queue.number("number"), offset, segments, 1);
-        request.assert_doorbell("uar", &doorbell.to_bytes());
-    });
+    assert!(
+        case.check_wqe(&[]).is_err()
+            && case.check_wqe(&[&case.wqe[..], &[0; 16]].concat()).is_err()
+    );
 }

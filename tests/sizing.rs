@@ -4,7 +4,9 @@ use ferrule::mlx4::sizing::{LARGEST_WQE, ReceiveLayout, SendLayout};
 use ferrule::mlx4::wqe::{self, Sender};
 use ferrule::mthca::sizing::{QpLayout, srq_ring};
 use ferrule::mthca::{self, Generation};
-use ferrule::request::{AddressVector, Destination, QpCap, QpType, Remote, SendRequest, Sge};
+use ferrule::request::{
+    AddressHandle, AhAttr, Destination, QpCap, QpType, Remote, SendRequest, Sge,
+};
 use ferrule::wqe::{Geometry, SendLimits};
 use ferrule::{Error, Result};
 
@@ -29,13 +31,14 @@ fn most_inline(qp_type: QpType) -> u32 {
 /// The sizes of the two largest WQEs that `limits` allow. One entry or byte more is refused.
 fn largest_wqes(
     qp_type: QpType,
+    ah: AddressHandle,
     limits: &SendLimits,
     build: impl Fn(&SendRequest) -> Result<usize>,
 ) -> [usize; 2] {
-    let (av, bytes) = (AddressVector::default(), [0; 1024]);
+    let bytes = [0; 1024];
     let entries = [Sge { address: 0x1000, length: 8, lkey: 1 }; 64];
     let request = match qp_type {
-        QpType::Ud => SendRequest::send().to(Destination { av, qp_num: 1, qkey: 2 }),
+        QpType::Ud => SendRequest::send().to(Destination { ah, qp_num: 1, qkey: 2 }),
         QpType::RawPacket => SendRequest::send().to_mac([2; 6]),
         QpType::XrcSend => SendRequest::write(Remote::default()).to_srq(1),
         _ => SendRequest::write(Remote::default()),
@@ -80,7 +83,9 @@ fn what_connectx_grants_is_enough_stable_and_usable_to_the_last_byte() {
             }
 
             let sender = Sender::new(qp_type, &layout);
-            let [gather, inline] = largest_wqes(qp_type, &limits, |request| {
+            let ah =
+                AddressHandle::connectx(1, &AhAttr { port_num: 1, ..AhAttr::default() }).unwrap();
+            let [gather, inline] = largest_wqes(qp_type, ah, &limits, |request| {
                 Ok(wqe::build(&sender, request, 0)?.bytes().len())
             });
             let room = stride.min(LARGEST_WQE) as usize;
@@ -191,7 +196,8 @@ fn what_an_infinihost_stride_holds_is_enough_stable_and_usable_to_the_last_byte(
 
             let build =
                 |request: &SendRequest| Ok(mthca::wqe::build(&first, request, 0)?.0.bytes().len());
-            assert_eq!(largest_wqes(qp_type, &limits, build), [stride.min(1008) as usize; 2]);
+            let ah = AddressHandle::tavor(1, 0x1000);
+            assert_eq!(largest_wqes(qp_type, ah, &limits, build), [stride.min(1008) as usize; 2]);
         }
     }
 }

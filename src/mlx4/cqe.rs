@@ -17,7 +17,7 @@ const SERVICE_LEVEL: u32 = 12;
 const REMOTE_LID: u32 = 14;
 const TIMESTAMP_HIGH: u32 = 12;
 const PACKET_STATUS: u32 = 16;
-const WQE_INDEX: u32 = 24;
+pub const WQE_INDEX: u32 = 24;
 const VENDOR_SYNDROME: u32 = 26;
 const SYNDROME: u32 = 27;
 /// The low half of the timestamp is in the middle of the last word.
@@ -41,7 +41,7 @@ const OPCODE: u32 = 0x1f;
 const RECEIVED_WRITE_IMMEDIATE: u32 = 0x00;
 const RECEIVED_SEND: u32 = 0x01;
 const RECEIVED_SEND_IMMEDIATE: u32 = 0x02;
-const RECEIVED_SEND_INVALIDATE: u32 = 0x03;
+pub const RECEIVED_SEND_INVALIDATE: u32 = 0x03;
 const RESIZED: u32 = 0x16;
 const FAILED: u32 = 0x1e;
 

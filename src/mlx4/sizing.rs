@@ -5,7 +5,7 @@
 //! QP, where the stock provider's sizing leaves room for a header that is not there.
 
 use crate::error::{Error, Result};
-use crate::request::QpType;
+use crate::request::{QpCap, QpType};
 use crate::wqe::payload::CHUNK;
 use crate::wqe::{Geometry, INLINE_HEADER, SEGMENT, SendLimits};
 
@@ -31,7 +31,8 @@ pub struct SendLayout {
 }
 
 impl SendLayout {
-    /// The ring that a QP gets when it asks for these capabilities.
+    /// The ring that a QP gets when it asks for these capabilities. [`SendLayout::for_qp`] takes
+    /// them by name.
     pub fn new(
         qp_type: QpType,
         max_send_wr: u32,
@@ -39,6 +40,27 @@ impl SendLayout {
         max_inline_data: u32,
     ) -> Result<Self> {
         Self::with_reserve(qp_type, max_send_wr, max_send_sge, max_inline_data, 0)
+    }
+
+    /// The ring that a QP gets when it asks for `cap`.
+    pub fn for_qp(qp_type: QpType, cap: &QpCap) -> Result<Self> {
+        Self::new(qp_type, cap.max_send_wr, cap.max_send_sge, cap.max_inline_data)
+    }
+
+    /// The layout of a ring that already exists, such as one that `mlx4dv_init_obj` describes.
+    pub fn of_ring(qp_type: QpType, ring: Geometry) -> Result<Self> {
+        let Geometry { stride, count: slots, .. } = ring;
+        if !stride.is_power_of_two() || !(CHUNK..=LARGEST_STRIDE).contains(&stride) {
+            let rule = "it must be a power of two from 64 to 1024";
+            return Err(Error::invalid("the send ring's stride", stride, rule));
+        }
+        if !slots.is_power_of_two() || !(headroom(stride)..=1 << 16).contains(&slots) {
+            let rule = "it must be a power of two up to 65536, of slots that take more than 2 KiB";
+            return Err(Error::invalid("the send ring's count", slots, rule));
+        }
+        let (max_send_wr, limits) =
+            (slots - headroom(stride), limits(header_bytes(qp_type), stride));
+        Ok(Self { qp_type, stride, slots, max_send_wr, limits })
     }
 
     /// Makes the stride longer by `reserved` bytes, for a program that builds its own WQEs.
@@ -162,6 +184,11 @@ impl ReceiveLayout {
         Ok(Self { stride, slots, max_recv_wr: slots, max_recv_sge })
     }
 
+    /// The ring that a QP gets when it asks for `cap`, and for no inline receives.
+    pub fn for_qp(cap: &QpCap) -> Result<Self> {
+        Self::new(cap.max_recv_wr, cap.max_recv_sge, 0)
+    }
+
     /// Grants no more than the device reports.
     #[must_use]
     pub fn within(self, max_qp_wr: u32, max_sge: u32) -> Self {
@@ -173,7 +200,7 @@ impl ReceiveLayout {
 
 /// Where a QP's send ring and receive ring lie in its buffer. The kernel is not told, and assumes
 /// the same: the ring with the larger stride comes first, which keeps both aligned.
-pub fn place_rings(
+pub(crate) fn place_rings(
     send_stride: u32,
     send_slots: u32,
     receive: Option<&ReceiveLayout>,

@@ -6,7 +6,7 @@ use crate::endian::Be64;
 use crate::request::{AddressVector, AhAttr};
 use crate::wqe::{AvFields, address_vector};
 
-const GIDS_PER_PORT: u8 = 32;
+pub const GIDS_PER_PORT: u8 = 32;
 /// Above the rate: messages of up to 2 KiB.
 const MESSAGE_SIZE: u8 = 3 << 4;
 

@@ -20,10 +20,10 @@ const IMMEDIATE: u32 = 16;
 const SYNDROME: u32 = 16;
 const VENDOR_SYNDROME: u32 = 17;
 const DOORBELL_COUNT: u32 = 18;
-const WQE_OFFSET: u32 = 24;
+pub const WQE_OFFSET: u32 = 24;
 const OPCODE: u32 = 28;
 const DIRECTION: u32 = 29;
-const OWNER: u32 = 31;
+pub const OWNER: u32 = 31;
 
 const DATAGRAM: DatagramReader = DatagramReader::new(DatagramFields {
     src_qp: [Bits(REMOTE_QPN + 3, 0xff), Bits(REMOTE_QPN + 2, 0xff), Bits(REMOTE_QPN + 1, 0xff)],
@@ -36,7 +36,7 @@ const DATAGRAM: DatagramReader = DatagramReader::new(DatagramFields {
 });
 
 const IS_SEND: u8 = 0x80;
-const OWNED_BY_CARD: u8 = 0x80;
+pub const OWNED_BY_CARD: u8 = 0x80;
 const FAILED_RECEIVE: u32 = 0xfe;
 const FAILED_SEND: u32 = 0xff;
 const FLUSHED: u8 = 0x05;

@@ -3,8 +3,9 @@
 //! In both, WQEs form a linked list, and each one's opcode and size are stored in the link that
 //! leads to it.
 
-pub mod av;
-mod cqe;
+mod av;
+pub(crate) mod builder;
+pub(crate) mod cqe;
 mod dialect;
 #[cfg(feature = "provider")]
 pub(crate) mod provider;

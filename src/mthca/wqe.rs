@@ -3,14 +3,23 @@
 //! A WQE starts with its link to the next one, then has its own flags and immediate data.
 
 use super::Generation;
-use super::dialect::{Mthca, encoder};
-use super::sizing::QpLayout;
+pub use super::builder::build;
 use crate::endian::{Be32, Be64};
-use crate::error::Result;
 use crate::mem::{Ring, Slot, barrier};
-use crate::request::SendRequest;
 use crate::wqe::control::{FENCE, Head, SIGNALED, SIZE_MASK, TAIL};
-use crate::wqe::{END_OF_LIST, SEGMENT, Wqe};
+use crate::wqe::{END_OF_LIST, SEGMENT};
+
+/// Where the send doorbell is in the UAR page.
+pub const SEND_DOORBELL: usize = 0x10;
+/// Where Tavor's receive doorbell is.
+pub const RECEIVE_DOORBELL: usize = 0x18;
+/// Where the doorbell for CQs is.
+pub const CQ_DOORBELL: usize = 0x20;
+
+/// The count in Arbel's send doorbell has eight bits.
+pub(crate) const LONGEST_SEND_CHAIN: u32 = 255;
+/// So has the count in Tavor's receive doorbell, where 0 stands for this.
+pub(crate) const LONGEST_RECEIVE_CHAIN: u32 = 256;
 
 // The offsets of a link's two words.
 pub(super) const NEXT_ADDRESS: u32 = 0;
@@ -23,12 +32,12 @@ pub(super) const HAS_DOORBELL: u32 = 1 << 7;
 
 /// What the card must know of a send before it fetches it: its place, opcode, size and fence. It
 /// learns that from the WQE before, or from the doorbell.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Link(pub(super) Be64);
 
 impl Link {
     #[inline(always)]
-    pub(super) fn to(head: Head, offset: u32) -> Self {
+    pub(crate) fn to(head: Head, offset: u32) -> Self {
         Self(head.0 | Be64::pair(Be32::new(offset), Be32::ZERO))
     }
 
@@ -41,7 +50,7 @@ impl Link {
 
     /// Makes `previous` lead to the send in `slot`.
     #[inline(always)]
-    pub(super) fn store(
+    pub(crate) fn store(
         self,
         generation: Generation,
         [previous, slot]: [Slot; 2],
@@ -60,13 +69,13 @@ impl Link {
 
     /// Tavor's doorbell for a chain that starts with this WQE.
     #[inline(always)]
-    pub fn tavor_doorbell(self, qp_num: u32) -> Be64 {
+    pub(crate) fn tavor_doorbell(self, qp_num: u32) -> Be64 {
         self.doorbell(u32::MAX) | Be64::join(0, qp_num << 8)
     }
 
     /// Arbel's doorbell for `count` WQEs, at most 255, of which this is the queue's `position`th.
     #[inline(always)]
-    pub fn arbel_doorbell(self, qp_num: u32, position: u32, count: u32) -> Be64 {
+    pub(crate) fn arbel_doorbell(self, qp_num: u32, position: u32, count: u32) -> Be64 {
         self.doorbell(0x1f) | Be64::join(count << 24 | (position & 0xffff) << 8, qp_num << 8)
     }
 
@@ -79,22 +88,41 @@ impl Link {
     }
 }
 
-/// Tavor's doorbell for `count` receives, at most 256. The first is at `offset` in its buffer, and
-/// is `segments` long; an SRQ gives no size.
+/// Makes `previous` lead to the receive in `slot`, on Tavor, and returns the size that the link gives.
+/// That is 0 in an SRQ, where each scatter list ends itself.
 #[inline(always)]
-pub fn tavor_receive_doorbell(queue_num: u32, offset: u32, segments: u32, count: u32) -> Be64 {
-    Be64::join(offset | segments, queue_num << 8 | count & 0xff)
+pub(crate) fn link_tavor_receive([previous, slot]: [Slot; 2], sges: u32, is_srq: bool) -> u32 {
+    let (segments, end_of_chain) = if is_srq { (0, 0) } else { (1 + sges, HAS_DOORBELL) };
+    slot.store(NEXT_SIZE, Be32::new(end_of_chain));
+    // The card may follow the link as soon as it is marked.
+    barrier::to_device();
+    previous.store(NEXT_SIZE, Be32::new(HAS_DOORBELL | segments));
+    segments
+}
+
+/// Tavor's doorbell for `count` receives. `first` is the offset of the first, with its size in the
+/// low bits.
+#[inline(always)]
+pub(crate) fn tavor_receive_doorbell(queue_num: u32, first: u32, count: u32) -> Be64 {
+    Be64::join(first, queue_num << 8 | count & 0xff)
+}
+
+/// Tavor's doorbell that gives `count` CQEs back, at least one.
+#[inline(always)]
+pub(crate) fn tavor_consume_doorbell(cqn: u32, count: u32) -> Be64 {
+    const CONSUME: u32 = 1;
+    Be64::join(CONSUME << 24 | cqn, count - 1)
 }
 
 /// Sets up a new, zeroed send ring.
-pub(super) fn prepare_sq(generation: Generation, ring: &Ring<64>) {
+pub(crate) fn prepare_sq(generation: Generation, ring: &Ring<64>) {
     for (index, slot) in ring.slots().filter(|_| generation == Generation::Arbel) {
         slot.store(NEXT_ADDRESS, Be32::new(ring.geometry().offset_of(ring.after(index))));
     }
 }
 
 /// Sets up a new, zeroed receive ring whose WQEs have up to `max_sge` entries.
-pub(super) fn prepare_rq(generation: Generation, ring: &Ring<16>, max_sge: u32) {
+pub(crate) fn prepare_rq(generation: Generation, ring: &Ring<16>, max_sge: u32) {
     for (index, slot) in ring.slots() {
         let next = ring.geometry().offset_of(ring.after(index));
         match generation {
@@ -110,17 +138,4 @@ pub(super) fn prepare_rq(generation: Generation, ring: &Ring<16>, max_sge: u32) 
             }
         }
     }
-}
-
-/// The WQE for `request` as the `position`th of its queue, with an empty link of its own, and the
-/// link that leads to it.
-pub fn build(layout: &QpLayout, request: &SendRequest, position: u32) -> Result<(Wqe, Link)> {
-    let (mut link, ring) = (Link::default(), layout.sq());
-    let wqe = Wqe::build(|slot| {
-        let encoder = encoder(layout.qp_type(), layout.send_limits());
-        let head = encoder.encode_request::<Mthca>(slot, request)?.head;
-        link = Link::to(head, ring.offset_of(position % ring.count.max(1)));
-        Ok(head.segments())
-    })?;
-    Ok((wqe, link))
 }

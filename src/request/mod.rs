@@ -3,7 +3,9 @@
 mod send;
 mod values;
 
-pub(crate) use send::Data;
-pub use send::{AddressVector, Binding, Destination, SendRequest};
-pub(crate) use values::Opcodes;
-pub use values::{Access, AhAttr, GlobalRoute, Opcode, QpCap, QpType, Remote, SendFlags, Sge};
+pub use send::{AddressHandle, Destination, SendRequest};
+pub use values::{
+    Access, AddressVector, AhAttr, Binding, GlobalRoute, Opcode, QpCap, QpType, Remote, SendFlags,
+    Sge,
+};
+pub(crate) use values::{Data, Opcodes};

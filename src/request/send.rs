@@ -1,57 +1,42 @@
 //! A send request, for programs that use the builders without a device.
 
-use super::{Access, Opcode, Remote, SendFlags, Sge};
-use crate::endian::{Be32, Be64};
+use std::fmt;
 
-/// What an address handle puts into each datagram segment. Each family's `av` module makes them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(C)]
-pub struct AddressVector {
-    /// The address vector itself; on Tavor, where to find it.
-    pub(crate) words: [[Be64; 2]; 2],
-    /// The VLAN tag and the MAC address, on Ethernet.
-    pub(crate) ethernet: Be64,
+use super::{AddressVector, Binding, Data, Opcode, Remote, SendFlags, Sge};
+use crate::endian::Be32;
+use crate::format::Format;
+
+/// The way to another port, in the form that one kind of card reads. Any other kind refuses it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AddressHandle {
+    pub(crate) format: Format,
+    pub(crate) vector: AddressVector,
+}
+
+impl AddressHandle {
+    /// What it puts into a datagram segment.
+    pub fn vector(&self) -> &AddressVector {
+        &self.vector
+    }
 }
 
 /// Where a datagram goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Destination {
     /// The way to the port.
-    pub av: AddressVector,
-    /// The QP on that port.
+    pub ah: AddressHandle,
+    /// The QP on that port: 24 bits.
     pub qp_num: u32,
     /// The Q_Key of that QP.
     pub qkey: u32,
 }
 
-/// What a memory window is bound to.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Binding {
-    /// Whether the window is of type 2, and not of type 1.
-    pub is_type_2: bool,
-    /// The key that the window has from now on.
-    pub new_rkey: u32,
-    /// The key of the region under the window.
-    pub lkey: u32,
-    /// Where the window starts in the region.
-    pub address: u64,
-    /// 0 unbinds the window.
-    pub length: u64,
-    /// What peers may do through the window.
-    pub access: Access,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Data<'a, Piece = &'a [u8]> {
-    Gather(&'a [Sge]),
-    Inline(&'a [Piece]),
-}
-
 /// A request to send, as `struct ibv_send_wr` describes one.
 ///
 /// Start with the constructor for the operation, and add to it:
-/// `SendRequest::send().flags(SendFlags::SIGNALED).gather(&entries)`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// `SendRequest::send().flags(SendFlags::SIGNALED).gather(&entries)`. Building a WQE from it fails
+/// if it has a part that the QP would ignore.
+#[derive(Clone, Copy, PartialEq, Eq)]
 #[must_use]
 pub struct SendRequest<'a> {
     pub(crate) opcode: Opcode,
@@ -140,12 +125,12 @@ impl<'a> SendRequest<'a> {
         Self { flags: self.flags | flags, ..self }
     }
 
-    /// The data is in registered memory.
+    /// Sets the data to these entries of registered memory.
     pub fn gather(self, entries: &'a [Sge]) -> Self {
         Self { data: Data::Gather(entries), ..self }
     }
 
-    /// The data is copied into the WQE itself. Each piece counts as an entry.
+    /// Sets the data to bytes that are copied into the WQE itself. Each piece counts as an entry.
     pub fn inline(self, pieces: &'a [&'a [u8]]) -> Self {
         Self { data: Data::Inline(pieces), ..self }
     }
@@ -164,5 +149,45 @@ impl<'a> SendRequest<'a> {
     /// Raw-packet QPs need it, and the others refuse it.
     pub fn to_mac(self, mac: [u8; 6]) -> Self {
         Self { destination_mac: Some(mac), ..self }
+    }
+}
+
+/// Shows only the fields that the operation has.
+impl fmt::Debug for SendRequest<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut out = f.debug_struct("SendRequest");
+        out.field("opcode", &self.opcode).field("flags", &self.flags);
+        match self.opcode {
+            Opcode::Send | Opcode::SendImmediate => &mut out,
+            Opcode::Write | Opcode::WriteImmediate | Opcode::Read => {
+                out.field("remote", &self.remote)
+            }
+            Opcode::CompareSwap => out
+                .field("remote", &self.remote)
+                .field("compare", &self.compare_add)
+                .field("swap", &self.swap),
+            Opcode::FetchAdd => out.field("remote", &self.remote).field("add", &self.compare_add),
+            Opcode::LocalInvalidate | Opcode::SendInvalidate => {
+                out.field("rkey", &format_args!("{:#x}", self.remote.rkey))
+            }
+            Opcode::BindWindow => out.field("binding", &self.binding),
+        };
+        if self.opcode.has_immediate() {
+            out.field("immediate", &self.immediate);
+        }
+        if let Some(destination) = &self.destination {
+            out.field("to", destination);
+        }
+        if let Some(srqn) = self.remote_srqn {
+            out.field("to_srq", &format_args!("{srqn:#x}"));
+        }
+        if let Some(mac) = self.destination_mac {
+            out.field("to_mac", &format_args!("{mac:02x?}"));
+        }
+        match self.data {
+            Data::Gather(sges) => out.field("gather", &sges),
+            Data::Inline(pieces) => out.field("inline", &format_args!("{pieces:02x?}")),
+        }
+        .finish()
     }
 }

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::ops::BitOr;
 
+use crate::endian::Be64;
+
 /// `enum ibv_qp_type`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
@@ -230,7 +232,7 @@ flags! {
 }
 
 /// `struct ibv_sge`: one gather or scatter entry.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 #[repr(C)]
 pub struct Sge {
     /// Where the bytes start, as their memory region names them.
@@ -241,14 +243,27 @@ pub struct Sge {
     pub lkey: u32,
 }
 
+impl fmt::Debug for Sge {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { address, length, lkey } = self;
+        write!(f, "Sge {{ address: {address:#x}, length: {length}, lkey: {lkey:#x} }}")
+    }
+}
+
 /// Memory on the other side.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 #[repr(C)]
 pub struct Remote {
     /// Where the bytes start, as the peer's region or window names them.
     pub address: u64,
     /// The key of that region or window.
     pub rkey: u32,
+}
+
+impl fmt::Debug for Remote {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Remote {{ address: {:#x}, rkey: {:#x} }}", self.address, self.rkey)
+    }
 }
 
 /// `struct ibv_qp_cap`: the capacities of a QP, asked for or granted.
@@ -301,4 +316,38 @@ pub struct GlobalRoute {
     pub hop_limit: u8,
     /// As in IPv6.
     pub traffic_class: u8,
+}
+
+/// What an address handle puts into each datagram segment.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct AddressVector {
+    /// The address vector itself; on Tavor, where to find it.
+    pub(crate) words: [[Be64; 2]; 2],
+    /// The VLAN tag and the MAC address, on Ethernet.
+    pub(crate) ethernet: Be64,
+}
+
+/// What a memory window is bound to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Binding {
+    /// Whether the window is of type 2, and not of type 1.
+    pub is_type_2: bool,
+    /// The key that the window has from now on.
+    pub new_rkey: u32,
+    /// The key of the region under the window.
+    pub lkey: u32,
+    /// Where the window starts in the region.
+    pub address: u64,
+    /// 0 unbinds the window.
+    pub length: u64,
+    /// What peers may do through the window.
+    pub access: Access,
+}
+
+/// A request's data: entries that point at it, or pieces to copy into the WQE.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Data<'a, Piece = &'a [u8]> {
+    Gather(&'a [Sge]),
+    Inline(&'a [Piece]),
 }

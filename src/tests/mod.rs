@@ -31,6 +31,7 @@ mod batches;
 mod card;
 mod completions;
 mod cq_ring;
+mod direct;
 mod geometry;
 mod ordering;
 mod program;

@@ -110,7 +110,12 @@ impl<F: Model> TestQp<F> {
         // SAFETY: the address handle is laid out as ours are, and each list goes with its length.
         unsafe {
             if let Some(to) = request.destination {
-                (ops.wr_set_ud_addr)(qp(), Some(&*ah(to.av).get().cast()), to.qp_num, to.qkey);
+                (ops.wr_set_ud_addr)(
+                    qp(),
+                    Some(&*ah(to.ah.vector).get().cast()),
+                    to.qp_num,
+                    to.qkey,
+                );
             }
             match request.data {
                 Data::Gather([sge]) => (ops.wr_set_sge)(qp(), sge.lkey, sge.address, sge.length),
@@ -220,7 +225,7 @@ fn send_wr(wr_id: u64, request: &SendRequest<'static>) -> SendWr {
         imm_data: if opcode.has_immediate() { request.immediate.0 } else { remote.rkey },
         wr: match request.destination {
             Some(to) => SendTarget {
-                ud: verbs::Ud { ah: ah(to.av), remote_qpn: to.qp_num, remote_qkey: to.qkey },
+                ud: verbs::Ud { ah: ah(to.ah.vector), remote_qpn: to.qp_num, remote_qkey: to.qkey },
             },
             None if opcode.is_atomic() => SendTarget { atomic },
             None => SendTarget { rdma: remote },

@@ -5,8 +5,9 @@ use std::sync::LazyLock;
 use proptest::prelude::*;
 
 use crate::endian::{Be32, Be64};
+use crate::format::Format;
 use crate::request::{Access, AddressVector, Binding, Destination, Opcode, QpType, Remote};
-use crate::request::{SendFlags, SendRequest, Sge};
+use crate::request::{AddressHandle, SendFlags, SendRequest, Sge};
 
 pub const REMOTE: Remote = Remote { address: 0x1122_3344_5566_7788, rkey: 0x99aa_bbcc };
 
@@ -15,7 +16,10 @@ pub static SOURCE: LazyLock<Vec<u8>> = LazyLock::new(|| (1..=251).cycle().take(4
 
 const VECTOR: [Be64; 2] = [Be64::new(0x0102_0304), Be64::new(0x0506_0708)];
 pub const DESTINATION: Destination = Destination {
-    av: AddressVector { words: [VECTOR; 2], ethernet: Be64::new(0x090a) },
+    ah: AddressHandle {
+        format: Format::ConnectX,
+        vector: AddressVector { words: [VECTOR; 2], ethernet: Be64::new(0x090a) },
+    },
     qp_num: 0x12_3456,
     qkey: 0x8001_0000,
 };

@@ -138,8 +138,10 @@ impl<'a, F: Model> SendChecker<'a, F> {
         }
         let is_tavor = self.rig.card == Card::Tavor;
         let generation = if is_tavor { Generation::Tavor } else { Generation::Arbel };
+        let mut request = *request;
+        request.destination.iter_mut().for_each(|to| to.ah.format = generation.into());
         let (wqe, link) =
-            mthca::wqe::build(&QpLayout::new(generation, qp_type, asked)?, request, 0)?;
+            mthca::wqe::build(&QpLayout::new(generation, qp_type, asked)?, &request, 0)?;
         let [address, size] = link.words(generation, false).map(|word| word.get());
         let (opcode, fence, segments) = (address & 0x1f, size >> 6 & 1, size & 0x3f);
         Ok(Wqe { bytes: wqe.bytes().to_vec(), opcode, fence, segments })

@@ -4,7 +4,7 @@
 //! it was. Empty entries are dropped, because these cards do not take a byte count of 0 for empty.
 
 use super::segment::shuffled_data;
-use super::{END_OF_LIST, INLINE_HEADER, SEGMENT, Segment, Wqe, data, inline_header};
+use super::{END_OF_LIST, INLINE_HEADER, SEGMENT, Segment, data, inline_header};
 use crate::endian::Be32;
 use crate::error::{Error, Result};
 use crate::mem::{Shuffle, Slot, barrier};
@@ -126,6 +126,7 @@ pub fn data_segments(
 }
 
 /// An entry's length. Unlike an [`Error`], it is returned in a register.
+#[derive(Debug)]
 pub struct TooLong(u32);
 
 impl From<TooLong> for Error {
@@ -155,19 +156,6 @@ fn write_one_by_one(
         publish.data(slot.part(end, SEGMENT), data(sge));
     }
     Ok(used)
-}
-
-/// The scatter list of a receive WQE that has room for `max_sge` entries, as far as the card reads it.
-pub fn scatter_list(sges: &[Sge], max_sge: u32) -> Result<Wqe> {
-    Error::at_most("max_sge", max_sge, "the most that a WQE holds", 64)?;
-    if sges.len() > max_sge as usize {
-        let count = sges.len() as u64;
-        return Err(Error::TooManySges { count, limit_name: "max_recv_sge", limit: max_sge });
-    }
-    Wqe::build(|slot| {
-        let used = data_segments(slot, 0, sges, Shuffle::detect(), InAnyOrder)?;
-        Ok(used + u32::from(end_list(slot, 0, used, max_sge)))
-    })
 }
 
 /// Ends the scatter list at `offset` if it has fewer than `max_sge` entries, and says whether it had.

@@ -3,7 +3,6 @@
 use std::fmt;
 
 use crate::endian::{Be32, Be64};
-use crate::error::Result;
 use crate::mem::{Shuffle, Slot, Vector};
 use crate::request::{Access, AddressVector, AhAttr, Binding, Opcode, Remote, Sge};
 
@@ -54,34 +53,7 @@ impl fmt::Debug for Segment {
     }
 }
 
-/// A WQE in ordinary memory. Bytes that the builder left alone are 0.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Wqe(Vec<u8>);
-
-impl Wqe {
-    /// Runs a builder that returns the WQE's size in segments.
-    pub(crate) fn build(builder: impl FnOnce(Slot) -> Result<u32>) -> Result<Self> {
-        let mut segments = [0; 64];
-        let count = builder(Slot::of(&mut segments))? as usize;
-        Ok(Self(segments.into_iter().take(count).flat_map(u128::to_ne_bytes).collect()))
-    }
-
-    /// The bytes as the card reads them: a whole number of segments.
-    pub fn bytes(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-impl fmt::Debug for Wqe {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let segments = self.0.chunks(SEGMENT as usize);
-        f.debug_list()
-            .entries(segments.map(|bytes| fmt::from_fn(|f| write_words(f, bytes))))
-            .finish()
-    }
-}
-
-fn write_words(f: &mut fmt::Formatter, bytes: &[u8]) -> fmt::Result {
+pub(super) fn write_words(f: &mut fmt::Formatter, bytes: &[u8]) -> fmt::Result {
     bytes.as_chunks().0.iter().enumerate().try_for_each(|(index, &word)| {
         write!(f, "{}{:08x}", if index > 0 { " " } else { "" }, u32::from_be_bytes(word))
     })

@@ -12,7 +12,7 @@ use crate::endian::{Be32, Be64};
 use crate::error::{Error, Result, likely, refuse, unlikely};
 use crate::mem::{Shuffle, Slot};
 use crate::request::{AddressVector, Binding, Data, Opcode, Opcodes, QpType, Remote};
-use crate::request::{SendFlags, SendRequest, Sge};
+use crate::request::{SendFlags, Sge};
 
 // In ConnectX's word of flags.
 const CHECKSUMS: u32 = 3 << 4;
@@ -40,7 +40,7 @@ pub trait Dialect {
     const KNOWS_CHECKSUMS: bool;
 }
 
-/// A request to send: a program's `ibv_send_wr`, or a [`SendRequest`]. Each field is read only
+/// A request to send: a program's `ibv_send_wr`, or a `SendRequest`. Each field is read only
 /// when it is needed.
 pub trait WorkRequest {
     type Piece: Piece;
@@ -65,6 +65,7 @@ pub trait WorkRequest {
 /// What a QP's port changes in the meaning of its requests and completions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct PortFeatures {
+    /// The link layer is Ethernet, and not InfiniBand.
     pub is_ethernet: bool,
     /// The card computes and checks IP checksums for this QP.
     pub has_checksums: bool,
@@ -432,27 +433,6 @@ impl Encoder {
     ) -> Option<u32> {
         payload::inline(slot, offset, pieces, self.max_inline_data, D::PREFETCHES, publish)
     }
-
-    /// Like [`Encoder::encode`], but it also refuses what C would ignore.
-    pub fn encode_request<D: Dialect>(&self, slot: Slot, request: &SendRequest) -> Result<Encoded> {
-        let misuse = |rule| Err(Error::Misuse { rule });
-        let is = |qp_type| self.qp_type == qp_type;
-        if request.destination.is_some() != is(QpType::Ud) {
-            misuse("a request needs a destination (`to`) on a UD QP, and has none on any other")
-        } else if request.remote_srqn.is_some() != is(QpType::XrcSend) {
-            misuse(
-                "a request needs a remote SRQ (`to_srq`) on an XRC QP, and has none on any other",
-            )
-        } else if request.destination_mac.is_some() != is(QpType::RawPacket) {
-            misuse(
-                "a request needs a MAC address (`to_mac`) on a raw-packet QP, and has none on any other",
-            )
-        } else if request.opcode.is_local() && request.num_sge() > 0 {
-            misuse("a bind or a local invalidation carries no data")
-        } else {
-            self.encode::<D>(slot, self.qp_type, request)
-        }
-    }
 }
 
 /// Writes a plain entry at `offset`, which is known when compiling. Inside a chunk that takes one store.
@@ -509,64 +489,4 @@ pub fn srqn_bits(srqn: u32) -> Be64 {
 #[inline(always)]
 pub fn mac_bits([a, b, c, d, e, f]: [u8; 6]) -> Be64 {
     Be64::from_bytes([a, b, 0, 0, c, d, e, f])
-}
-
-impl<'a> WorkRequest for SendRequest<'a> {
-    type Piece = &'a [u8];
-
-    fn opcode(&self) -> u32 {
-        self.opcode as u32
-    }
-
-    fn flags(&self) -> SendFlags {
-        self.flags
-    }
-
-    fn immediate(&self) -> Be32 {
-        self.immediate
-    }
-
-    fn invalidate_rkey(&self) -> u32 {
-        self.remote.rkey
-    }
-
-    fn num_sge(&self) -> i32 {
-        let count = match self.data {
-            Data::Gather(sges) => sges.len(),
-            Data::Inline(pieces) => pieces.len(),
-        };
-        count.try_into().unwrap_or(i32::MAX)
-    }
-
-    fn data(&self) -> Result<Data<'_, &'a [u8]>> {
-        Ok(self.data)
-    }
-
-    fn rdma(&self) -> Remote {
-        self.remote
-    }
-
-    fn atomic(&self) -> (Remote, u64, u64) {
-        (self.remote, self.compare_add, self.swap)
-    }
-
-    fn binding(&self) -> Result<Binding> {
-        Ok(self.binding)
-    }
-
-    fn av(&self) -> Result<&AddressVector> {
-        self.destination.as_ref().map(|to| &to.av).ok_or(Error::Missing { field: "wr.ud.ah" })
-    }
-
-    fn remote_qp(&self) -> (u32, u32) {
-        self.destination.map_or((0, 0), |to| (to.qp_num, to.qkey))
-    }
-
-    fn remote_srqn(&self) -> u32 {
-        self.remote_srqn.unwrap_or_default()
-    }
-
-    fn destination_mac(&self) -> Result<[u8; 6]> {
-        Ok(self.destination_mac.unwrap_or_default())
-    }
 }

@@ -11,9 +11,6 @@ use crate::queue::{Cursor, Entry, SendFormat};
 use crate::wqe::SEGMENT;
 use crate::wqe::send::Encoded;
 
-/// Where the doorbell is in the UAR page.
-pub const DOORBELL: usize = 0x14;
-
 pub struct Sq {
     doorbell: Register<Be32>,
     pub doorbell_qpn: Be32,
@@ -24,7 +21,8 @@ pub struct Sq {
 
 impl Sq {
     pub fn new(card: &'static ConnectX, qp_num: u32, headroom: u32) -> Self {
-        let (doorbell, blueflame) = (card.uar.register(DOORBELL), card.blueflame.as_ref());
+        let (doorbell, blueflame) =
+            (card.uar.register(wqe::SEND_DOORBELL), card.blueflame.as_ref());
         Self {
             doorbell,
             doorbell_qpn: wqe::doorbell(qp_num),

@@ -5,6 +5,7 @@ use super::{cq, recv, send};
 use crate::dma::{Dbrec, DevicePage};
 use crate::error::Result;
 use crate::mthca::Generation;
+use crate::mthca::wqe::{CQ_DOORBELL, RECEIVE_DOORBELL, SEND_DOORBELL};
 use crate::queue::{Counted, CqFormat, RecvFormat};
 use crate::wqe::SEGMENT;
 
@@ -50,19 +51,19 @@ impl Chip for Tavor {
     fn assign((): (), _: Kind, _: u32) {}
 
     fn sq(uar: &'static DevicePage, (): (), qp_num: u32) -> send::Sq {
-        send::Sq { doorbell: uar.register(send::DOORBELL), qp_num, dbrec: None }
+        send::Sq { doorbell: uar.register(SEND_DOORBELL), qp_num, dbrec: None }
     }
 
     fn rq(uar: &'static DevicePage, (): (), queue_num: u32) -> Self::Rq {
-        recv::TavorRq { doorbell: uar.register(recv::DOORBELL), queue_num }
+        recv::TavorRq { doorbell: uar.register(RECEIVE_DOORBELL), queue_num }
     }
 
     fn srq(uar: &'static DevicePage, (): (), queue_num: u32) -> Self::Srq {
-        recv::TavorRq { doorbell: uar.register(recv::DOORBELL), queue_num }
+        recv::TavorRq { doorbell: uar.register(RECEIVE_DOORBELL), queue_num }
     }
 
     fn cq(uar: &'static DevicePage, (): (), (): (), cqn: u32) -> Self::Cq {
-        cq::TavorCq { doorbell: uar.register(cq::DOORBELL), cqn }
+        cq::TavorCq { doorbell: uar.register(CQ_DOORBELL), cqn }
     }
 }
 
@@ -85,7 +86,7 @@ impl Chip for Arbel {
     }
 
     fn sq(uar: &'static DevicePage, dbrec: Dbrec, qp_num: u32) -> send::Sq {
-        send::Sq { doorbell: uar.register(send::DOORBELL), qp_num, dbrec: Some(dbrec) }
+        send::Sq { doorbell: uar.register(SEND_DOORBELL), qp_num, dbrec: Some(dbrec) }
     }
 
     fn rq(_: &'static DevicePage, dbrec: Dbrec, _: u32) -> Self::Rq {
@@ -97,6 +98,6 @@ impl Chip for Arbel {
     }
 
     fn cq(uar: &'static DevicePage, set_ci: Dbrec, arm: Dbrec, cqn: u32) -> Self::Cq {
-        cq::ArbelCq { set_ci, arm, arm_sn: 1.into(), doorbell: uar.register(cq::DOORBELL), cqn }
+        cq::ArbelCq { set_ci, arm, arm_sn: 1.into(), doorbell: uar.register(CQ_DOORBELL), cqn }
     }
 }

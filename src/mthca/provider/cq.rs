@@ -8,10 +8,9 @@ use crate::endian::{Be32, Be64};
 use crate::mem::{Ring, Slot, barrier};
 use crate::mthca::Generation;
 use crate::mthca::cqe::MthcaCqe;
+use crate::mthca::wqe::tavor_consume_doorbell;
 use crate::queue::{Consumer, CqFormat};
 use crate::wqe::cqe::{CQE_BYTES, CqeFormat};
-
-pub const DOORBELL: usize = 0x20;
 
 /// Moves the pending CQEs to a ring that the card has just taken over, and returns the consumer index.
 pub fn carry_over(generation: Generation, consumer: &Consumer, new: &Ring<CQE_BYTES>) -> u32 {
@@ -51,9 +50,8 @@ impl CqFormat for TavorCq {
 
     #[inline(always)]
     fn publish(&self, _index: u32, consumed: u32) {
-        const CONSUME: u32 = 1;
         finish_with_cqes();
-        self.doorbell.write(Be64::join(CONSUME << 24 | self.cqn, consumed - 1));
+        self.doorbell.write(tavor_consume_doorbell(self.cqn, consumed));
     }
 
     fn arm(&self, solicited_only: bool) {

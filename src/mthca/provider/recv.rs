@@ -2,17 +2,12 @@
 //! a record.
 
 use crate::dma::Register;
-use crate::endian::{Be32, Be64};
+use crate::endian::Be64;
 use crate::error::unlikely;
 use crate::mem::barrier;
-use crate::mthca::wqe::{HAS_DOORBELL, NEXT_SIZE, tavor_receive_doorbell};
+use crate::mthca::wqe::{LONGEST_RECEIVE_CHAIN, link_tavor_receive, tavor_receive_doorbell};
 use crate::queue::{Entry, RecvFormat};
 use crate::wqe::SEGMENT;
-
-pub const DOORBELL: usize = 0x18;
-
-/// The count in the doorbell has eight bits, and 0 stands for this.
-const LONGEST_CHAIN: u32 = 256;
 
 pub struct TavorRq<const IS_SRQ: bool> {
     pub doorbell: Register<Be64>,
@@ -36,11 +31,7 @@ impl<const IS_SRQ: bool> RecvFormat for TavorRq<IS_SRQ> {
 
     #[inline(always)]
     fn append(&self, chain: &mut Chain, entry: Entry, sges: u32) {
-        let (segments, end_of_chain) = if IS_SRQ { (0, 0) } else { (1 + sges, HAS_DOORBELL) };
-        entry.slot.store(NEXT_SIZE, Be32::new(end_of_chain));
-        // The card may follow the link as soon as it is marked.
-        barrier::to_device();
-        entry.previous.store(NEXT_SIZE, Be32::new(HAS_DOORBELL | segments));
+        let segments = link_tavor_receive([entry.previous, entry.slot], sges, IS_SRQ);
         if chain.count == 0 {
             chain.first = entry.offset | segments;
         }
@@ -49,7 +40,7 @@ impl<const IS_SRQ: bool> RecvFormat for TavorRq<IS_SRQ> {
 
     #[inline(always)]
     fn proceed(&self, chain: &mut Chain) {
-        if chain.count == LONGEST_CHAIN {
+        if chain.count == LONGEST_RECEIVE_CHAIN {
             unlikely();
             self.ring(std::mem::take(chain), 0);
         }
@@ -60,7 +51,7 @@ impl<const IS_SRQ: bool> RecvFormat for TavorRq<IS_SRQ> {
         if count > 0 {
             // The card must find the chain when it comes to look.
             barrier::to_device();
-            self.doorbell.write(tavor_receive_doorbell(self.queue_num, first, 0, count));
+            self.doorbell.write(tavor_receive_doorbell(self.queue_num, first, count));
         }
     }
 }

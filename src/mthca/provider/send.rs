@@ -6,11 +6,9 @@ use crate::error::unlikely;
 use crate::mem::barrier;
 use crate::mthca::Generation;
 use crate::mthca::dialect::Mthca;
-use crate::mthca::wqe::Link;
+use crate::mthca::wqe::{LONGEST_SEND_CHAIN, Link};
 use crate::queue::{Cursor, Entry, SendFormat};
 use crate::wqe::send::Encoded;
-
-pub const DOORBELL: usize = 0x10;
 
 /// The WQEs that have been linked since the last doorbell.
 #[derive(Default)]
@@ -47,7 +45,7 @@ impl SendFormat for Sq {
     /// The count in Arbel's doorbell has eight bits. Tavor's has no count, so one serves any chain.
     #[inline(always)]
     fn proceed(&self, chain: &mut Chain, cursor: &Cursor<64>) {
-        if chain.count == 255 {
+        if chain.count == LONGEST_SEND_CHAIN {
             unlikely();
             self.dbrec.is_some().then(|| self.ring(std::mem::take(chain), cursor));
         }

@@ -7,9 +7,10 @@ use super::structs as dv;
 use crate::dma::DmaRing;
 use crate::endian::Be32;
 use crate::mem::Geometry;
+use crate::mlx4::provider::ConnectX;
 use crate::mlx4::provider::wq::Wq;
-use crate::mlx4::provider::{ConnectX, send};
 use crate::mlx4::sizing::place_rings;
+use crate::mlx4::wqe::SEND_DOORBELL;
 use crate::provider::{Cq, Qp, Srq};
 
 fn buffer<const MIN: u32>(ring: &DmaRing<MIN>) -> dv::Buffer {
@@ -22,7 +23,7 @@ fn queue(ring: Geometry) -> dv::Queue {
 
 pub fn qp(qp: &Qp<ConnectX>) -> dv::Qp {
     let mut out = dv::Qp {
-        sdb: qp.context.family.uar.address() + send::DOORBELL as u64,
+        sdb: qp.context.family.uar.address() + SEND_DOORBELL as u64,
         ..Default::default()
     };
     if let Some(sq) = qp.sq.as_ref().map(|sq| sq.queue.lock()) {
