@@ -52,6 +52,11 @@ impl Timers {
         }
     }
 
+    /// How many are set.
+    pub fn count(&self) -> u32 {
+        u32::try_from(self.deadlines.len()).unwrap_or(u32::MAX)
+    }
+
     pub fn next_deadline(&self) -> Option<Instant> {
         self.by_deadline.first_key_value().map(|(&(deadline, _), _)| deadline)
     }

@@ -23,6 +23,8 @@ const COUNTER: usize = size_of::<u32>();
 const SHORTEST_PAUSE: Duration = Duration::from_micros(100);
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 const IDLE_TIME_PER_PAUSE: u32 = 8;
+/// Several times what a page costs, so that the card has time left between looks at many.
+const PAUSE_PER_PAGE: Duration = Duration::from_micros(16);
 
 struct Watched {
     process: Rc<Process>,
@@ -32,6 +34,14 @@ struct Watched {
     /// Added since the last look, so that their bytes in `pages` mean nothing.
     added: Vec<RqId>,
     last_change: Instant,
+}
+
+impl Watched {
+    fn next_look(&self, now: Instant) -> Instant {
+        let pause = now.duration_since(self.last_change) / IDLE_TIME_PER_PAUSE;
+        let pages = u32::try_from(self.pages.len()).unwrap_or(u32::MAX);
+        now + pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE).max(PAUSE_PER_PAGE * pages)
+    }
 }
 
 #[derive(Default)]
@@ -62,7 +72,7 @@ impl Watch {
             watched.pages.entry(page_of(record)).or_insert_with(|| Box::new([0; PAGE]));
             watched.added.push(rq);
             watched.last_change = timers.now;
-            timers.set_no_later(Timer::Watch(process.id), timers.now + SHORTEST_PAUSE);
+            timers.set_no_later(Timer::Watch(process.id), watched.next_look(timers.now));
         }
     }
 
@@ -103,8 +113,7 @@ impl Watch {
             }
             **seen = page;
         }
-        let pause = timers.now.duration_since(watched.last_change) / IDLE_TIME_PER_PAUSE;
-        timers.set(Timer::Watch(process), timers.now + pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
+        timers.set(Timer::Watch(process), watched.next_look(timers.now));
         changed
     }
 }

@@ -15,6 +15,8 @@ const STUCK_AFTER: Duration = Duration::from_secs(2);
 /// now and then, in case its path has failed.
 const RNR_RETRIES_AWAKE: u8 = 2;
 const RNR_SLEEP: Duration = Duration::from_millis(500);
+/// A crowd sleeps longer, or its looks would take up all of the card's time.
+const RNR_SLEEP_PER_TIMER: Duration = Duration::from_micros(500);
 
 impl Requester<'_> {
     /// `leaves_gap` says that a later packet would make the responder ask for this one again.
@@ -71,7 +73,7 @@ impl Requester<'_> {
         if let Some(responder) = loss.at.as_ref().map(|at| at.qp).zip(rq) {
             self.queues.await_receive(from.id, responder, retries.since, now + delay);
         }
-        delay.max(RNR_SLEEP)
+        delay.max(RNR_SLEEP).max(RNR_SLEEP_PER_TIMER * self.queues.timers.count())
     }
 
     /// `None` is for ever.

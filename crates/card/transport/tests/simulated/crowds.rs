@@ -98,6 +98,23 @@ fn a_send_that_waits_for_a_receive_leaves_the_card_idle() {
 }
 
 #[test]
+fn a_larger_crowd_of_waiting_sends_is_retried_no_more_in_all() {
+    let [few, many] = [1000, 4000].map(|count| {
+        let mut lab = Lab::new();
+        lab.fabric.set_traced(PROCESS, false);
+        for _ in 0..count {
+            let [from, _] = lab.pair();
+            lab.post(from, Opcode::Send, 8);
+        }
+        lab.pass(SECOND);
+        let before = lab.fabric.status().counters.rnr_retries;
+        lab.pass(4 * SECOND);
+        lab.fabric.status().counters.rnr_retries - before
+    });
+    assert!(few > 0 && many <= few * 5 / 4, "{few} retries became {many}");
+}
+
+#[test]
 fn a_waiting_send_keeps_to_the_rnr_timer() {
     let mut lab = Lab::new();
     let [from, to] = lab.pair();
