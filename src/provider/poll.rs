@@ -27,7 +27,7 @@ pub unsafe extern "C" fn poll_cq<F: Family>(cq: &Cq<F>, count: c_int, out: *mut 
             if consumer.pending::<F::Cq>().is_none() {
                 return 0;
             }
-        } else if let Some(has_one) = cq.queue.poll_one(&mut consumer, &mut *out, |_| ()) {
+        } else if let Some(has_one) = cq.queue.poll_one(&mut consumer, &mut *out, true, |_| ()) {
             return has_one.into();
         }
         poll_several(cq, count, out, consumer.into_any())
@@ -37,7 +37,15 @@ pub unsafe extern "C" fn poll_cq<F: Family>(cq: &Cq<F>, count: c_int, out: *mut 
 #[inline(never)]
 unsafe extern "C" fn lock_and_poll<F: Family>(cq: &Cq<F>, count: c_int, out: *mut Wc) -> c_int {
     // SAFETY: the arguments are those of `poll_cq`.
-    unsafe { poll_several(cq, count, out, cq.queue.consumer.lock_inline()) }
+    unsafe {
+        let mut consumer = cq.queue.consumer.lock_inline();
+        if count == 1
+            && let Some(has_one) = cq.queue.poll_one(&mut consumer, &mut *out, false, |_| ())
+        {
+            return has_one.into();
+        }
+        poll_several(cq, count, out, consumer)
+    }
 }
 
 #[inline(never)]
@@ -132,10 +140,9 @@ extern "C" fn end_poll<F: Family>(cq: Started<Cq<F>>) {
 #[inline(always)]
 fn advance<F: Family>(cq: &Cq<F>, mut current: Guard<Current>, is_first: bool) -> c_int {
     let Current { wc, timestamp } = &mut *current;
-    let polled =
-        cq.queue.consumer.try_lock_as_first_owner().and_then(|mut consumer| {
-            cq.queue.poll_one(&mut consumer, wc, note_time::<F>(timestamp))
-        });
+    let polled = cq.queue.consumer.try_lock_as_first_owner().and_then(|mut consumer| {
+        cq.queue.poll_one(&mut consumer, wc, true, note_time::<F>(timestamp))
+    });
     match polled {
         Some(has_one) => conclude(cq, current, if has_one { 0 } else { libc::ENOENT }, is_first),
         None => lock_and_advance(cq, current, is_first),

@@ -41,16 +41,6 @@ pub struct CompletionQueue<F> {
     pub format: F,
 }
 
-/// How much code a copy of [`Consumer::read`] may have. Less of it needs fewer registers.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Effort {
-    /// As `NoCall`, and an SRQ's lock must be with its first owner.
-    Least,
-    /// No search of the table, and no wait for an SRQ's lock.
-    NoCall,
-    Any,
-}
-
 pub struct Consumer {
     /// How many CQEs have been consumed.
     pub index: u32,
@@ -70,10 +60,11 @@ impl Consumer {
     }
 
     /// Retires the request of a successful CQE, and describes it in `wc`. It gives up, with no queue
-    /// changed, on any other CQE, and on one that needs more than `effort`.
+    /// changed, on any other CQE. If it `is_quick` it calls no function, and so also gives up if
+    /// it would have to search the table, or if an SRQ's lock is not with its first owner.
     #[inline(always)]
-    fn read<C: CqeFormat>(&self, cqe: Cqe, wc: &mut Wc, effort: Effort) -> Option<()> {
-        let (qp_num, is_quick) = (cqe.qp_num(), effort != Effort::Any);
+    fn read<C: CqeFormat>(&self, cqe: Cqe, wc: &mut Wc, is_quick: bool) -> Option<()> {
+        let qp_num = cqe.qp_num();
         wc.qp_num = qp_num;
         match C::kind(cqe) {
             CqeKind::Receive => {
@@ -93,11 +84,9 @@ impl Consumer {
                 };
                 let index = srq.index_in::<C>(cqe)?;
                 wc.wr_id = srq.wqes.wr_id(index).load(Ordering::Relaxed);
-                let retire = |back: &()| srq.retire::<C>(back, index);
-                match effort {
-                    Effort::Least => retire(&*srq.back.try_lock_as_first_owner()?),
-                    Effort::NoCall => retire(&*srq.back.try_lock_as_owner()?),
-                    Effort::Any => retire(&srq.back.lock_inline()),
+                match is_quick {
+                    true => srq.retire::<C>(&*srq.back.try_lock_as_first_owner()?, index),
+                    false => srq.retire::<C>(&srq.back.lock_inline(), index),
                 }
             }
             CqeKind::Send => {
@@ -110,20 +99,20 @@ impl Consumer {
         Some(())
     }
 
-    /// Reads CQEs from `index` on for as long as that needs no call, and says how many. It stops at
-    /// the end of the lap.
+    /// Reads successful CQEs from `index` on, to the end of the lap at most, and says how many.
     #[inline(always)]
     fn read_run<C: CqeFormat>(
         &self,
         index: u32,
         out: &mut [Wc],
+        is_quick: bool,
         mut inspect: impl FnMut(Cqe),
     ) -> u32 {
         let (lap, mut count) = (self.ring.lap_in_sign(index), 0);
         for (slot, wc) in self.ring.rest_of_lap(index).zip(out) {
             let Some(cqe) = C::pending_in(slot, lap) else { break };
             inspect(cqe);
-            let Some(()) = self.read::<C>(cqe, wc, Effort::NoCall) else { break };
+            let Some(()) = self.read::<C>(cqe, wc, is_quick) else { break };
             C::hand_back(slot);
             count += 1;
         }
@@ -134,14 +123,9 @@ impl Consumer {
     #[cold]
     #[inline(never)]
     fn read_any<F: CqFormat>(&self, cqe: Cqe, wc: &mut Wc) -> Option<bool> {
-        match F::Cqe::kind(cqe) {
-            CqeKind::Error => self.read_error::<F>(cqe, wc),
-            _ => self.read::<F::Cqe>(cqe, wc, Effort::Any).map(|()| true),
+        if F::Cqe::kind(cqe) != CqeKind::Error {
+            return self.read::<F::Cqe>(cqe, wc, false).map(|()| true);
         }
-    }
-
-    #[inline(never)]
-    fn read_error<F: CqFormat>(&self, cqe: Cqe, wc: &mut Wc) -> Option<bool> {
         let id = F::Cqe::queue(cqe);
         // Each WQE is read before it is retired, since it may then be posted again.
         let mut fail = |wr_id: &AtomicU64, wqe: &dyn Display| {
@@ -204,18 +188,19 @@ impl<F: CqFormat> CompletionQueue<F> {
         Self { consumer: Lock::new(consumer, Locking::BIASED), format, is_direct: false.into() }
     }
 
-    /// Polls one completion, and says whether there was one. It calls no function, and so gives up
-    /// on a CQE that needs more; [`CompletionQueue::poll`] then takes that.
+    /// Polls one completion, and says whether there was one. What [`Consumer::read`] gives up on is
+    /// left for [`CompletionQueue::poll`].
     #[inline(always)]
     pub fn poll_one(
         &self,
         consumer: &mut Consumer,
         out: &mut Wc,
+        is_quick: bool,
         inspect: impl FnOnce(Cqe),
     ) -> Option<bool> {
         let Some(cqe) = consumer.pending::<F>() else { return Some(false) };
         inspect(cqe);
-        consumer.read::<F::Cqe>(cqe, out, Effort::Least)?;
+        consumer.read::<F::Cqe>(cqe, out, is_quick)?;
         F::Cqe::hand_back(cqe.slot);
         self.advance_to(consumer, consumer.index.wrapping_add(1));
         Some(true)
@@ -229,9 +214,27 @@ impl<F: CqFormat> CompletionQueue<F> {
         out: &mut [Wc],
         mut inspect: impl FnMut(Cqe),
     ) -> Result<usize> {
-        let (mut index, mut polled) = (consumer.index, 0);
+        let count = consumer.read_run::<F::Cqe>(consumer.index, out, true, &mut inspect);
+        let (index, polled) = (consumer.index.wrapping_add(count), count as usize);
+        if polled < out.len() && F::Cqe::pending(&consumer.ring, index).is_some() {
+            return self.poll_on(consumer, out, (index, polled), inspect);
+        }
+        self.advance_to(consumer, index);
+        Ok(polled)
+    }
+
+    /// Goes on with a poll that has met the end of a lap, or a CQE that is not quick to read.
+    #[cold]
+    #[inline(never)]
+    fn poll_on(
+        &self,
+        consumer: &mut Consumer,
+        out: &mut [Wc],
+        (mut index, mut polled): (u32, usize),
+        mut inspect: impl FnMut(Cqe),
+    ) -> Result<usize> {
         while let Some(rest @ [_, ..]) = out.get_mut(polled..) {
-            let count = consumer.read_run::<F::Cqe>(index, rest, &mut inspect);
+            let count = consumer.read_run::<F::Cqe>(index, rest, false, &mut inspect);
             (index, polled) = (index.wrapping_add(count), polled + count as usize);
             let Some(wc) = out.get_mut(polled) else { break };
             let Some(cqe) = F::Cqe::pending(&consumer.ring, index) else { break };

@@ -35,11 +35,12 @@ impl<V: Default> Table<V> {
     /// If `is_quick`, it finds only an entry that is where the search for it starts.
     #[inline(always)]
     pub fn get(&self, number: u32, is_quick: bool) -> Option<&V> {
-        let place =
-            if is_quick { self.home(number).1 } else { self.places.at(self.search(number)) };
+        let mut place = self.home(number).1;
         if place.number != number {
             unlikely();
-            return None;
+            place = (!is_quick)
+                .then(|| self.places.at(self.search(number)))
+                .filter(|place| place.number == number)?;
         }
         Some(&place.value)
     }
@@ -91,6 +92,7 @@ impl<V: Default> Table<V> {
     }
 
     /// Where `number` is, or else where it would go.
+    #[inline(never)]
     fn search(&self, number: u32) -> u32 {
         let mut index = self.home(number).0;
         while ![number, EMPTY].contains(&self.places.at(index).number) {

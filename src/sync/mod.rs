@@ -57,13 +57,7 @@ impl<T> Lock<T> {
         Guard(self, PhantomData)
     }
 
-    /// Succeeds only for the thread that the lock is biased to. It calls no function.
-    #[inline(always)]
-    pub fn try_lock_as_owner(&self) -> Option<Guard<'_, T>> {
-        self.raw.try_lock_as_owner().then(|| Guard(self, PhantomData))
-    }
-
-    /// The same for the first such thread alone, which is quickest.
+    /// Succeeds only for the first thread that the lock was biased to. It calls no function.
     #[inline(always)]
     pub fn try_lock_as_first_owner(&self) -> Option<Guard<'_, T, true>> {
         self.raw.try_lock_as_first_owner().then(|| Guard(self, PhantomData))

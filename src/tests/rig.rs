@@ -301,8 +301,11 @@ impl<F: Model> Rig<F> {
         let mut out = vec![stale; most];
         let (queue, mut consumer) = (&self.cq.queue, self.cq.queue.consumer.lock());
         // As `ibv_poll_cq` does, but with the error whole.
-        let one =
-            if let [wc] = &mut out[..] { queue.poll_one(&mut consumer, wc, |_| ()) } else { None };
+        let one = if let [wc] = &mut out[..] {
+            queue.poll_one(&mut consumer, wc, true, |_| ())
+        } else {
+            None
+        };
         let count =
             one.map_or_else(|| queue.poll(&mut consumer, &mut out, |_| ()), |has| Ok(has.into()))?;
         Ok(out[..count].to_vec())
