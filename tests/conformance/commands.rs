@@ -79,6 +79,7 @@ cases! {
         only_mthca_registers_a_read_only_mapping_together_with_another,
         qp_number_is_not_reused_at_once,
         refused_values_leave_the_qp_as_it_was,
+        read_depths_are_reported_as_powers_of_two,
         qp_migrates_to_its_alternate_path_when_told,
         multicast_group_has_a_limit_and_holds_its_qps,
         unread_completion_events_go_with_their_cq,

@@ -120,10 +120,35 @@ CASE(refused_values_leave_the_qp_as_it_was)
 	CHECK_TRAFFIC(a);
 }
 
+CASE(read_depths_are_reported_as_powers_of_two)
+{
+	struct pair p = connect_ends(END(.reads_out = 5, .reads_in = 3), END(.reads_out = 0, .reads_in = 0));
+	const int mask = IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_ACCESS_FLAGS;
+	struct ibv_qp_init_attr unused;
+	struct ibv_qp_attr attr;
+
+	OK(ibv_query_qp(p.a->qp, &attr, mask, &unused));
+	CHECK(attr.max_rd_atomic == 8 && attr.max_dest_rd_atomic == 4);
+	CHECK_EQ(attr.qp_access_flags, REMOTE_RIGHTS);
+	/* A depth of 0 shows only in the rights. */
+	OK(ibv_query_qp(p.b->qp, &attr, mask, &unused));
+	CHECK(attr.max_rd_atomic == 1 && attr.max_dest_rd_atomic == 1);
+	CHECK_EQ(attr.qp_access_flags, IBV_ACCESS_REMOTE_WRITE);
+}
+
+static uint16_t lid_of(uint8_t port)
+{
+	struct ibv_port_attr attr;
+
+	OK(ibv_query_port(dev.context, port, &attr));
+	return attr.lid;
+}
+
 static void migrate_to_other_port(struct end *end)
 {
+	uint16_t lid = lid_of(OTHER_PORT);
 	struct ibv_qp_attr attr = {
-		.alt_ah_attr = { .dlid = OTHER_PORT, .port_num = OTHER_PORT },
+		.alt_ah_attr = { .dlid = lid, .port_num = OTHER_PORT },
 		.alt_port_num = OTHER_PORT,
 		.alt_timeout = 12,
 		.path_mig_state = IBV_MIG_REARM,
@@ -136,7 +161,7 @@ static void migrate_to_other_port(struct end *end)
 	attr.path_mig_state = IBV_MIG_MIGRATED;
 	OK(ibv_modify_qp(end->qp, &attr, IBV_QP_PATH_MIG_STATE));
 	OK(ibv_query_qp(end->qp, &attr, IBV_QP_PORT, &unused));
-	CHECK(attr.port_num == OTHER_PORT && attr.ah_attr.dlid == OTHER_PORT && attr.timeout == 12);
+	CHECK(attr.port_num == OTHER_PORT && attr.ah_attr.dlid == lid && attr.timeout == 12);
 }
 
 CASE(qp_migrates_to_its_alternate_path_when_told)

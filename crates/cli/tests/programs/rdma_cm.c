@@ -151,7 +151,7 @@ CASE(connection_carries_private_data_and_terms)
 	expect(server, RDMA_CM_EVENT_ESTABLISHED);
 
 	OK(ibv_query_qp(client->qp, &attr, IBV_QP_STATE, &unused));
-	CHECK(attr.max_rd_atomic == 3 && attr.max_dest_rd_atomic == 1 && attr.retry_cnt == 5 && attr.rnr_retry == 6);
+	CHECK(attr.max_rd_atomic == 4 && attr.max_dest_rd_atomic == 1 && attr.retry_cnt == 5 && attr.rnr_retry == 6);
 	check_message(client, server);
 	check_message(server, client);
 

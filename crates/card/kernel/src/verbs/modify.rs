@@ -245,6 +245,15 @@ impl Call<'_> {
         if wq_table.is_some() {
             return Err(Refusal::Unsupported("an RSS QP cannot be queried"));
         }
+        // The card keeps a read depth as a logarithm, so the driver says "none" through the rights.
+        let depth = |asked: u8| match attributes.state {
+            QpState::Reset => 0,
+            _ => asked.checked_next_power_of_two().unwrap_or(asked),
+        };
+        let access = match attributes.max_dest_rd_atomic {
+            0 => attributes.access & Access::REMOTE_WRITE,
+            _ => attributes.access,
+        };
         Ok(QueryQpResponse {
             dest: destination(attributes.path),
             alt_dest: destination(alt_path.path),
@@ -253,7 +262,7 @@ impl Call<'_> {
             rq_psn: attributes.rq_psn,
             sq_psn: attributes.sq_psn,
             dest_qp_num: attributes.dest_qpn,
-            qp_access_flags: attributes.access.bits(),
+            qp_access_flags: access.bits(),
             pkey_index: attributes.pkey_index,
             alt_pkey_index: alt_path.pkey_index,
             qp_state: attributes.state as u8,
@@ -261,8 +270,8 @@ impl Call<'_> {
             path_mtu: mtu_code(attributes.path_mtu),
             path_mig_state: if alt_path.armed { ARMED } else { MIGRATED },
             sq_draining,
-            max_rd_atomic: attributes.max_rd_atomic,
-            max_dest_rd_atomic: attributes.max_dest_rd_atomic,
+            max_rd_atomic: depth(attributes.max_rd_atomic),
+            max_dest_rd_atomic: depth(attributes.max_dest_rd_atomic),
             min_rnr_timer: attributes.min_rnr_timer,
             port_num: attributes.port,
             timeout: attributes.timeout,
