@@ -131,7 +131,8 @@ struct DeviceCapabilities {
     log_max_requester_reads: u8,
     _reserved_2a: u8,
     log_max_responder_reads: u8,
-    _reserved_2c: [u8; 2],
+    _reserved_2c: u8,
+    log_max_large_send: u8,
     rss: u8,
     log_max_reads: u8,
     _reserved_30: [u8; 5],
@@ -242,6 +243,7 @@ pub(super) fn query_dev_cap(board: &Board, ethernet: bool) -> Reply {
     }
     if ethernet {
         card.flags |= U64::new(ROCE | LARGE_SENDS | KEEPS_FCS | UDP_RSS | STEERING_BY_MAC);
+        card.log_max_large_send = 17;
         card.rss = TOEPLITZ | LOG_MAX_RSS_TABLE;
         (card.flow_steering, card.max_qps_per_flow) = (SUPPORTED | SNIFFER_RULES, 248);
     }
