@@ -1,7 +1,12 @@
 # shellcheck shell=bash
-# Sourced by scripts/vm: unpacks QEMU and Debian's kernels into a cache. Nothing here is installed.
+# Sourced by scripts/vm and its tests: unpacks Debian packages into a cache. Nothing here is installed.
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/ferrule-tests/vm
+
+fail() {
+  echo "vm: $1" >&2
+  exit "${2:-125}"
+}
 
 # Runs apt-get on SUITE from this machine's Debian mirror, with lists of its own in $apt_state.
 suite_apt() {

@@ -63,6 +63,12 @@ fn stand_in() -> Option<u32> {
     (rustix::process::geteuid().is_root() && guest::card().is_none()).then_some(NOBODY)
 }
 
+fn clean_command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear();
+    command
+}
+
 impl Fabric {
     pub fn new(card: Card, provider: Provider) -> Self {
         let home = TempDir::with_prefix("e2e-").unwrap();
@@ -186,31 +192,27 @@ impl<'a> Job<'a> {
     pub fn spawn(self) -> Process<'a> {
         let fabric = self.fabric;
         let mut command = match &self.run_flags {
-            Some(_) if guest::card().is_some() => {
-                let mut run = Command::new(fabric.ferrule());
-                run.args(["try", "--provider", fabric.provider.name(), "--"]).arg(&self.words[0]);
-                run
-            }
+            Some(_) if guest::card().is_some() => guest::command(fabric.provider, &self.words[0]),
             Some(flags) => {
-                let mut run = Command::new(fabric.ferrule());
+                let mut run = clean_command(fabric.ferrule());
                 run.args(["run", "--card", fabric.card.name(), "--fabric", fabric.name()]);
                 run.args(["--provider", fabric.provider.name()]);
                 run.args(rounds::conditions()).args(flags).arg("--").arg(&self.words[0]);
                 run
             }
-            None => Command::new(&self.words[0]),
+            None => clean_command(&self.words[0]),
         };
         command.args(&self.words[1..]).current_dir(fabric.home());
         let label = format!("{command:?}");
 
-        command.env_clear().env("PATH", "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin");
+        command.env("PATH", "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin");
         for name in ["HOME", "TMPDIR", "FERRULE_TMPDIR"] {
             command.env(name, fabric.home());
         }
         if !self.preloads.is_empty() {
             command.env("LD_PRELOAD", env::join_paths(&self.preloads).unwrap());
         }
-        command.envs(guest::settings()).envs(self.env);
+        command.envs(self.env);
         if let Some(user) = stand_in() {
             command.uid(user).gid(user);
         }

@@ -10,7 +10,10 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{
+    Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, kill_process_group, pidfd_open, waitid,
+};
 
 use super::{Fabric, Provider};
 
@@ -109,6 +112,7 @@ impl<'a> Process<'a> {
     #[track_caller]
     pub fn wait(mut self) -> Output {
         drop(self.child.stdin.take());
+        self.sleep_until_the_end();
         self.wait_until("the end", || self.has_ended());
         Output {
             status: self.reap(),
@@ -118,6 +122,14 @@ impl<'a> Process<'a> {
             label: self.label.clone(),
             served_by: self.served_by,
         }
+    }
+
+    /// Or until the deadline. Waking every few milliseconds would take much of a guest's one CPU.
+    fn sleep_until_the_end(&self) {
+        let Ok(pidfd) = pidfd_open(self.pid(), PidfdFlags::empty()) else { return };
+        let left = self.deadline.saturating_duration_since(Instant::now()).try_into().unwrap();
+        // The caller goes on waiting if this is cut short.
+        let _ = poll(&mut [PollFd::new(&pidfd, PollFlags::IN)], Some(&left));
     }
 
     fn reap(&mut self) -> ExitStatus {
