@@ -16,6 +16,8 @@ pub const LARGEST_MESSAGE: u32 = 1 << 20;
 /// Past the largest BlueFlame copy, and within the largest InfiniHost descriptor.
 const MOST_SGES: u32 = 20;
 const MOST_INLINE: u32 = 300;
+/// Each request costs two exchanges with a peer, and the wire does not show what was inline.
+const INLINE_STEP_WITH_PEER: usize = 11;
 
 const SEND: (Opcode, &str) = (Opcode::Send, "send");
 const SEND_IMM: (Opcode, &str) = (Opcode::SendImmediate, "send with immediate");
@@ -107,7 +109,9 @@ impl Check {
             Test::AllSizes { opcode } => {
                 let is_datagram = self.service.is_datagram();
                 let largest = if is_datagram { rig.mtu_bytes() } else { largest_message };
-                let test = |attr| rig.with_pair(attr, |pair| all_sizes(pair, opcode, largest));
+                let step = if rig.peer.is_some() { INLINE_STEP_WITH_PEER } else { 1 };
+                let test =
+                    |attr| rig.with_pair(attr, |pair| all_sizes(pair, opcode, largest, step));
                 Ok(test(narrow)? + test(wide)?)
             }
             Test::LongLists => rig.with_pair(narrow, long_lists),
@@ -118,7 +122,7 @@ impl Check {
     }
 }
 
-fn all_sizes(pair: &Pair, opcode: Opcode, largest: u32) -> Result<u32> {
+fn all_sizes(pair: &Pair, opcode: Opcode, largest: u32, inline_step: usize) -> Result<u32> {
     let cap = pair.near.qp.init.cap;
     let most_sges = cap.max_send_sge.min(MOST_SGES);
     let gathered = |length, pieces| Transfer { opcode, length, pieces, inline: false };
@@ -129,7 +133,7 @@ fn all_sizes(pair: &Pair, opcode: Opcode, largest: u32) -> Result<u32> {
         .collect();
     all.extend((1..=most_sges).map(|pieces| gathered(200, pieces)));
     if opcode != Opcode::Read {
-        let lengths = 0..=cap.max_inline_data.min(MOST_INLINE).min(largest);
+        let lengths = (0..=cap.max_inline_data.min(MOST_INLINE).min(largest)).step_by(inline_step);
         let inline = |length| gathered(length, 1 + length % most_sges.min(3));
         all.extend(lengths.map(|length| Transfer { inline: true, ..inline(length) }));
     }
