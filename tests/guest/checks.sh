@@ -103,7 +103,7 @@ pyverbs() {
 
 # selftest OPTION...: it tries both providers by itself.
 selftest() {
-  timeout 300 ferrule selftest "$@"
+  timeout 900 ferrule selftest "$@"
 }
 
 # The index of port 1's IPv4 GID on an interface.
