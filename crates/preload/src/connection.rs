@@ -15,7 +15,7 @@ use crate::fork::NewChild;
 use crate::lock::Lock;
 use crate::mask::with_signals_blocked;
 use crate::pins;
-use crate::settings::{self, PATH_SPACE};
+use crate::settings::{self, PATH_SPACE, Settings};
 
 /// Held from a request to its reply.
 static CONNECTION: Lock<Option<Connection>> = Lock::new(None);
@@ -108,21 +108,33 @@ fn own_folder() -> Result<OwnedFd, Errno> {
     rustix::fs::open(c"/proc/thread-self", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
 }
 
+fn connect(settings: &Settings) -> Result<OwnedFd, Errno> {
+    let mut space = [0; PATH_SPACE];
+    let path = settings.path(DEVICE_SOCKET, b"", &mut space).ok_or(Errno::NAMETOOLONG)?;
+    let socket = rustix::net::socket_with(
+        AddressFamily::UNIX,
+        SocketType::SEQPACKET,
+        SocketFlags::CLOEXEC,
+        None,
+    )?;
+    rustix::net::connect(&socket, &SocketAddrUnix::new(path)?).map_err(|_| Errno::NODEV)?;
+    ferrule_protocol::peer_of_same_user(&socket).ok_or(Errno::ACCESS)?;
+    Ok(socket)
+}
+
+/// Returns once the node's counters are current. It leaves no connection, since `cat` or a shell may be the caller.
+pub fn watch_counters(settings: &Settings) -> Result<(), Errno> {
+    let socket = connect(settings)?;
+    let request = Request { operation: Operation::WatchCounters, file: 0, arguments: [0; _] };
+    packet::send(&socket, request.as_bytes(), settings.node.as_bytes(), &[])?;
+    packet::receive(&socket, Reply::default().as_mut_bytes()).map(drop)
+}
+
 impl Connection {
     fn open(resumed: u64) -> Result<Self, Errno> {
         let settings = settings::get().ok_or(Errno::NODEV)?;
         settings.note_use();
-        let mut space = [0; PATH_SPACE];
-        let path = settings.path(DEVICE_SOCKET, b"", &mut space).ok_or(Errno::NAMETOOLONG)?;
-        let socket = rustix::net::socket_with(
-            AddressFamily::UNIX,
-            SocketType::SEQPACKET,
-            SocketFlags::CLOEXEC,
-            None,
-        )?;
-        let socket = ferrule_protocol::move_aside(socket);
-        rustix::net::connect(&socket, &SocketAddrUnix::new(path)?).map_err(|_| Errno::NODEV)?;
-        ferrule_protocol::peer_of_same_user(&socket).ok_or(Errno::ACCESS)?;
+        let socket = ferrule_protocol::move_aside(connect(settings)?);
 
         let flags = OFlags::RDWR | OFlags::CLOEXEC;
         let memory = rustix::fs::open(c"/proc/thread-self/mem", flags, Mode::empty())?;

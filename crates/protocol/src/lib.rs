@@ -13,7 +13,7 @@ mod wait;
 use std::os::fd::OwnedFd;
 
 pub use file::FileKind;
-pub use message::{MAX_STORE, Operation, PageKind, Pin, Reply, Request};
+pub use message::{CmCall, MAX_STORE, Operation, PageKind, Pin, Reply, Request};
 pub use peer::peer_of_same_user;
 pub use wait::{WAIT_SLOTS, Wait, WaitCall};
 

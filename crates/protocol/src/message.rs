@@ -42,6 +42,13 @@ pub enum Operation {
     Unmap,
     /// The address and length of the provider's reason for refusing a call, and its `errno`.
     ProviderRefusal,
+    /// The port and the index of the source GID. The destination GID follows. The reply's value is
+    /// the MAC and then the VLAN id, big-endian.
+    ResolveNeighbour,
+    /// A [`CmCall`] that librdmacm has refused, and its first two arguments.
+    CmRefusal,
+    /// Has the card keep a node's counters in sysfs up to date. The node's name follows. It needs no `Hello`.
+    WatchCounters,
 }
 
 impl Operation {
@@ -108,4 +115,13 @@ pub enum PageKind {
     BlueFlame,
     /// The card answers each load.
     Clock,
+}
+
+/// A function of librdmacm that checks its arguments by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
+#[repr(u64)]
+pub enum CmCall {
+    Connect,
+    Accept,
+    CreateQp,
 }

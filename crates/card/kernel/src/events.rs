@@ -26,6 +26,7 @@ pub enum EventType {
     SrqError = 14,
     SrqLimitReached = 15,
     LastWqeReached = 16,
+    GidChange = 18,
     WqFatal = 19,
 }
 

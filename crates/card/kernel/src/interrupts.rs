@@ -6,6 +6,7 @@ use crate::events::{EventSource, EventType, Events};
 use crate::node::Nodes;
 
 pub fn serve(fabric: &mut Fabric, nodes: &mut Nodes, events: &mut Events) {
+    nodes.gid_changes.drain(..).for_each(|port| events.broadcast(port, EventType::GidChange));
     for interrupt in fabric.take_events() {
         let (source, event_type) = match interrupt {
             Event::Completion(cq) => (EventSource::Completions(cq), None),

@@ -1,30 +1,32 @@
 //! The system calls that programs make on the card's files.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::mem::{self, discriminant};
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::Instant;
 
 use ferrule_rings::Doorbell;
-use ferrule_transport::{DeviceId, Fabric, FindingKind, ProcessId, Text};
+use ferrule_transport::{DeviceId, Fabric, FindingKind, Gid, ProcessId, Text};
 use rustix::io::Errno;
 use rustix::mm::ProtFlags;
 use serde::Serialize;
 
 use crate::card::{Card, Config, ConfigError};
-use crate::cm::{self, ConnectionManager};
+use crate::cm::{self, ConnectionManager, LibraryCall};
 use crate::driver::mlx4::CLOCK_OFFSET;
 use crate::driver::{self, Page};
 use crate::events::Events;
 use crate::file::{FileId, FileKind, Files, Inode, NewDescriptor, NewFile};
+use crate::memlock::PinnedBytes;
+use crate::neighbour::{self, Neighbour};
 use crate::node::{Node, NodeError, NodeName, NodeSpec, NodeStatus, Nodes};
 use crate::outlook::{Judge, Outlook};
 use crate::port::NodeId;
 use crate::program::{PAGE, Program, UserBuffer, zero_extend};
 use crate::refusal::Refusal;
 use crate::state::{Call, Context, Udata};
-use crate::sysfs::{self, DeviceFile, Tree};
+use crate::sysfs::{self, DeviceFile, Tree, WatchedCounters};
 use crate::{interrupts, report, uverbs};
 
 /// The outcome of a system call that succeeds.
@@ -45,6 +47,8 @@ pub struct Kernel {
     files: Files,
     contexts: HashMap<FileId, Context>,
     programs: HashMap<ProcessId, (NodeId, Program)>,
+    pinned: HashMap<ProcessId, PinnedBytes>,
+    watched: BTreeMap<NodeId, WatchedCounters>,
     attached: u64,
 }
 
@@ -68,13 +72,15 @@ impl Kernel {
             files: Files::default(),
             contexts: HashMap::new(),
             programs: HashMap::new(),
+            pinned: HashMap::new(),
+            watched: BTreeMap::new(),
             attached: 0,
         })
     }
 
     /// Finds or makes the node of a run.
     pub fn join_node(&mut self, spec: &NodeSpec) -> Result<NodeId, NodeError> {
-        self.nodes.join(spec, &mut self.fabric)
+        self.nodes.join(spec, &mut self.fabric).inspect(|_| self.settle())
     }
 
     /// Finds or makes the node of a guest, whose own driver runs the card.
@@ -99,12 +105,21 @@ impl Kernel {
         self.nodes.iter().map(Node::status).collect()
     }
 
+    /// From now on, a node's counters are among the changes of its sysfs. That costs time on every message.
+    pub fn watch_counters(&mut self, node: NodeId) {
+        self.watched.entry(node).or_default();
+    }
+
     /// What `/sys` shows on each node that is new or has changed since the last call.
     pub fn take_changed_sysfs(&mut self) -> Vec<(NodeName, Tree)> {
-        let changed = mem::take(&mut self.nodes.changed).into_iter().map(|id| &self.nodes[id]);
-        changed
-            .map(|node| (node.name.clone(), sysfs::tree(self.card, node, &self.fabric)))
-            .collect()
+        let changed = mem::take(&mut self.nodes.changed);
+        let Self { card, nodes, fabric, watched, .. } = self;
+        let whole = changed.into_iter().map(|id| (id, sysfs::tree(*card, &nodes[id], fabric)));
+        let counters = watched
+            .iter_mut()
+            .map(|(&id, shown)| (id, shown.changes(*card, &nodes[id].device, fabric)));
+        let trees = whole.chain(counters).filter(|(_, tree)| !tree.is_empty());
+        trees.map(|(id, tree)| (nodes[id].name.clone(), tree)).collect()
     }
 
     pub fn fabric(&self) -> &Fabric {
@@ -157,6 +172,42 @@ impl Kernel {
         process
     }
 
+    /// Holds a program to its `RLIMIT_MEMLOCK`.
+    pub fn enforce_memlock(&mut self, process: ProcessId) {
+        self.pinned.entry(process).or_default();
+    }
+
+    /// Answers `ibv_resolve_eth_l2_from_gid`, which would ask the machine's own network.
+    pub fn resolve_neighbour(
+        &mut self,
+        process: ProcessId,
+        port: u8,
+        sgid_index: u8,
+        dgid: Gid,
+    ) -> Result<Neighbour, Errno> {
+        let &(node, _) = self.programs.get(&process).ok_or(Errno::NODEV)?;
+        neighbour::resolve(&self.fabric, self.nodes[node].device.port(port), sgid_index, dgid)
+            .map_err(|refusal| {
+                report::refusal(&mut self.fabric, process, "ibv_create_ah", None, &refusal)
+            })
+    }
+
+    /// Explains a call that librdmacm has refused by itself, with the arguments that it had.
+    pub fn explain_library_refusal(
+        &mut self,
+        process: ProcessId,
+        call: LibraryCall,
+        id: u64,
+        argument: u64,
+    ) {
+        if let Some((_, program)) = self.programs.get(&process)
+            && let Err(refusal) = call.check(program, &self.card.model().limits, id, argument)
+            && !matches!(refusal, Refusal::Fault(_))
+        {
+            report::refusal(&mut self.fabric, process, call.verb(), None, &refusal);
+        }
+    }
+
     /// Names the `/proc` folder of the thread that calls next. Any other thread may have ended.
     pub fn set_caller(&mut self, process: ProcessId, proc_dir: OwnedFd) {
         if let Some((_, program)) = self.programs.get_mut(&process) {
@@ -171,6 +222,7 @@ impl Kernel {
             self.close(file);
         }
         self.programs.remove(&process);
+        self.pinned.remove(&process);
     }
 
     pub fn open(&mut self, process: ProcessId, path: DeviceFile) -> NewFile {
@@ -343,6 +395,8 @@ impl Kernel {
             program,
             process,
             verb,
+            pinned: self.pinned.get(&process),
+            charges: Vec::new(),
             qp: None,
             udata: Udata::default(),
             async_file: None,

@@ -10,8 +10,8 @@
 //! | `abi` | the numbers and layouts of commands |
 //! | `model`, `card`, `port` | the cards, their limits and their addresses |
 //! | `refusal` | every reason for an errno, with its explanation |
-//! | `transitions` | the QP state machine |
-//! | `file`, `mailbox`, `mappings`, `program` | open files, their unread events, and access to the caller |
+//! | `transitions`, `neighbour` | the QP state machine, and the MAC behind a RoCE GID |
+//! | `file`, `mailbox`, `mappings`, `program`, `memlock` | open files, their unread events, and access to the caller |
 //! | `acknowledgement`, `events` | completion channels and asynchronous events |
 //! | `state` | what the drivers keep for a card, a context and a command |
 //! | `driver` | what mlx4 and mthca add to the verbs |
@@ -20,8 +20,8 @@
 //! | `cm` | the `rdma_cm` device |
 //! | `interrupts`, `report`, `outlook`, `kernel` | system calls, and the events and findings that follow them |
 //!
-//! It is more lenient than Linux in one way, so that it needs no set-up: it asks for no privilege, and has no limit on
-//! locked memory.
+//! It is more lenient than Linux in one way, so that it needs no set-up: it asks for no privilege, and limits locked
+//! memory only on request.
 
 mod abi;
 mod acknowledgement;
@@ -34,7 +34,9 @@ mod interrupts;
 mod kernel;
 mod mailbox;
 mod mappings;
+mod memlock;
 mod model;
+mod neighbour;
 mod node;
 mod outlook;
 mod port;
@@ -48,10 +50,12 @@ mod uverbs;
 mod verbs;
 
 pub use card::{Card, Commands, Config, ConfigError};
+pub use cm::LibraryCall;
 pub use driver::Page;
 pub use file::{FileId, FileKind, Inode, NewDescriptor, NewFile};
 pub use kernel::{Kernel, Reply};
 pub use model::{Limits, Link, Model};
+pub use neighbour::Neighbour;
 pub use node::{Interface, Namespace, NodeAddress, NodeError, NodeName, NodeSpec, NodeStatus};
 pub use outlook::Outlook;
 pub use port::NodeId;

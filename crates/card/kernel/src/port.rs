@@ -1,5 +1,6 @@
 //! The addresses of a node's card and its ports. They follow from the node's number.
 
+use std::net::{IpAddr, Ipv4Addr};
 use std::ops::{Range, RangeInclusive};
 
 use ferrule_transport::{Gid, LinkLayer, PortSpec};
@@ -11,7 +12,13 @@ pub const MULTICAST_LIDS: Range<u16> = 0xc000..0xffff;
 pub const DEFAULT_PKEY: u16 = 0xffff;
 /// Port 1 of the default node plays the subnet manager.
 pub const SM_LID: u16 = 1;
+/// The name and the index of the interface that every network namespace has.
+pub const LOOPBACK_NETDEV: (&str, u32) = ("lo", 1);
+/// A named node's own loopback address is this, and then its number.
+const NODE_LOOPBACK: [u8; 2] = [127, 254];
 const LINK_LOCAL_PREFIX: u128 = 0xfe80 << 112;
+/// The bit of a MAC that is inverted in an IPv6 address.
+const UNIVERSAL: u8 = 2;
 /// The VLAN of an Ethernet port's second GID.
 const VLAN: u16 = 100;
 
@@ -33,6 +40,18 @@ impl NodeId {
 
     pub fn system_guid(self) -> u64 {
         self.guid() + 3
+    }
+
+    pub(crate) fn loopback(self) -> Ipv4Addr {
+        let ([a, b], [c, d]) = (NODE_LOOPBACK, self.0.to_be_bytes());
+        if self == Self::DEFAULT { Ipv4Addr::LOCALHOST } else { Ipv4Addr::new(a, b, c, d) }
+    }
+
+    pub(crate) fn of_loopback(ip: IpAddr) -> Option<Self> {
+        let IpAddr::V4(ip) = ip else { return None };
+        let [a, b, c, d] = ip.octets();
+        Some(Self(u16::from_be_bytes([c, d])))
+            .filter(|&id| [a, b] == NODE_LOOPBACK && id != Self::DEFAULT)
     }
 }
 
@@ -67,12 +86,27 @@ fn link_local(interface: u64) -> Gid {
     Gid((LINK_LOCAL_PREFIX | u128::from(interface)).to_be_bytes())
 }
 
-/// A RoCE GID that holds its MAC and VLAN, so that a provider resolves it without asking the host's network.
+pub fn ip_gid(address: IpAddr) -> Gid {
+    match address {
+        IpAddr::V4(ip) => Gid(ip.to_ipv6_mapped().octets()),
+        IpAddr::V6(ip) => Gid(ip.octets()),
+    }
+}
+
+/// A link-local RoCE GID, which holds its MAC and VLAN.
 fn mac_gid([a, b, c, d, e, f]: [u8; 6], vlan: Option<u16>) -> Gid {
     const UNTAGGED: u16 = 0xfffe;
-    const UNIVERSAL: u8 = 2;
     let [high, low] = vlan.unwrap_or(UNTAGGED).to_be_bytes();
     link_local(u64::from_be_bytes([a ^ UNIVERSAL, b, c, high, low, d, e, f]))
+}
+
+/// The MAC and the VLAN in a GID, if it is link-local.
+pub fn mac_in(gid: Gid) -> Option<([u8; 6], Option<u16>)> {
+    const VLANS: u16 = 0x1000;
+    let [.., a, b, c, high, low, d, e, f] = gid.0;
+    let vlan = Some(u16::from_be_bytes([high, low])).filter(|&vlan| vlan < VLANS);
+    (u128::from_be_bytes(gid.0) >> 64 == LINK_LOCAL_PREFIX >> 64)
+        .then_some(([a ^ UNIVERSAL, b, c, d, e, f], vlan))
 }
 
 /// `enum ibv_mtu`, which counts from 1 for 256 bytes; 0 stands for none.
@@ -107,10 +141,11 @@ impl Link {
     pub fn capabilities(self) -> u32 {
         const CONNECTION_MANAGER: u32 = 1 << 16;
         const EXTENDED_SPEEDS: u32 = 1 << 14;
+        const IP_BASED_GIDS: u32 = 1 << 26;
         /// Traps, path migration, SL mapping, a system image GUID, vendor classes, notices and re-registration.
         const MANAGEMENT: u32 = 0x0250_0868;
         match self {
-            Link::Ethernet40 => CONNECTION_MANAGER,
+            Link::Ethernet40 => CONNECTION_MANAGER | IP_BASED_GIDS,
             Link::Fdr => CONNECTION_MANAGER | MANAGEMENT | EXTENDED_SPEEDS,
             Link::Sdr | Link::Ddr | Link::Qdr => CONNECTION_MANAGER | MANAGEMENT,
         }

@@ -95,7 +95,10 @@ impl Program {
         Ok(openat(&self.proc_dir, path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?.into())
     }
 
-    fn proc_lines(&self, path: &str) -> Result<impl Iterator<Item = String> + use<>, Refusal> {
+    pub(crate) fn proc_lines(
+        &self,
+        path: &str,
+    ) -> Result<impl Iterator<Item = String> + use<>, Refusal> {
         let file = self.proc_file(path)?;
         let lines = BufReader::new(file).split(b'\n').map_while(Result::ok);
         Ok(lines.map(|line| String::from_utf8_lossy(&line).into_owned()))
@@ -121,11 +124,15 @@ impl Program {
 
     /// The file behind one of the program's descriptors.
     pub(crate) fn inode(&self, descriptor: i32) -> Option<Inode> {
-        let stat = statat(&self.proc_dir, format!("fd/{descriptor}"), AtFlags::empty()).ok()?;
+        self.proc_inode(&format!("fd/{descriptor}"))
+    }
+
+    pub(crate) fn proc_inode(&self, path: &str) -> Option<Inode> {
+        let stat = statat(&self.proc_dir, path, AtFlags::empty()).ok()?;
         Some((stat.st_dev, stat.st_ino))
     }
 
-    /// The same, with a descriptor that keeps the file in being but gives no access to it.
+    /// A descriptor's file, with a descriptor of ours that keeps the file in being but gives no access to it.
     pub(crate) fn hold(&self, descriptor: i32) -> Option<(Inode, OwnedFd)> {
         let held = openat(
             &self.proc_dir,

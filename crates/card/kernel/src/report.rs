@@ -7,7 +7,7 @@ use rustix::io::Errno;
 use serde::Serialize;
 
 use crate::cm::Failure;
-use crate::refusal::{Refusal, errno_name};
+use crate::refusal::{CmRefusal, Refusal, errno_name};
 
 #[derive(Serialize)]
 struct CommandRecord<'a> {
@@ -31,17 +31,28 @@ pub fn command(
         "command",
         &CommandRecord { command, errno, qpn: qp.map(|qp| qp.number) },
     );
-    let Err(refusal) = outcome else { return Ok(()) };
+    outcome.map_err(|why| refusal(fabric, process, command, qp, &why))
+}
+
+/// Explains a refusal, and gives its errno.
+pub fn refusal(
+    fabric: &mut Fabric,
+    process: ProcessId,
+    command: &str,
+    qp: Option<QpId>,
+    refusal: &Refusal,
+) -> Errno {
     if !refusal.is_routine() {
         let text = Text {
             subject: qp.map(|qp| qp.to_string()),
             headline: format!("{command} failed: {}", errno_name(refusal.errno())),
             details: refusal.to_string(),
         };
-        let rule = (command, errno, discriminant(&refusal), refusal.topic());
+        let rule =
+            (command, refusal.errno().raw_os_error(), discriminant(refusal), refusal.topic());
         fabric.report(process, refusal.finding_kind(), rule, text);
     }
-    Err(refusal.errno())
+    refusal.errno()
 }
 
 pub fn error_event(fabric: &mut Fabric, Failure { process, verb, why }: &Failure) {
@@ -50,10 +61,10 @@ pub fn error_event(fabric: &mut Fabric, Failure { process, verb, why }: &Failure
         headline: format!("{verb} ends in an error event"),
         details: why.to_string(),
     };
-    fabric.report(
-        *process,
-        FindingKind::CmErrorEvent,
-        (verb, discriminant(why), why.topic()),
-        text,
-    );
+    let kind = if matches!(why, CmRefusal::PeerGone) {
+        FindingKind::PeerGone
+    } else {
+        FindingKind::CmErrorEvent
+    };
+    fabric.report(*process, kind, (verb, discriminant(why), why.topic()), text);
 }

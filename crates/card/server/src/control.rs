@@ -61,6 +61,7 @@ pub struct Wishes {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Conditions {
     pub late: bool,
+    pub memlock: bool,
     pub seed: u64,
     pub impairments: Vec<Impairment>,
 }

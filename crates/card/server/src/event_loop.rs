@@ -225,6 +225,8 @@ impl Server {
     /// Returns the runs that were given some trace.
     pub fn publish(&mut self) -> BTreeSet<u64> {
         self.interrupt_guests();
+        // These are counters, which no program waits for. A full disk must not stop the card.
+        let _ = self.trees.update(&mut self.kernel);
         for file in self.kernel.take_changed_files() {
             self.files.set_readable(file, self.kernel.readable(file));
         }

@@ -26,6 +26,9 @@ impl Server {
         // By its place in the run, since its pid and its number on the fabric differ each time.
         fabric.set_seed(process, conditions.seed.wrapping_add(tool.programs_seeded << 32));
         tool.programs_seeded += 1;
+        if conditions.memlock {
+            self.kernel.enforce_memlock(process);
+        }
     }
 
     /// Any run may meet a loss that is in force, and should then tell its seed if it fails.

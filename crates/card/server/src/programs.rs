@@ -5,10 +5,12 @@ use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 
-use ferrule_kernel::{DeviceFile, FileId, NewFile, NodeId, Page};
-use ferrule_protocol::{FileKind, MAX_STORE, Operation, PageKind, Pin, Reply, Request, packet};
+use ferrule_kernel::{DeviceFile, FileId, LibraryCall, Neighbour, NewFile, NodeId, Page};
+use ferrule_protocol::{
+    CmCall, FileKind, MAX_STORE, Operation, PageKind, Pin, Reply, Request, packet,
+};
 use ferrule_rings::Memory;
-use ferrule_transport::{Finding, FindingKind, ProcessId};
+use ferrule_transport::{Finding, FindingKind, Gid, ProcessId};
 use rustix::event::epoll::EventFlags;
 use rustix::io::{self, Errno};
 use zerocopy::{IntoBytes, TryFromBytes};
@@ -170,6 +172,10 @@ impl Server {
             (None, Operation::Hello) => self
                 .named_node(data)
                 .and_then(|node| self.greet(number, node, request.arguments, received.descriptors)),
+            (_, Operation::WatchCounters) => self.named_node(data).map(|node| {
+                self.kernel.watch_counters(node);
+                plain(0)
+            }),
             (None, _) => return Err(Errno::PROTO),
             (Some(process), _) => {
                 if let [Some(folder), _] = received.descriptors {
@@ -291,7 +297,29 @@ impl Server {
         let on_file = request.operation.is_on_a_file();
         let file = if on_file { self.own_file(process, request.file) } else { Err(Errno::BADF) };
         match request.operation {
-            Operation::Hello => Err(Errno::ISCONN),
+            Operation::Hello | Operation::WatchCounters => Err(Errno::ISCONN),
+            Operation::ResolveNeighbour => {
+                let dgid = Gid(data.try_into().map_err(|_| Errno::INVAL)?);
+                let Neighbour { mac: [a, b, c, d, e, f], vlan } = self.kernel.resolve_neighbour(
+                    process,
+                    narrow(first)?,
+                    narrow(second)?,
+                    dgid,
+                )?;
+                let [high, low] = vlan.unwrap_or(u16::MAX).to_be_bytes();
+                Ok(plain(u64::from_be_bytes([a, b, c, d, e, f, high, low])))
+            }
+            Operation::CmRefusal => {
+                let call = match CmCall::try_read_from_bytes(first.as_bytes())
+                    .map_err(|_| Errno::INVAL)?
+                {
+                    CmCall::Connect => LibraryCall::Connect,
+                    CmCall::Accept => LibraryCall::Accept,
+                    CmCall::CreateQp => LibraryCall::CreateQp,
+                };
+                self.kernel.explain_library_refusal(process, call, second, third);
+                Ok(plain(0))
+            }
             Operation::Open => self.open(process, first),
             Operation::Write => {
                 let outcome = self.kernel.write(process, file?, first, narrow(second)?);

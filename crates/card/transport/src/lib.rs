@@ -47,7 +47,6 @@ mod wr_id;
 pub use attributes::{GlobalRoute, Path, QpAttributes, QpState};
 pub use ethernet::{Field, FieldMatch, FlowKind, FlowSpec, HashFields, Rss};
 pub use event::{Event, QpEvent};
-pub use explain::EventSource;
 pub use explain::Stall;
 pub use fabric::{
     Counters, CqStatus, DEFAULT_NODE, Error, Fabric, FaultStatus, PortStatus, ProcessStatus,
@@ -57,7 +56,7 @@ pub use finding::{Finding, Severity, Text};
 pub use finding_kind::{FindingKind, UnknownFinding};
 pub use ids::{CqId, DeviceId, FlowId, PortId, ProcessId, QpId, RunId, SrqId};
 pub use network::{
-    DeviceSpec, Gid, Impairment, LinkLayer, PortCounters, PortFilter, PortSpec, Scope,
+    DeviceSpec, ErrorCounts, Gid, Impairment, LinkLayer, PortCounters, PortFilter, PortSpec, Scope,
 };
 pub use pins::Pins;
 pub use process::NO_PID;

@@ -7,6 +7,7 @@ use ferrule_rings::{Arrival, ArrivalKind, Outcome, Remote, Service};
 use crate::cause::{Failure, LocalFault, LossReason, Nak, ResponderFault};
 use crate::dma::{Buffer, CopyFault, Dma, Source, Transfer};
 use crate::explain::Explainer;
+use crate::network::Network;
 use crate::process::Owner;
 use crate::protection::{Accessor, Keys};
 use crate::queues::{Incoming, QpContext, Queues, RecvSide, RqTarget, TakenReceive};
@@ -34,6 +35,7 @@ pub(crate) struct Slice<'a> {
 pub(crate) struct Responder<'a> {
     pub qp: QpContext,
     pub target: Option<RqTarget>,
+    pub network: &'a Network,
     pub keys: &'a mut Keys,
     pub queues: &'a mut Queues,
     pub dma: &'a mut Dma,
@@ -91,9 +93,14 @@ impl Responder<'_> {
     /// Checks that the peer may reach this memory.
     fn open(&self, remote: Remote, length: u64, needed: Access) -> Result<Buffer, ResponderFault> {
         let attributes = &self.qp.attributes;
-        if !attributes.access.contains(needed) {
+        let is_enabled = attributes.access.contains(needed);
+        let is_read = needed != Access::REMOTE_WRITE;
+        let lacks_resources = is_read && attributes.max_dest_rd_atomic == 0;
+        if self.qp.by_rdma_cm && is_read && (lacks_resources || !is_enabled) {
+            Err(ResponderFault::NoReadsAgreed)
+        } else if !is_enabled {
             Err(ResponderFault::NotEnabled { needed, enabled: attributes.access })
-        } else if needed != Access::REMOTE_WRITE && attributes.max_dest_rd_atomic == 0 {
+        } else if lacks_resources {
             Err(ResponderFault::NoReadResources)
         } else if needed == Access::REMOTE_ATOMIC && !remote.address.is_multiple_of(ATOMIC_LENGTH) {
             Err(ResponderFault::MisalignedAtomic { address: remote.address })
@@ -161,8 +168,8 @@ impl Responder<'_> {
             }
             return Ok(());
         }
-        Explainer::new(self.queues, self.reports)
-            .check_receive(self.keys, &receive, length, needed);
+        Explainer::new(self.network, self.keys, self.queues, self.reports)
+            .check_receive(&receive, length, needed);
         if let ArrivalKind::SendWithInvalidate(rkey) = arrival.kind
             && let Err(fault) = self.keys.invalidate(self.accessor(), rkey, true)
         {

@@ -16,6 +16,10 @@ pub struct Options {
     #[arg(long)]
     late: bool,
 
+    /// Hold registered memory and queues to `ulimit -l`, as Linux does
+    #[arg(long, help_heading = None)]
+    memlock: bool,
+
     /// Repeat the delays and the losses of a run that printed this seed
     #[arg(long, value_name = "N", value_parser = parse::seed, allow_negative_numbers = true)]
     seed: Option<u64>,
@@ -40,11 +44,12 @@ pub struct Options {
 impl Options {
     /// Picks a seed if none was given.
     pub fn conditions(&self) -> Conditions {
-        let Self { late, seed, loss, reliable_only, delay, fail_request } = *self;
+        let Self { late, memlock, seed, loss, reliable_only, delay, fail_request } = *self;
         let loss = loss.map(|probability| Impairment::Loss { probability, reliable_only });
         let impairments = [loss, delay.map(Impairment::Delay), fail_request];
         Conditions {
             late,
+            memlock,
             seed: seed.unwrap_or_else(|| fastrand::u32(..).into()),
             impairments: impairments.into_iter().flatten().collect(),
         }

@@ -162,6 +162,60 @@ explained! { calls:
     by_card, FORMATS, BOTH => [missing_attribute, forbidden_attribute, illegal_transition];
 }
 
+explained! { manglings:
+    by_card, CONNECTX3, OURS => [
+        address_in_the_wrong_byte_order,
+        address_in_32_bits,
+        address_through_htonl,
+        offset_for_an_address,
+        rkey_in_16_bits,
+        length_in_the_wrong_byte_order,
+        qp_number_in_the_wrong_byte_order,
+        qp_number_in_the_wrong_base,
+        lid_in_the_wrong_byte_order,
+        psn_in_the_wrong_byte_order,
+        own_psn_for_the_peers,
+        own_qp_number_for_the_peers,
+        qkey_in_the_wrong_byte_order,
+        mtu_in_bytes,
+    ];
+    by_card, &[Card::ConnectX3, Card::Roce], OURS => [gid_in_host_byte_order];
+    by_card, ROCE, BOTH => [gids_of_different_families];
+}
+
+explained! { cm_mistakes:
+    by_card, CONNECTX3, OURS => [
+        read_without_responder_resources,
+        read_with_zeroed_parameters,
+        read_after_the_cure_is_no_finding,
+        send_without_rnr_retries,
+        calls_out_of_order,
+        qp_before_the_address_is_resolved,
+        qp_in_a_pd_of_another_context_or_a_second_one,
+        parameters_that_librdmacm_refuses,
+        port_without_htons,
+        address_without_htonl,
+        listener_in_another_port_space,
+        server_that_only_binds,
+        server_that_drops_the_request,
+    ];
+    while_waiting, CONNECTX3, OURS => [id_with_an_unacknowledged_event];
+}
+
+fn under_memlock(fabric: &Fabric, program: &str, case: &str) {
+    assert_findings(strict(fabric, program, case).flags(["--memlock"]).run());
+}
+
+explained! { memlock:
+    under_memlock, FORMATS, BOTH => [
+        region_above_the_limit,
+        pages_count_for_each_registration_until_it_ends,
+        limit_of_zero_forbids_all,
+    ];
+    under_memlock, CONNECTX3, BOTH => [queues_count_and_give_their_pages_back];
+    by_card, CONNECTX3, OURS => [limit_binds_only_on_request];
+}
+
 explained! { forks:
     by_card, FORMATS, BOTH => [
         child_posts_on_its_parents_qp,
@@ -253,6 +307,7 @@ pub fn introduce(mut sides: [Process<'_>; 2]) -> [Process<'_>; 2] {
 fn both_sides_hear_on_the_stderr_of_their_own_run() {
     let cases = [
         ("write_past_the_end", "refused RDMA write wr_id 31 from QP", "ends 3 bytes too soon"),
+        ("own_rkey_for_the_peers", "refused RDMA write wr_id 35 from QP", "requester's own region"),
         ("send_to_no_receive", "turned away send wr_id 32 from QP", "has no receive posted"),
     ];
     for fabric in fabrics(CONNECTX3, BOTH) {

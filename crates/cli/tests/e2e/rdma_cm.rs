@@ -111,6 +111,14 @@ fn failures_are_explained() {
     }
 }
 
+#[test]
+fn a_refusal_is_explained_to_a_plug_in_that_has_librdmacm_to_itself() {
+    let fabric = Fabric::new(Card::ConnectX3, Provider::Ferrule);
+    let script = "import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).errno_of_an_early_connect())";
+    let job = fabric.job("python3").args(["-c", script]).args([fabric.stage(library("cm_plugin"))]);
+    job.served_by(None).passes().stdout_has("22").stderr_has("the id has no QP");
+}
+
 cases! {
     "rdma_cm", elsewhere [
         only_the_machines_own_addresses_resolve,

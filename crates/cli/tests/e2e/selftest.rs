@@ -5,8 +5,8 @@ use std::time::Duration;
 use crate::owner_tools::{on_card, stock};
 use crate::support::*;
 
-/// Starts the far host's tool, after a login script's chatter.
-const PEER: &str = "echo Welcome; ./ferrule";
+/// Starts the far host's tool on a node of its own, after a login script's chatter.
+const PEER: &str = "echo Welcome; ./ferrule run --strict --node far -- ./ferrule";
 
 fn selftest<'a>(fabric: &'a Fabric, options: &[&str]) -> Job<'a> {
     on_card(fabric, &["selftest"]).args(options).limit(Duration::from_secs(600))
@@ -33,9 +33,10 @@ fn passes_on_every_card_without_a_finding() {
 
 #[test]
 fn passes_and_soaks_with_a_peer() {
-    for card in [Card::ConnectX3, Card::Roce] {
+    for (card, gid_index) in [(Card::ConnectX3, "0"), (Card::Roce, "2")] {
         let fabric = stock(card);
-        let job = selftest(&fabric, &["--peer", PEER, "--seconds", "2"]).flags(["--strict"]);
+        let job = selftest(&fabric, &["--peer", PEER, "--seconds", "2", "--gid-index", gid_index])
+            .flags(["--strict"]);
         let report = job.passes().stdout_has("peer's device: mlx4_0").stderr_has("Welcome");
         for check in ["RC read", "XRC send", "UD multicast send", "soak of 2 s in 4 threads"] {
             assert_eq!(passes_of(&report, check), 2, "{report}");

@@ -68,6 +68,28 @@ CASE(send_to_the_departed)
 	SAYS("QP %#x went away when pid", end->peer->qp->qp_num);
 }
 
+/* `meet` gives its QP the LID of its own port. */
+CASE(own_lid_for_a_peer_on_another_node)
+{
+	struct end *end = meet_peer();
+
+	wait_for_input_to_end();
+	post_send(end, 34, 0, 8);
+	EXPECT(end->send_cq, 34, IBV_WC_RETRY_EXC_ERR);
+}
+
+CASE(own_rkey_for_the_peers)
+{
+	struct end *end = meet_peer();
+
+	wait_for_input_to_end();
+	end->peer->mr->rkey = end->mr->rkey;
+	post(end, IBV_WR_RDMA_WRITE, 35, 0, 8);
+	EXPECT(end->send_cq, 35, IBV_WC_REM_ACCESS_ERR);
+	FINDS_ON(end, "RDMA write wr_id 35 failed: remote access error");
+	SAYS("that rkey is of the requester's own region");
+}
+
 enum { MANY = 8000 };
 
 CASE(many_sends)

@@ -37,9 +37,19 @@ fn real_dlsym() -> Lookup {
 
 unsafe extern "C" fn choose_lookup(handle: *mut c_void, name: *const c_char) -> Lookup {
     // SAFETY: the caller's name is terminated.
-    let is_hooked =
-        handle == libc::RTLD_DEFAULT && HOOKED.contains(&unsafe { CStr::from_ptr(name) });
-    if is_hooked { look_past_us } else { real_dlsym() }
+    let name = unsafe { CStr::from_ptr(name) };
+    match handle {
+        libc::RTLD_DEFAULT if HOOKED.contains(&name) => look_past_us,
+        libc::RTLD_DEFAULT | libc::RTLD_NEXT => real_dlsym(),
+        _ if name == c"ibv_resolve_eth_l2_from_gid" => our_resolver,
+        _ => real_dlsym(),
+    }
+}
+
+/// A provider that asks libibverbs by its handle gets what one that is linked to it does.
+unsafe extern "C" fn our_resolver(_: *mut c_void, name: *const c_char) -> *mut c_void {
+    // SAFETY: the caller's name.
+    unsafe { real_dlsym()(libc::RTLD_DEFAULT, name) }
 }
 
 unsafe extern "C" fn look_past_us(handle: *mut c_void, name: *const c_char) -> *mut c_void {

@@ -32,6 +32,7 @@ mod inner_calls;
 mod masks;
 mod memory;
 mod paths;
+mod rdma;
 mod timers;
 mod waits;
 

@@ -1,13 +1,14 @@
 //! Calls on paths. The RDMA parts of `/sys` and `/dev` lead to the tree that the card generates.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferrule_protocol::FileKind;
 use rustix::fs::OFlags;
 
 use super::to_c;
-use crate::device;
 use crate::settings::{self, PATH_SPACE};
+use crate::{connection, device};
 
 /// The first also covers `infiniband_verbs` and its other siblings.
 const REDIRECTED: [&[u8]; 3] =
@@ -23,10 +24,23 @@ unsafe fn bytes<'a>(path: Path) -> &'a [u8] {
     if path.is_null() { &[] } else { unsafe { CStr::from_ptr(path) }.to_bytes() }
 }
 
+/// Whether a path leads to a port's counters, or could from the right folder.
+fn may_be_counters(path: &[u8]) -> bool {
+    let has = |names: &[&[u8]]| path.split(|&byte| byte == b'/').any(|part| names.contains(&part));
+    has(&[b"counters", b"hw_counters"]) && (!path.starts_with(b"/") || has(&[b"infiniband"]))
+}
+
 /// The path to use in place of `path`.
 unsafe fn redirect(path: Path, space: &mut [u8; PATH_SPACE]) -> Path {
     // SAFETY: the caller's path.
     let name = unsafe { bytes(path) };
+    if may_be_counters(name) {
+        static ASKED: AtomicBool = AtomicBool::new(false);
+        if !ASKED.load(Ordering::Relaxed) {
+            let _ = settings::get().map(connection::watch_counters);
+            ASKED.store(true, Ordering::Relaxed);
+        }
+    }
     if !REDIRECTED.iter().any(|prefix| name.starts_with(prefix)) {
         return path;
     }

@@ -61,6 +61,11 @@ fn first_psn(handle: u32) -> u32 {
 }
 
 impl Request<'_> {
+    fn note_qp(&mut self, parameters: &ConnectionParameters) {
+        self.fabric
+            .set_by_rdma_cm(self.process, self.nodes[self.node].device.qp(parameters.qp_num));
+    }
+
     fn establish(&mut self, passive: u32) {
         if self.cm.ids.get(&passive).is_some_and(|id| id.state == State::Accepted) {
             self.cm.set_state(passive, State::Established);
@@ -125,6 +130,7 @@ impl Request<'_> {
         id.negotiated.responder_resources = parameters.responder_resources;
         id.remote = self.find_remote(space, destination).unwrap_or(id.remote);
         *self.id(handle)? = id;
+        self.note_qp(parameters);
 
         if let Err(why) = self.check_path(&id) {
             self.fail_later(why);
@@ -171,6 +177,7 @@ impl Request<'_> {
                 id.negotiated.responder_resources = parameters.responder_resources;
                 id.negotiated.initiator_depth = parameters.initiator_depth;
                 self.cm.ids.entry(active).and_modify(|id| id.negotiated.adopt(&received));
+                self.note_qp(parameters);
                 self.cm.set_state(active, State::Replied);
                 self.cm.post(active, EventType::ConnectResponse.with(&received));
             }

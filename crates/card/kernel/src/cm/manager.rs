@@ -243,6 +243,13 @@ impl ConnectionManager {
             let why = CmRefusal::Unanswered(address);
             self.failures.push(Failure { process: active.process, verb: "rdma_connect", why });
         }
+        if let (State::Replied, Some(passive)) = (state, self.ids.get(&peer)) {
+            self.failures.push(Failure {
+                process: passive.process,
+                verb: "rdma_accept",
+                why: CmRefusal::PeerGone,
+            });
+        }
         match state {
             State::Established => self.deliver_disconnect(peer),
             State::Connecting => self.deliver_reject(peer, TIMED_OUT, None),

@@ -11,6 +11,7 @@ mod commands;
 mod connection;
 mod event;
 mod id;
+mod library;
 mod manager;
 mod multicast;
 mod request;
@@ -18,5 +19,6 @@ mod route;
 mod sockaddr;
 mod wait;
 
+pub use library::LibraryCall;
 pub use manager::{ConnectionManager, Failure};
 pub use request::Request;

@@ -91,8 +91,8 @@ impl Driver for Mlx4 {
             ));
         }
         let Buffers { ring, dbrec } = call.driver_request()?;
-        call.program.pin("the CQ's ring", ring, bytes, Pin::Write)?;
-        call.program.pin("the CQ's doorbell record", dbrec, 2 * DBREC_SIZE, Pin::Read)?;
+        call.pin("the CQ's ring", ring, bytes, Pin::Write)?;
+        call.pin_dbrec("the CQ's doorbell record", dbrec, 2 * DBREC_SIZE)?;
         Ok(CqLayout {
             buffer: ring,
             consumer_dbrec: Some(dbrec),
@@ -102,7 +102,7 @@ impl Driver for Mlx4 {
 
     fn resized_cq_buffer(&self, call: &mut Call, bytes: u64) -> Result<u64, Refusal> {
         let ring = call.driver_request()?;
-        call.program.pin("the CQ's new ring", ring, bytes, Pin::Write)?;
+        call.pin("the CQ's new ring", ring, bytes, Pin::Write)?;
         Ok(ring)
     }
 
@@ -147,15 +147,15 @@ impl Driver for Mlx4 {
             (SEGMENT + SEGMENT * attributes.max_sge).next_power_of_two().max(MIN_SRQ_STRIDE);
         let extent =
             Extent { buffer: ring, ..extent((attributes.max_wr + 1).next_power_of_two(), stride) };
-        call.program.pin("the SRQ's ring", ring, size_of_ring(&extent).into(), Pin::Read)?;
-        call.program.pin("the SRQ's doorbell record", dbrec, DBREC_SIZE, Pin::Read)?;
+        call.pin("the SRQ's ring", ring, size_of_ring(&extent).into(), Pin::Read)?;
+        call.pin_dbrec("the SRQ's doorbell record", dbrec, DBREC_SIZE)?;
         Ok(Queue { extent, dbrec: Some(dbrec) })
     }
 }
 
 /// The receive queue of a WQ. Its buffer has the layout of a QP's, with one unused send WQE.
 pub fn wq_layout(
-    call: &Call,
+    call: &mut Call,
     buffers: Buffers,
     max_wr: u32,
     max_sge: u32,
@@ -213,7 +213,7 @@ fn send_extent(model: &Model, command: &abi::CreateQp) -> Result<Extent, Refusal
 
 /// Puts both queues in their one buffer, the one with the larger stride first.
 fn place(
-    call: &Call,
+    call: &mut Call,
     buffers: Buffers,
     mut send: Extent,
     mut receive: Extent,
@@ -224,9 +224,9 @@ fn place(
         receive.offset = size_of_ring(&send);
     }
     let bytes = size_of_ring(&send) + size_of_ring(&receive);
-    call.program.pin("the QP's rings", buffers.ring, bytes.into(), Pin::Read)?;
+    call.pin("the QP's rings", buffers.ring, bytes.into(), Pin::Read)?;
     if receive.entries > 0 {
-        call.program.pin("the QP's doorbell record", buffers.dbrec, DBREC_SIZE, Pin::Read)?;
+        call.pin_dbrec("the QP's doorbell record", buffers.dbrec, DBREC_SIZE)?;
     }
     let queue = |extent, dbrec| Queue { extent: Extent { buffer: buffers.ring, ..extent }, dbrec };
     Ok((queue(send, None), queue(receive, Some(buffers.dbrec))))

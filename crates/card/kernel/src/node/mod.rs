@@ -1,5 +1,6 @@
 //! The machines of a fabric. Each has a card of its own, and IP addresses by which `rdma_cm` finds it.
 
+mod gids;
 mod nodes;
 mod spec;
 

@@ -1,13 +1,15 @@
 //! The nodes that have been made, and who owns which address.
 
 use std::collections::{BTreeSet, HashMap};
+use std::mem;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::{Index, IndexMut};
 
-use ferrule_transport::{DeviceId, DeviceSpec, Fabric};
+use ferrule_transport::{DeviceId, DeviceSpec, Fabric, PortId};
 use serde::Serialize;
 
-use super::spec::{MAX_NODES, NodeError, NodeName, NodeSpec};
+use super::gids::{FIRST_IP_GID, IpGids, PORT_WITH_ADDRESSES};
+use super::spec::{Interface, MAX_NODES, NodeError, NodeName, NodeSpec};
 use crate::card::{Config, ConfigError};
 use crate::model::CLOCK_KHZ;
 use crate::port::{self, NodeId, PORTS};
@@ -92,6 +94,9 @@ pub struct Nodes {
     by_name: HashMap<NodeName, NodeId>,
     by_card: HashMap<DeviceId, NodeId>,
     by_given_address: HashMap<IpAddr, NodeId>,
+    ip_gids: IpGids,
+    /// The ports whose contexts have yet to hear of a change in the GID table.
+    pub gid_changes: Vec<PortId>,
     /// The nodes whose part of sysfs is out of date.
     pub changed: BTreeSet<NodeId>,
 }
@@ -120,9 +125,12 @@ impl Nodes {
             by_name: HashMap::new(),
             by_card: HashMap::new(),
             by_given_address: HashMap::new(),
+            ip_gids: IpGids::new(config.card.model().limits.gids.into()),
+            gid_changes: Vec::new(),
             changed: BTreeSet::new(),
         };
         nodes.add(NodeId::DEFAULT, NodeName::default(), Driver::Imitated, fabric);
+        nodes.enter_gids(NodeId::DEFAULT, &[], fabric);
         Ok(nodes)
     }
 
@@ -245,11 +253,64 @@ impl Nodes {
         node.given = given;
         node.namespaces.insert(spec.namespace.inode);
         node.seen.extend(spec.namespace.interfaces.iter().map(|interface| interface.address));
+        self.enter_gids(id, &spec.namespace.interfaces, fabric);
         Ok(id)
     }
 
+    /// Makes GIDs of an Ethernet node's addresses. One that gets no other of IPv4 has its own loopback address.
+    fn enter_gids(&mut self, id: NodeId, interfaces: &[Interface], fabric: &mut Fabric) {
+        if !self.config.card.model().is_ethernet() {
+            return;
+        }
+        let (given, gids) = (self[id].given.clone(), &mut self.ip_gids);
+        for &address in &given {
+            let found = interfaces.iter().find(|interface| interface.address == address);
+            gids.assign(id, found.cloned().unwrap_or(Interface::loopback(address)));
+        }
+        if given.is_empty() {
+            let is_ipv4 = |interface: &&Interface| interface.address.is_ipv4();
+            let is_routable_ipv6 = |interface: &&Interface| matches!(interface.address, IpAddr::V6(ip) if !ip.is_loopback() && !ip.is_unicast_link_local());
+            interfaces
+                .iter()
+                .filter(is_ipv4)
+                .for_each(|interface| gids.offer(id, interface.clone()));
+            if gids.table(id).is_empty() {
+                gids.offer(id, Interface::loopback(id.loopback().into()));
+            }
+            interfaces
+                .iter()
+                .filter(is_routable_ipv6)
+                .for_each(|interface| gids.offer(id, interface.clone()));
+        }
+        for id in BTreeSet::from_iter(mem::take(&mut self.ip_gids.changed)) {
+            self.show_gids(id, fabric);
+        }
+    }
+
+    fn show_gids(&mut self, id: NodeId, fabric: &mut Fabric) {
+        let table = self.ip_gids.table(id);
+        let device = &mut self.nodes[usize::from(id.0)].device;
+        let mut spec = port::describe(device.model, id, PORT_WITH_ADDRESSES);
+        for (index, interface) in (FIRST_IP_GID..).zip(table) {
+            let Some(Interface { name, index: ifindex, address }) = interface else { continue };
+            spec.gids[index] = port::ip_gid(*address);
+            device.netdevs.insert(spec.gids[index], (name.clone(), *ifindex));
+        }
+        let port = device.port(PORT_WITH_ADDRESSES);
+        // The card has this port.
+        let _ = fabric.set_port_spec(port, spec);
+        self.gid_changes.push(port);
+        self.changed.insert(id);
+    }
+
+    /// The node that alone has an address: one from `--address`, or a named node's own loopback address.
     pub fn given_to(&self, ip: IpAddr) -> Option<NodeId> {
-        self.by_given_address.get(&ip.to_canonical()).copied()
+        let ip = ip.to_canonical();
+        let by_number = NodeId::of_loopback(ip).filter(|id| usize::from(id.0) < self.nodes.len());
+        self.by_given_address
+            .get(&ip)
+            .copied()
+            .or(by_number.filter(|&id| self[id].driver == Driver::Imitated))
     }
 
     /// Lets other nodes find the addresses that a program's namespace has gained since its run started.

@@ -6,6 +6,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::port::LOOPBACK_NETDEV;
+
 /// The default node counts too.
 pub const MAX_NODES: usize = 1024;
 /// The longest label in a host name.
@@ -111,6 +113,13 @@ pub struct Interface {
     pub name: String,
     pub index: u32,
     pub address: IpAddr,
+}
+
+impl Interface {
+    /// Every network namespace has this interface.
+    pub(crate) fn loopback(address: IpAddr) -> Self {
+        Self { name: LOOPBACK_NETDEV.0.to_owned(), index: LOOPBACK_NETDEV.1, address }
+    }
 }
 
 /// A network namespace, as a run found it when it started.

@@ -88,7 +88,7 @@ pub enum Refusal {
     Transition { from: QpState, to: QpState, reachable: String },
     #[error("attr_mask is wrong for taking this {qp_type} QP from {from} to {to}\n{changes}")]
     Attributes { qp_type: QpType, from: QpState, to: QpState, changes: String },
-    #[error("path_mtu is {code}, and must be an enum ibv_mtu from IBV_MTU_256 to IBV_MTU_{most}")]
+    #[error("path_mtu is {code}, and must be an enum ibv_mtu from IBV_MTU_256 to IBV_MTU_{most}{}", if *code == 0 { "\na size in bytes, such as 1024, arrives here as 0" } else { "" })]
     PathMtu { code: u8, most: u32 },
     #[error("cur_qp_state is {claimed}, and the QP is in {actual}")]
     CurrentState { claimed: QpState, actual: QpState },
@@ -103,6 +103,19 @@ pub enum Refusal {
         "grh.sgid_index is {index}, where the GID table of port {port} is empty\nibv_devinfo -v lists the GIDs"
     )]
     EmptyGid { port: u8, index: u8 },
+    #[error(
+        "grh.sgid_index {index} is {sgid} and grh.dgid is {dgid}: the two GIDs are of different families, {families}\n{advice}"
+    )]
+    GidFamilies { index: u8, sgid: Gid, dgid: Gid, families: &'static str, advice: String },
+    #[error(
+        "no port has GID {0}, so its MAC cannot be found\nset grh.dgid to what ibv_query_gid gives the peer"
+    )]
+    NoNeighbour(Gid),
+    #[error(
+        "{what} needs {needed} KiB of locked memory, the process has {pinned} KiB pinned, and its `ulimit -l` is {limit} KiB\n\
+         raise RLIMIT_MEMLOCK, as with `ulimit -l unlimited`; queues count too, and so does each registration of the same pages"
+    )]
+    Memlock { what: &'static str, needed: u64, pinned: u64, limit: u64 },
 
     #[error(transparent)]
     Card(#[from] ferrule_transport::Error),
@@ -131,7 +144,9 @@ impl Refusal {
             Self::NoGid | Self::EmptyGid { .. } => Errno::NODATA,
             Self::Fault(_) | Self::Unpinnable { .. } => Errno::FAULT,
             Self::System(errno) => *errno,
-            Self::NotPermitted(_) => Errno::PERM,
+            Self::NotPermitted(_) | Self::Memlock { limit: 0, .. } => Errno::PERM,
+            Self::Memlock { .. } => Errno::NOMEM,
+            Self::NoNeighbour(_) => Errno::TIMEDOUT,
             Self::Exhausted { .. } | Self::Card(ferrule_transport::Error::OutOfKeys) => {
                 Errno::NOMEM
             }
@@ -156,6 +171,7 @@ impl Refusal {
             | Self::NotMulticast(_)
             | Self::NotInDomain(_)
             | Self::NoGrh(_)
+            | Self::GidFamilies { .. }
             | Self::Card(_) => Errno::INVAL,
         }
     }
@@ -258,6 +274,7 @@ pub fn errno_name(errno: Errno) -> String {
         Errno::OPNOTSUPP => "EOPNOTSUPP",
         Errno::PERM => "EPERM",
         Errno::PROTONOSUPPORT => "EPROTONOSUPPORT",
+        Errno::TIMEDOUT => "ETIMEDOUT",
         _ => return format!("errno {}", errno.raw_os_error()),
     };
     name.to_owned()

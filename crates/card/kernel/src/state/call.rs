@@ -1,17 +1,21 @@
 //! A context, and a command in progress on it.
 
 use std::collections::HashMap;
+use std::mem;
+use std::rc::{Rc, Weak};
 
 use ferrule_transport::{Fabric, PortSpec, ProcessId, QpAttributes, QpId};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::device::Device;
-use super::objects::Objects;
+use super::objects::{ObjectData, Objects};
 use super::qp::{Qp, WqRange};
+use crate::abi::object::ObjectType;
 use crate::events::{EventSource, Events};
 use crate::file::{FileId, FileKind, Files, NewDescriptor};
+use crate::memlock::{Charge, PinnedBytes};
 use crate::port::PORTS;
-use crate::program::{Program, UserBuffer, zero_extend};
+use crate::program::{PAGE, Pin, Program, UserBuffer, zero_extend};
 use crate::refusal::Refusal;
 
 /// The state behind one open device file.
@@ -25,6 +29,8 @@ pub struct Context {
     pub wq_range: WqRange,
     /// The address of each page of an InfiniHost's doorbell records. A page stays pinned until the context closes.
     pub dbrec_pages: HashMap<u32, u64>,
+    /// The same for a ConnectX, by address. A page counts once, while any queue has a record on it.
+    dbrec_charges: HashMap<u64, Weak<Charge>>,
 }
 
 /// A request, and the room for its response.
@@ -44,6 +50,9 @@ pub struct Call<'a> {
     pub context: &'a mut Context,
     pub program: &'a Program,
     pub process: ProcessId,
+    pub pinned: Option<&'a PinnedBytes>,
+    /// What the command has pinned, for the object that it makes.
+    pub charges: Vec<Rc<Charge>>,
     /// The libibverbs function that the command serves, as far as it is known yet.
     pub verb: &'static str,
     /// The QP that the command is about.
@@ -65,6 +74,51 @@ impl Call<'_> {
     pub fn respond_exactly<T: IntoBytes + Immutable>(&self, response: &T) -> Result<(), Refusal> {
         Refusal::unless_room("driver's response", self.udata.response.len, size_of::<T>())?;
         Ok(self.program.write(self.udata.response.address, response)?)
+    }
+
+    /// Pins a ring or a region. Tells whether all its pages are writable.
+    pub fn pin(
+        &mut self,
+        what: &'static str,
+        start: u64,
+        length: u64,
+        pin: Pin,
+    ) -> Result<bool, Refusal> {
+        let writable = self.program.pin(what, start, length, pin)?;
+        if let Some(pinned) = self.pinned {
+            self.charges.push(Rc::new(pinned.charge(self.program, what, start, length)?));
+        }
+        Ok(writable)
+    }
+
+    pub fn pin_dbrec(
+        &mut self,
+        what: &'static str,
+        address: u64,
+        length: u64,
+    ) -> Result<(), Refusal> {
+        let page = address - address % PAGE;
+        if let Some(charge) = self.context.dbrec_charges.get(&page).and_then(Weak::upgrade) {
+            self.program.pin(what, address, length, Pin::Read)?;
+            self.charges.push(charge);
+        } else {
+            self.pin(what, address, length, Pin::Read)?;
+            self.context
+                .dbrec_charges
+                .extend(self.charges.last().map(|charge| (page, Rc::downgrade(charge))));
+        }
+        Ok(())
+    }
+
+    /// Adds an object, which holds what the command has pinned.
+    pub fn add_object(
+        &mut self,
+        kind: ObjectType,
+        number: u32,
+        detail: ObjectData,
+        uses: Vec<u32>,
+    ) -> u32 {
+        self.context.objects.add(kind, number, detail, uses, mem::take(&mut self.charges))
     }
 
     pub fn require_context(&self) -> Result<(), Refusal> {

@@ -11,7 +11,7 @@ use crate::abi::object::ObjectType;
 use crate::card::{Commands, Config};
 use crate::file::Inode;
 use crate::model::Model;
-use crate::port::NodeId;
+use crate::port::{LOOPBACK_NETDEV, NodeId};
 use crate::refusal::Refusal;
 
 pub struct Device {
@@ -33,6 +33,8 @@ pub struct Device {
     pub wqs: HashMap<u32, Wq>,
     pub xrcds: HashMap<u32, Xrcd>,
     pub xrcd_of_inode: HashMap<Inode, u32>,
+    /// The name and the index of the interface behind each GID that is an IP address.
+    pub netdevs: HashMap<Gid, (String, u32)>,
     /// How many QPs each multicast group has.
     pub groups: HashMap<Gid, u32>,
 }
@@ -75,6 +77,7 @@ impl Device {
             wqs: HashMap::new(),
             xrcds: HashMap::new(),
             xrcd_of_inode: HashMap::new(),
+            netdevs: HashMap::new(),
             groups: HashMap::new(),
         }
     }
@@ -93,6 +96,13 @@ impl Device {
 
     pub fn srq(&self, number: u32) -> SrqId {
         SrqId { device: self.id, number }
+    }
+
+    /// InfiniBand GIDs belong to no network interface.
+    pub fn netdev_of(&self, gid: Gid) -> Option<(&str, u32)> {
+        let known = self.netdevs.get(&gid).map(|(name, index)| (name.as_str(), *index));
+        (self.model.is_ethernet() && gid != Gid::default())
+            .then(|| known.unwrap_or(LOOPBACK_NETDEV))
     }
 
     /// Refuses `feature` unless the card is a ConnectX.

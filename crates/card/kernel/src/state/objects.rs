@@ -1,6 +1,7 @@
 //! The objects of one context, by the handles that the program knows them by.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use ferrule_transport::{FlowId, Gid};
 use slab::Slab;
@@ -9,6 +10,7 @@ use super::qp::WqTable;
 use crate::abi::object::ObjectType;
 use crate::abi::uverbs::SrqAttributes;
 use crate::events::Subscription;
+use crate::memlock::Charge;
 use crate::refusal::Refusal;
 
 /// What the kernel keeps about an object besides its number.
@@ -34,6 +36,8 @@ pub struct Object {
     pub number: u32,
     pub detail: ObjectData,
     pub subscriptions: Vec<Subscription>,
+    /// Its pinned pages, those of its ring first.
+    pub charges: Vec<Rc<Charge>>,
     /// The handles of the objects that it needs.
     uses: Vec<u32>,
     /// How many objects of each kind need it, and how many of those are the rings of CQs.
@@ -51,12 +55,14 @@ impl Objects {
         number: u32,
         detail: ObjectData,
         uses: Vec<u32>,
+        charges: Vec<Rc<Charge>>,
     ) -> u32 {
         let object = Object {
             kind,
             number,
             detail,
             subscriptions: Vec::new(),
+            charges,
             uses: Vec::new(),
             users: BTreeMap::new(),
             cq_rings: 0,

@@ -76,8 +76,11 @@ impl Call<'_> {
             let id = self.device.cq(object.number);
             let buffer = driver::of(self.device.model).resized_cq_buffer(self, bytes)?;
             self.fabric.resize_cq(id, buffer, entries)?;
-            self.context.objects.get(ObjectType::Cq, handle)?.detail =
-                ObjectData::CqEntries(entries);
+            let cq = self.context.objects.get(ObjectType::Cq, handle)?;
+            cq.detail = ObjectData::CqEntries(entries);
+            if let Some((old_ring, new_ring)) = cq.charges.first_mut().zip(self.charges.pop()) {
+                *old_ring = new_ring;
+            }
         }
         Ok(entries - 1)
     }

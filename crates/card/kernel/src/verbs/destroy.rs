@@ -18,7 +18,7 @@ impl Call<'_> {
         uses: Vec<u32>,
         finish: impl FnOnce(&mut Self) -> Result<(), Refusal>,
     ) -> Result<u32, Refusal> {
-        let handle = self.context.objects.add(kind, number, detail, uses);
+        let handle = self.add_object(kind, number, detail, uses);
         match finish(self) {
             Ok(()) => Ok(handle),
             Err(refusal) => self.destroy(kind, handle).and(Err(refusal)),

@@ -137,11 +137,6 @@ impl Call<'_> {
         let (qp, kind) = (self.device.qp(qpn), flow_kind(&request, specs)?);
         let spec = FlowSpec { qp, port: request.port, kind, dont_trap: request.flags == DONT_TRAP };
         let flow = self.fabric.create_flow(spec);
-        Ok(self.context.objects.add(
-            ObjectType::Flow,
-            qpn,
-            ObjectData::Flow(flow),
-            vec![request.qp],
-        ))
+        Ok(self.add_object(ObjectType::Flow, qpn, ObjectData::Flow(flow), vec![request.qp]))
     }
 }

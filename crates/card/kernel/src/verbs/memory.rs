@@ -1,5 +1,7 @@
 //! Protection domains, memory regions and memory windows.
 
+use std::mem;
+
 use ferrule_rings::Format;
 use ferrule_transport::{Access, RegionSpec, WindowType};
 
@@ -47,7 +49,7 @@ impl Call<'_> {
 
     /// Tells whether the pages are writable.
     fn pin_region(
-        &self,
+        &mut self,
         &RegMr { start, length, iova, .. }: &RegMr,
         access: Access,
     ) -> Result<bool, Refusal> {
@@ -59,7 +61,7 @@ impl Call<'_> {
             Format::Mlx4 => Pin::WriteUnlessReadOnly,
             Format::Arbel | Format::Tavor => Pin::Read,
         };
-        self.program.pin("the region", start, length, pin)
+        self.pin("the region", start, length, pin)
     }
 
     fn require_key(&self, kind: ObjectType) -> Result<(), Refusal> {
@@ -88,7 +90,7 @@ impl Call<'_> {
             && request.iova == 0
             && access == Access::LOCAL_WRITE;
         let detail = if is_cq_ring { ObjectData::CqRing } else { ObjectData::Region { writable } };
-        let handle = self.context.objects.add(ObjectType::Mr, key, detail, vec![request.pd]);
+        let handle = self.add_object(ObjectType::Mr, key, detail, vec![request.pd]);
         Ok(RegMrResponse { handle, lkey: key, rkey: key })
     }
 
@@ -123,6 +125,8 @@ impl Call<'_> {
             }
         }
         if flags & TRANSLATION != 0 {
+            // The driver lets go of the old pages first.
+            self.context.objects.get(ObjectType::Mr, handle)?.charges.clear();
             writable = self.pin_region(&request, spec.access)?;
             spec = RegionSpec {
                 address: request.start,
@@ -134,6 +138,8 @@ impl Call<'_> {
         self.fabric.reregister_region(self.device.id, key, spec)?;
         if flags & TRANSLATION != 0 {
             self.fabric.pin_region_again(self.device.id, key);
+            self.context.objects.get(ObjectType::Mr, handle)?.charges =
+                mem::take(&mut self.charges);
         }
         self.context.objects.get(ObjectType::Mr, handle)?.detail = ObjectData::Region { writable };
         if flags & PD != 0 {
@@ -151,6 +157,6 @@ impl Call<'_> {
         self.require_key(ObjectType::Mw)?;
         let key = self.fabric.allocate_window(self.process, self.device.id, pd, window_type)?;
         self.device.keys += 1;
-        Ok([self.context.objects.add(ObjectType::Mw, key, ObjectData::None, vec![request.pd]), key])
+        Ok([self.add_object(ObjectType::Mw, key, ObjectData::None, vec![request.pd]), key])
     }
 }

@@ -7,6 +7,7 @@ use ferrule_transport::{Access, Gid, GlobalRoute, Path, QpAttributes, QpState};
 use crate::abi::object::ObjectType;
 use crate::abi::qp::{QpType, TWENTY_FOUR_BITS};
 use crate::abi::uverbs::{HandleRequest, ModifyQp, QpDest, QueryQpResponse};
+use crate::neighbour;
 use crate::port::{mtu_bytes, mtu_code};
 use crate::refusal::Refusal;
 use crate::state::{AltPath, Call, Qp};
@@ -85,6 +86,9 @@ impl Call<'_> {
             )?;
             if gids[usize::from(sgid_index)] == Gid::default() {
                 return Err(Refusal::EmptyGid { port, index: sgid_index });
+            }
+            if self.device.model.is_ethernet() {
+                neighbour::source_gid(self.fabric, self.device.port(port), sgid_index, Gid(dgid))?;
             }
         } else if self.device.model.is_ethernet() {
             return Err(Refusal::NoGrh(port));

@@ -139,7 +139,13 @@ impl Call<'_> {
             .filter(|&gid| gid != Gid::default())
             .ok_or(Refusal::NoGid)?;
         let gid_type = if model.is_ethernet() { TYPE_ROCE_V1 } else { TYPE_IB };
-        Ok(GidEntry { gid: gid.0, index, port, gid_type, netdev_ifindex: 0 })
+        Ok(GidEntry {
+            gid: gid.0,
+            index,
+            port,
+            gid_type,
+            netdev_ifindex: self.device.netdev_of(gid).map_or(0, |(_, index)| index),
+        })
     }
 
     pub fn query_gid_table(&self) -> Vec<GidEntry> {

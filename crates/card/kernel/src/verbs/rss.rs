@@ -213,7 +213,7 @@ impl Call<'_> {
                  set MLX4DV_SET_CTX_ATTR_LOG_WQS_RANGE_SZ with mlx4dv_set_context_attr before creating them",
             ));
         }
-        let handle = self.context.objects.add(
+        let handle = self.add_object(
             ObjectType::RwqIndTable,
             wq_table.first,
             ObjectData::Table(wq_table),

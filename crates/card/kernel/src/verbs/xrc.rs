@@ -65,7 +65,7 @@ impl Call<'_> {
                 number
             }
         };
-        Ok(self.context.objects.add(ObjectType::Xrcd, number, ObjectData::None, Vec::new()))
+        Ok(self.add_object(ObjectType::Xrcd, number, ObjectData::None, Vec::new()))
     }
 
     /// A target has no rings, and its request names its domain in place of a PD.
@@ -86,12 +86,8 @@ impl Call<'_> {
         }
         let qp = self.device.qps.get_mut(&qpn).filter(|qp| qp.xrcd == Some(domain));
         qp.ok_or(Refusal::NotInDomain(qpn))?.handles += 1;
-        let handle = self.context.objects.add(
-            ObjectType::Qp,
-            qpn,
-            ObjectData::Groups(BTreeMap::new()),
-            vec![xrcd],
-        );
+        let handle =
+            self.add_object(ObjectType::Qp, qpn, ObjectData::Groups(BTreeMap::new()), vec![xrcd]);
         self.subscribe(handle, EventSource::Qp(self.device.qp(qpn)), None, user_handle);
         Ok(CreateQpResponse { handle, qpn, ..CreateQpResponse::default() })
     }

@@ -28,6 +28,8 @@ pub(crate) enum ResponderFault {
         enabled: Access,
     },
     NoReadResources,
+    /// Either of those two, on a connection that rdma_cm has made.
+    NoReadsAgreed,
     MisalignedAtomic {
         address: u64,
     },
@@ -55,6 +57,7 @@ impl ResponderFault {
             Self::ReceiveTooSmall { .. }
             | Self::NotEnabled { .. }
             | Self::NoReadResources
+            | Self::NoReadsAgreed
             | Self::MisalignedAtomic { .. }
             | Self::MtuMismatch { .. }
             | Self::NoSuchSrq { .. } => Syndrome::RemoteInvalidRequest,
@@ -85,7 +88,9 @@ impl ResponderFault {
             Self::Scatter(violation) | Self::Target(violation) => violation.kind(),
             Self::ScatterUnmapped(_) | Self::TargetUnmapped(_) => FindingKind::UnmappedMemory,
             Self::ReceiveTooSmall { .. } => FindingKind::ReceiveTooSmall,
-            Self::NotEnabled { .. } | Self::NoReadResources => FindingKind::AccessNotEnabled,
+            Self::NotEnabled { .. } | Self::NoReadResources | Self::NoReadsAgreed => {
+                FindingKind::AccessNotEnabled
+            }
             Self::MisalignedAtomic { .. } => FindingKind::MisalignedAtomic,
             Self::MtuMismatch { .. } => FindingKind::MtuMismatch,
             Self::Invalidate(_) => FindingKind::BadWindow,
@@ -131,6 +136,12 @@ impl fmt::Display for ResponderFault {
                 f,
                 "the responder's QP has max_dest_rd_atomic 0, so it serves no reads or atomics\n\
                  set it, or rdma_cm's responder_resources, to 1 or more"
+            ),
+            Self::NoReadsAgreed => write!(
+                f,
+                "rdma_cm connected the responder's QP with responder_resources 0, so it serves no reads or atomics\n\
+                 in the rdma_conn_param of rdma_connect and rdma_accept, set responder_resources to 1 or more on the side \
+                 that is read, and initiator_depth on the side that reads"
             ),
             Self::MisalignedAtomic { address } => {
                 write!(

@@ -23,13 +23,13 @@ impl Attempt<'_> {
 
 impl Explainer<'_> {
     pub fn local_fault(&mut self, attempt: Attempt<'_>, fault: &LocalFault) {
-        self.send_failed(attempt, fault.syndrome(), fault.kind(), fault.rule(), || {
-            fault.to_string()
-        });
+        let why = self.clues.about(attempt, fault);
+        self.send_failed(attempt, fault.syndrome(), fault.kind(), fault.rule(), || why.to_string());
     }
 
     pub fn retries_exceeded(&mut self, attempt: Attempt<'_>, loss: &Loss, waited: Duration) {
         let (attributes, syndrome) = (&attempt.from.attributes, loss.syndrome());
+        let why = self.clues.about(attempt, loss);
         self.turned_away(attempt, loss, syndrome);
         self.send_failed(attempt, syndrome, loss.kind(), loss.rule(), || {
             let limits = if syndrome == Syndrome::RnrRetryExceeded {
@@ -37,19 +37,25 @@ impl Explainer<'_> {
             } else {
                 format!("retry_cnt {}, timeout {}", attributes.retry_count, attributes.timeout)
             };
-            format!("{loss}\nthe send gave up after {waited:.1?} ({limits})")
+            let source = match (attempt.from.by_rdma_cm, syndrome) {
+                (false, _) => "",
+                (true, Syndrome::RnrRetryExceeded) => "\nrdma_cm takes rnr_retry from the rnr_retry_count that the peer gave to rdma_connect or rdma_accept",
+                (true, _) => "\nrdma_cm takes retry_cnt from the retry_count that was given to rdma_connect",
+            };
+            format!("{why}\nthe send gave up after {waited:.1?} ({limits}){source}")
         });
     }
 
     /// A reliable request that fails at both ends.
     pub fn nak(&mut self, attempt: Attempt<'_>, nak: &Nak) {
         let (Nak { responder, fault, receive }, queues) = (nak, self.queues);
+        let why = self.clues.about(attempt, nak);
         self.send_failed(attempt, fault.syndrome(), fault.kind(), fault.rule(), || {
             let failed = receive
                 .as_ref()
                 .map(|receive| format!(", as its {} failed", queues.name_taken(receive)));
             format!(
-                "{responder} refused it{}, and is in state ERR\n{fault}",
+                "{responder} refused it{}, and is in state ERR\n{why}",
                 failed.unwrap_or_default()
             )
         });
@@ -59,18 +65,29 @@ impl Explainer<'_> {
     /// An unreliable message that was not delivered. Its sender gets no error.
     pub fn dropped(&mut self, attempt: Attempt<'_>, failure: &Failure) {
         match failure {
-            Failure::Local(fault) => self.send_dropped(attempt, fault.kind(), fault.rule(), fault),
+            Failure::Local(fault) => self.send_dropped(
+                attempt,
+                fault.kind(),
+                fault.rule(),
+                self.clues.about(attempt, fault),
+            ),
             // The user has asked for this, and an unreliable service is allowed it.
             Failure::Lost(Loss { reason: LossReason::Dropped, .. }) => {}
             Failure::Lost(loss)
                 if attempt.from.service == Service::Ud && self.has_just_left(loss) => {}
             Failure::Lost(loss) => {
-                self.send_dropped(attempt, loss.kind(), loss.rule(), loss);
+                self.send_dropped(
+                    attempt,
+                    loss.kind(),
+                    loss.rule(),
+                    self.clues.about(attempt, loss),
+                );
                 self.turned_away(attempt, loss, "dropped");
             }
             Failure::Nak(nak) => {
                 let Nak { responder, fault, .. } = &**nak;
-                let why = format_args!("{responder} refused it\n{fault}");
+                let refusal = self.clues.about(attempt, &**nak);
+                let why = format_args!("{responder} refused it\n{refusal}");
                 self.send_dropped(attempt, fault.kind(), fault.rule(), why);
                 self.refused(attempt, nak);
             }
@@ -157,7 +174,11 @@ impl Explainer<'_> {
                 attempt.rule("turned away", loss.rule()),
                 || {
                     let incoming = attempt.name_for_responder(self.queues);
-                    Text::about(at.qp, format!("turned away {incoming}: {result}"), loss)
+                    Text::about(
+                        at.qp,
+                        format!("turned away {incoming}: {result}"),
+                        self.clues.about(attempt, loss),
+                    )
                 },
             );
         }
@@ -169,6 +190,7 @@ impl Explainer<'_> {
         if let Some(receive) = receive {
             return self.receive_failed(attempt, nak, receive);
         }
+        let why = self.clues.about(attempt, nak);
         for process in self.other_sides(attempt, responder.qp) {
             self.reports.tell(
                 &process,
@@ -180,24 +202,20 @@ impl Explainer<'_> {
                         return Text::about(
                             responder.qp,
                             format!("refused {incoming}: dropped"),
-                            fault,
+                            why,
                         );
                     }
                     let headline = format!("refused {incoming}: {}", fault.syndrome());
                     let flush = self.queues.describe_flush(responder.qp, QpState::Error, None);
-                    Text::about(responder.qp, headline, format!("{fault}\n{flush}"))
+                    Text::about(responder.qp, headline, format!("{why}\n{flush}"))
                 },
             );
         }
     }
 
-    fn receive_failed(
-        &mut self,
-        attempt: Attempt<'_>,
-        Nak { fault, .. }: &Nak,
-        receive: &TakenReceive,
-    ) {
+    fn receive_failed(&mut self, attempt: Attempt<'_>, nak: &Nak, receive: &TakenReceive) {
         let (from, qp, owner) = (attempt.from, receive.target.qp, &receive.target.owner.process);
+        let (fault, why) = (&nak.fault, self.clues.about(attempt, nak));
         // On XRC, the QP and the receive that fail can belong to different processes.
         let others = self.other_sides(attempt, qp);
         for process in others.iter().filter(|other| other.id != owner.id).chain([owner]) {
@@ -211,7 +229,7 @@ impl Explainer<'_> {
                 Text::about(
                     qp,
                     headline,
-                    format!("{fault}\nthe message came from {}\n{flush}", from.name()),
+                    format!("{why}\nthe message came from {}\n{flush}", from.name()),
                 )
             });
         }

@@ -1,7 +1,8 @@
 //! Writes the findings about requests. It reads the queues, and changes nothing in them.
 
+mod clues;
 mod failure;
-mod unacknowledged;
+mod mangling;
 mod wait;
 mod warning;
 
@@ -9,13 +10,14 @@ use std::rc::Rc;
 
 use ferrule_rings::{Posted, SendRequest};
 
-pub use unacknowledged::EventSource;
-
 pub use wait::Stall;
 pub(crate) use wait::WaitExplainer;
 
+use self::clues::Clues;
 use crate::QpId;
+use crate::network::Network;
 use crate::process::Process;
+use crate::protection::Keys;
 use crate::queues::{QpContext, Queues};
 use crate::reports::Reports;
 
@@ -28,12 +30,18 @@ pub(crate) struct Attempt<'a> {
 
 pub(crate) struct Explainer<'a> {
     queues: &'a Queues,
+    clues: Clues<'a>,
     reports: &'a mut Reports,
 }
 
 impl<'a> Explainer<'a> {
-    pub fn new(queues: &'a Queues, reports: &'a mut Reports) -> Self {
-        Self { queues, reports }
+    pub fn new(
+        network: &'a Network,
+        keys: &'a Keys,
+        queues: &'a Queues,
+        reports: &'a mut Reports,
+    ) -> Self {
+        Self { queues, clues: Clues { network, keys, qps: &queues.qps }, reports }
     }
 
     /// The processes behind a QP that a request reached, less the sender, who hears of it anyway.

@@ -8,7 +8,7 @@ use super::{Attempt, Explainer};
 use crate::attributes::rnr_delay;
 use crate::cause::Loss;
 use crate::finding::Count;
-use crate::protection::{Keys, Overhang};
+use crate::protection::Overhang;
 use crate::queues::{Overlap, QpContext, Queues, TakenReceive};
 use crate::{FindingKind, Text};
 
@@ -103,10 +103,16 @@ impl Explainer<'_> {
         if asked <= served.max(1) {
             return;
         }
+        let cure = match initiator.by_rdma_cm {
+            true => {
+                "in rdma_conn_param, keep initiator_depth within the peer's responder_resources"
+            }
+            false => "keep max_rd_atomic within the peer's max_dest_rd_atomic",
+        };
         let details = format!(
             "{} has max_rd_atomic {asked}, but {} has max_dest_rd_atomic {served}\n\
              on a real card, more than {served} reads or atomics at once can fail with a remote invalid request error\n\
-             keep max_rd_atomic within the peer's max_dest_rd_atomic",
+             {cure}",
             initiator.name(),
             responder.name(),
         );
@@ -119,13 +125,7 @@ impl Explainer<'_> {
     }
 
     /// Looks at a receive that has just taken `needed` bytes, `payload` of them a message's.
-    pub fn check_receive(
-        &mut self,
-        keys: &Keys,
-        receive: &TakenReceive,
-        payload: u64,
-        needed: u64,
-    ) {
+    pub fn check_receive(&mut self, receive: &TakenReceive, payload: u64, needed: u64) {
         let (process, Ok(request)) = (&receive.target.owner.process, &receive.posted.request)
         else {
             return;
@@ -133,7 +133,9 @@ impl Explainer<'_> {
         if !process.checked.get() {
             return;
         }
-        if let Some(overhang) = keys.overhang(receive.target.qp.device, &request.scatter, needed) {
+        if let Some(overhang) =
+            self.clues.keys.overhang(receive.target.qp.device, &request.scatter, needed)
+        {
             let explain = || explain_overhang(self.queues, receive, &overhang);
             self.reports.tell(process, FindingKind::OverhangingReceive, (), explain);
         }

@@ -45,6 +45,11 @@ impl Fabric {
         self.network.port_spec(id)
     }
 
+    /// The Ethernet port that answers to a GID.
+    pub fn port_with_gid(&self, gid: Gid) -> Option<&PortSpec> {
+        self.network.port_with_gid(gid)
+    }
+
     /// Gives a port other addresses, as a subnet manager or an IP stack does.
     pub fn set_port_spec(&mut self, id: PortId, spec: PortSpec) -> Result<(), Error> {
         self.network.set_port_spec(id, spec)
@@ -61,6 +66,7 @@ impl Fabric {
     /// Pulls a port's cable or plugs it back in. QPs keep their state; their packets are lost.
     pub fn set_port_up(&mut self, id: PortId, up: bool) -> Result<(), Error> {
         if std::mem::replace(&mut self.network.port_mut(id)?.up, up) != up {
+            self.network.count(id, |counters| counters.link_downed += u64::from(!up));
             self.reports.events.push(if up { Event::PortActive(id) } else { Event::PortError(id) });
         }
         Ok(())

@@ -9,8 +9,7 @@ use crate::network::Destination;
 use crate::process::InlineProbe;
 use crate::queues::{Cq, Qp, ReceiveQueue, RqId};
 use crate::{
-    CqId, CqSpec, EventSource, Moderation, ProcessId, QpAttributes, QpId, QpSpec, QpState, SrqId,
-    SrqSpec,
+    CqId, CqSpec, Moderation, ProcessId, QpAttributes, QpId, QpSpec, QpState, SrqId, SrqSpec,
 };
 
 impl Fabric {
@@ -61,7 +60,8 @@ impl Fabric {
         let Some(peer) = peer.filter(|peer| peer.attributes.dest_qpn == id.number) else { return };
         let (initiator, responder) =
             if qp.attributes.state == QpState::ReadyToSend { (qp, peer) } else { (peer, qp) };
-        Explainer::new(&self.queues, &mut self.reports).check_read_depths(initiator, responder);
+        Explainer::new(&self.network, &self.keys, &self.queues, &mut self.reports)
+            .check_read_depths(initiator, responder);
     }
 
     /// A guest's driver says this when it attaches a QP to a group, not when it creates the QP.
@@ -71,12 +71,20 @@ impl Fabric {
         }
     }
 
+    /// Notes that a program has rdma_cm connect one of its QPs.
+    pub fn set_by_rdma_cm(&mut self, process: ProcessId, id: QpId) {
+        if let Some(qp) = self.queues.qps.get_mut(id).filter(|qp| qp.context.process() == process) {
+            qp.context.by_rdma_cm = true;
+        }
+    }
+
     /// Fails a QP as a fault in the card would: a fatal event, state ERR and flushes.
     pub fn fail_qp(&mut self, now: Instant, id: QpId) -> Result<(), Error> {
         self.set_time(now);
         self.queues.qps.get(id).ok_or(Error::Unknown("QP"))?;
         self.queues.rqs.fetch(RqId::Own(id), None, &mut self.reports);
-        Explainer::new(&self.queues, &mut self.reports).injected_qp_error(id);
+        Explainer::new(&self.network, &self.keys, &self.queues, &mut self.reports)
+            .injected_qp_error(id);
         self.queues.fail_qp(id, ErrorCause::Injected, &mut self.reports);
         Ok(())
     }
@@ -131,19 +139,5 @@ impl Fabric {
 
     pub fn destroy_cq(&mut self, id: CqId) {
         self.queues.cqs.remove(id, &mut self.queues.timers);
-    }
-
-    /// Warns if destroying an object will block, because the program has not acknowledged all
-    /// the `reported` events that it has read.
-    pub fn check_acknowledged(
-        &mut self,
-        process: ProcessId,
-        user_handle: u64,
-        source: EventSource,
-        reported: u32,
-    ) {
-        if let Ok(owner) = self.owner(process, user_handle) {
-            source.check(&owner, reported, &mut self.reports);
-        }
     }
 }

@@ -5,6 +5,7 @@ use std::net::Ipv6Addr;
 use std::rc::Rc;
 use std::time::Duration;
 
+use ferrule_rings::Syndrome;
 use serde::Serialize;
 
 use super::Guest;
@@ -14,8 +15,9 @@ use super::Guest;
 pub struct Gid(pub [u8; 16]);
 
 impl Gid {
+    /// On RoCE, an IPv4 group's GID is its mapped address.
     pub fn is_multicast(self) -> bool {
-        Ipv6Addr::from(self.0).is_multicast()
+        Ipv6Addr::from(self.0).to_canonical().is_multicast()
     }
 }
 
@@ -80,8 +82,33 @@ pub struct PortCounters {
     pub bytes_received: u64,
     /// These three count what befell the requests that left by it.
     pub dropped: u64,
-    pub rnr_retries: u64,
     pub timeouts: u64,
+    pub rnr_naks_received: u64,
+    pub rnr_naks_sent: u64,
+    pub link_downed: u64,
+    /// The requests that failed, and those that arrived and were refused. Flushes do not count.
+    pub send_errors: ErrorCounts,
+    pub receive_errors: ErrorCounts,
+}
+
+/// A count for each status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ErrorCounts([u32; Syndrome::RemoteAborted as usize + 1]);
+
+impl Default for ErrorCounts {
+    fn default() -> Self {
+        Self([0; _])
+    }
+}
+
+impl ErrorCounts {
+    pub fn of(&self, syndrome: Syndrome) -> u64 {
+        self.0[syndrome as usize].into()
+    }
+
+    pub(crate) fn add(&mut self, syndrome: Syndrome) {
+        self.0[syndrome as usize] = self.0[syndrome as usize].saturating_add(1);
+    }
 }
 
 /// The value of a card's clock, which stamps its completions.

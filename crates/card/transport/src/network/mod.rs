@@ -10,7 +10,7 @@ mod route;
 use rustc_hash::FxHashMap;
 
 pub(crate) use device::{Device, Port, clock_ticks};
-pub use device::{DeviceSpec, Gid, LinkLayer, PortCounters, PortSpec};
+pub use device::{DeviceSpec, ErrorCounts, Gid, LinkLayer, PortCounters, PortSpec};
 pub(crate) use faults::{Endpoint, Link};
 pub use faults::{Impairment, Scope};
 pub use guest::PortFilter;
@@ -84,6 +84,10 @@ impl Network {
 
     pub fn port_spec(&self, id: PortId) -> Option<&PortSpec> {
         self.port(id).map(|port| &port.spec)
+    }
+
+    pub fn port_with_gid(&self, gid: Gid) -> Option<&PortSpec> {
+        self.port_spec(*self.owners.get(&Address::Gid(gid))?.first()?)
     }
 
     pub fn port_mut(&mut self, id: PortId) -> Result<&mut Port, Error> {

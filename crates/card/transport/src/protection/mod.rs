@@ -186,6 +186,15 @@ impl Keys {
         }
     }
 
+    /// Each region of a card, with its key and its owner.
+    pub fn regions(&self, device: DeviceId) -> impl Iterator<Item = (u32, &Process, &RegionSpec)> {
+        let entries = self.entries.iter().filter(move |&(&(card, _), _)| card == device);
+        entries.filter_map(|(_, entry)| match &entry.target {
+            Target::Region { spec, .. } => Some((entry.key, &*entry.process, spec)),
+            Target::Window(_) => None,
+        })
+    }
+
     pub fn len(&self) -> usize {
         self.entries.len()
     }

@@ -59,6 +59,8 @@ pub(crate) struct QpContext {
     pub recv: RecvSide,
     pub block_loopback: bool,
     pub scatter_fcs: bool,
+    /// Whether rdma_cm has chosen its attributes, so that advice about them has to be in its terms.
+    pub by_rdma_cm: bool,
 }
 
 impl QpContext {

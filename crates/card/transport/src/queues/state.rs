@@ -27,8 +27,17 @@ impl Queues {
             ReceiveSide::Spread(rss) => RecvSide::Rss(Rc::new(rss)),
         };
         let attributes = QpAttributes::default();
-        let context =
-            QpContext { id, owner, pd, service, attributes, recv, block_loopback, scatter_fcs };
+        let context = QpContext {
+            id,
+            owner,
+            pd,
+            service,
+            attributes,
+            recv,
+            block_loopback,
+            scatter_fcs,
+            by_rdma_cm: false,
+        };
         self.qps.insert(context, spec.send);
     }
 

@@ -142,7 +142,7 @@ impl Requester<'_> {
     }
 
     fn explain(&mut self) -> Explainer<'_> {
-        Explainer::new(self.queues, self.reports)
+        Explainer::new(self.network, self.keys, self.queues, self.reports)
     }
 
     fn responder(&mut self, qp: QpContext, remote_srq: Option<u32>) -> Responder<'_> {
@@ -150,6 +150,7 @@ impl Requester<'_> {
         Responder {
             qp,
             target,
+            network: self.network,
             keys: self.keys,
             queues: self.queues,
             dma: self.dma,

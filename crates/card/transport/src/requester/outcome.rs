@@ -85,8 +85,10 @@ impl Requester<'_> {
     }
 
     /// Completes the receive that a refused message used up, if there is one.
-    fn fail_receive(&mut self, Nak { fault, receive, .. }: &Nak) -> Option<ErrorCause> {
+    fn fail_receive(&mut self, Nak { responder, fault, receive }: &Nak) -> Option<ErrorCause> {
         let syndrome = fault.receive_syndrome();
+        let counted = if receive.is_some() { syndrome } else { fault.syndrome() };
+        self.count_at(responder.qp, |counters| counters.receive_errors.add(counted));
         self.queues.retire_receive(receive.as_ref()?, Outcome::Failed(syndrome), self.reports);
         Some(ErrorCause::Receive(syndrome))
     }
@@ -98,6 +100,7 @@ impl Requester<'_> {
         vendor_syndrome: Option<u8>,
         responder: Option<(QpId, ErrorCause)>,
     ) -> Step {
+        self.count_at(id, |counters| counters.send_errors.add(syndrome));
         self.queues.retire_send(id, Some(Outcome::Failed(syndrome)), vendor_syndrome, self.reports);
         for (qp, cause) in responder.into_iter().chain([(id, ErrorCause::Send(syndrome))]) {
             self.queues.fail_qp(qp, cause, self.reports);

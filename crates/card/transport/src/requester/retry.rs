@@ -32,6 +32,10 @@ impl Requester<'_> {
         retries.leaves_gap = false;
         let wait = match loss.reason {
             LossReason::NoReceive { rq, min_rnr_timer } => {
+                self.count_at(id, |counters| counters.rnr_naks_received += 1);
+                if let Some(responder) = &loss.at {
+                    self.count_at(responder.qp, |counters| counters.rnr_naks_sent += 1);
+                }
                 let rnr_retry = attempt.from.attributes.rnr_retry;
                 if rnr_retry != ENDLESS_RNR_RETRY && retries.rnr_naks >= rnr_retry {
                     return self.give_up(attempt, &loss, retries.since);
@@ -66,7 +70,6 @@ impl Requester<'_> {
         }
         (retries.rnr_naks, retries.timeouts) = (retries.rnr_naks.saturating_add(1), 0);
         self.reports.counters.rnr_retries += 1;
-        self.network.count(from.port(), |counters| counters.rnr_retries += 1);
         if from.attributes.rnr_retry != ENDLESS_RNR_RETRY || retries.rnr_naks <= RNR_RETRIES_AWAKE {
             return delay;
         }

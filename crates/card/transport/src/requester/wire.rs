@@ -11,7 +11,7 @@ use crate::cause::{LocalFault, Loss, LossReason};
 use crate::explain::Attempt;
 use crate::network::{Destination, Endpoint, Link};
 use crate::queues::{Progress, QpContext, Stage};
-use crate::{Answer, Exchange, PortId, QpId};
+use crate::{Answer, Exchange, PortCounters, PortId, QpId};
 
 impl Requester<'_> {
     /// The one port and QP that a request is for.
@@ -89,6 +89,13 @@ impl Requester<'_> {
 
     pub(super) fn has_later_request(&self, id: QpId) -> bool {
         self.queues.qps.get(id).is_some_and(|qp| qp.sends_waiting() > 1)
+    }
+
+    /// Counts something at the port of a QP.
+    pub(super) fn count_at(&mut self, qp: QpId, add: impl FnOnce(&mut PortCounters)) {
+        if let Some(qp) = self.queues.qps.context(qp) {
+            self.network.count(qp.port(), add);
+        }
     }
 
     pub(super) fn count_sent(&mut self, port: PortId, bytes: u64, mtu: u32) {
