@@ -25,6 +25,9 @@ mod verbs;
 #[path = "../../../src/completion.rs"]
 mod completion;
 #[allow(dead_code, reason = "the provider uses the rest")]
+#[path = "../../../src/endian.rs"]
+mod endian;
+#[allow(dead_code, reason = "the provider uses the rest")]
 #[path = "../../../src/request/values.rs"]
 mod request;
 
