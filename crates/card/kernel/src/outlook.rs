@@ -10,7 +10,7 @@ use crate::file::{FileId, FileKind, Files};
 
 pub enum Outlook {
     MayEnd,
-    /// Only a fault would end it, as with a wait for asynchronous events.
+    /// Only a fault would end it, or another thread: it is for asynchronous events, or for no file at all.
     Idle,
     /// `verb` is the call that takes the awaited events.
     Stalled {

@@ -67,9 +67,7 @@ impl Server {
         let earlier = std::mem::take(&mut self.waits.suspects);
         for (&process, waits) in &lasting {
             for (wait, files) in waits {
-                let Outlook::Stalled { verb, stall } =
-                    self.kernel.outlook(process, files, &blocked)
-                else {
+                let Some((verb, stall)) = self.stall_of(process, files, waits, &blocked) else {
                     continue;
                 };
                 let suspect = (process, (*wait, stall.advice, stall.progress));
@@ -81,6 +79,25 @@ impl Server {
                 }
                 self.waits.suspects.insert(suspect, looks);
             }
+        }
+    }
+
+    fn stall_of(
+        &mut self,
+        process: ProcessId,
+        files: &[FileId],
+        all: &Lasting,
+        blocked: &BTreeSet<ProcessId>,
+    ) -> Option<(&'static str, Stall)> {
+        // Many programs keep a thread for asynchronous events beside those that do the work.
+        let is_only_wait =
+            || !files.is_empty() && all.iter().filter(|(_, files)| !files.is_empty()).count() == 1;
+        match self.kernel.outlook(process, files, blocked) {
+            Outlook::Stalled { verb, stall } => Some((verb, stall)),
+            Outlook::Idle if blocked.contains(&process) && is_only_wait() => {
+                Some(("ibv_get_async_event", self.kernel.fabric().explain_async_wait(process)?))
+            }
+            Outlook::Idle | Outlook::MayEnd => None,
         }
     }
 

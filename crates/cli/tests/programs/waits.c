@@ -189,6 +189,40 @@ CASE(receive_from_a_peer_that_has_gone)
 	wait_in_vain();
 }
 
+static void wait_for_async_event_in_vain(void)
+{
+	struct ibv_async_event event;
+
+	expect_stall("ibv_get_async_event");
+	OK(ibv_get_async_event(dev.context, &event));
+	FAIL("an event came");
+}
+
+CASE(last_wqe_of_a_qp_without_an_srq)
+{
+	struct end *end = PAIR().a;
+
+	move_to(end, IBV_QPS_ERR);
+	SAYS("QP %#x was moved to ERR, and has no SRQ", end->qp->qp_num);
+	SAYS("IBV_EVENT_QP_LAST_WQE_REACHED comes only for a QP with an SRQ");
+	wait_for_async_event_in_vain();
+}
+
+CASE(drain_without_a_notification)
+{
+	OK(ibv_modify_qp(PAIR().a->qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_SQD }, IBV_QP_STATE));
+	SAYS("en_sqd_async_notify");
+	wait_for_async_event_in_vain();
+}
+
+CASE(srq_limit_that_was_given_only_at_creation)
+{
+	MUST(ibv_create_srq(dev.pd, &(struct ibv_srq_init_attr){ .attr = { .max_wr = 8, .max_sge = 1, .srq_limit = 4 } }));
+	SAYS("has no limit armed");
+	SAYS("ibv_modify_srq");
+	wait_for_async_event_in_vain();
+}
+
 static struct sockaddr *service(void)
 {
 	static struct sockaddr_in address = { .sin_family = AF_INET };
@@ -304,6 +338,15 @@ CASE(listener_without_clients_is_no_finding)
 {
 	leave_after_a_while();
 	take_cm_event(make_listener(), RDMA_CM_EVENT_CONNECT_REQUEST);
+}
+
+CASE(passive_target_that_watches_for_faults_is_no_finding)
+{
+	struct ibv_async_event event;
+
+	PAIR();
+	leave_after_a_while();
+	ibv_get_async_event(dev.context, &event);
 }
 
 CASE(thread_that_posts_late_is_no_finding)

@@ -16,6 +16,7 @@ const RDMA_IOCTL_MAGIC: c_ulong = 0x1b;
 const MOST_TOKENS: isize = 2;
 /// That of a completion channel.
 const SHORTEST_EVENT: usize = 8;
+const ASYNC_EVENT: usize = 16;
 
 pub fn real_read() -> unsafe extern "C" fn(c_int, *mut c_void, usize) -> isize {
     // SAFETY: this is the type of `read`.
@@ -64,7 +65,8 @@ unsafe extern "C" fn write(descriptor: c_int, buffer: *const c_void, length: usi
 unsafe extern "C" fn read(descriptor: c_int, buffer: *mut c_void, length: usize) -> isize {
     // SAFETY: the caller's arguments.
     let read = || unsafe { real_read()(descriptor, buffer, length) };
-    let mut result = if length == SHORTEST_EVENT { reading(descriptor, read) } else { read() };
+    let may_await_event = matches!(length, SHORTEST_EVENT | ASYNC_EVENT);
+    let mut result = if may_await_event { reading(descriptor, read) } else { read() };
     let token_or_end =
         (0..=MOST_TOKENS).contains(&result) && length >= SHORTEST_EVENT && connection::ever_made();
     let Some(file) = token_or_end.then(|| File::recognise(descriptor)).flatten() else {

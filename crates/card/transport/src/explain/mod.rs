@@ -11,7 +11,7 @@ use std::rc::Rc;
 use ferrule_rings::{Posted, SendRequest};
 
 pub use wait::Stall;
-pub(crate) use wait::WaitExplainer;
+pub(crate) use wait::{WaitExplainer, explain_async_wait};
 
 use self::clues::Clues;
 use crate::QpId;

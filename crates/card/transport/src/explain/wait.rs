@@ -1,14 +1,15 @@
-//! Explains a wait for a completion event that is not going to come.
+//! Explains a wait for a completion event, or an asynchronous one, that is not going to come.
 
 use std::collections::BTreeSet;
 
 use ferrule_rings::{Armed, Service};
 
+use crate::cause::ErrorCause;
 use crate::finding::Count;
 use crate::network::{Destination, Network};
 use crate::queues::{QpContext, Queues, RecvSide};
 use crate::reports::Reports;
-use crate::{CqId, FindingKind, ProcessId};
+use crate::{CqId, FindingKind, ProcessId, QpState};
 
 const ARM: &str = "ibv_req_notify_cq was not called: call it before the first wait";
 const ARM_AGAIN: &str =
@@ -21,6 +22,12 @@ const SIGNAL: &str = "a send completes visibly only with IBV_SEND_SIGNALED, and 
     read gives its target no completion";
 const WATCH_PEER: &str =
     "a QP is not told when its peer goes: learn of that from rdma_cm or a socket";
+
+const FLUSH: &str = "IBV_EVENT_QP_LAST_WQE_REACHED comes only for a QP with an SRQ: \
+    post a last request, and wait for its flush";
+const NOTIFY: &str = "IBV_EVENT_SQ_DRAINED comes only if the move to SQD sets en_sqd_async_notify";
+const SET_LIMIT: &str = "IBV_EVENT_SRQ_LIMIT_REACHED comes once for each ibv_modify_srq with IBV_SRQ_LIMIT; \
+    ibv_create_srq ignores srq_limit";
 
 /// Why a thread's wait has no end in sight.
 #[derive(Clone, Debug)]
@@ -148,4 +155,30 @@ impl WaitExplainer<'_> {
             }
         }
     }
+}
+
+/// Finds a queue whose event a process seems to await, though it will have none. Any other wait for
+/// asynchronous events is for a fault, and is no mistake.
+pub(crate) fn explain_async_wait(queues: &Queues, waiter: ProcessId) -> Option<Stall> {
+    let own_qps = || queues.qps.iter().filter(|qp| qp.context.process() == waiter);
+    let has_srq =
+        |qp: &QpContext| matches!(qp.recv, RecvSide::Queue { rq, .. } if rq.srq().is_some());
+    let own_rqs = || queues.rqs.iter().filter(|(_, rq)| rq.owner.process.id == waiter);
+    if own_qps().any(|qp| qp.sends_waiting() > 0) || own_rqs().any(|(_, rq)| rq.limit > 0) {
+        return None;
+    }
+    let of_qp = own_qps().find_map(|qp| {
+        let id = qp.context.id;
+        match (qp.context.attributes.state, qp.error) {
+            (QpState::Error, Some(ErrorCause::Modified)) if !has_srq(&qp.context) => {
+                Some(Stall::new(format!("{id} was moved to ERR, and has no SRQ"), FLUSH))
+            }
+            (QpState::SendDrain, _) => Some(Stall::new(format!("{id} has drained in SQD"), NOTIFY)),
+            _ => None,
+        }
+    });
+    of_qp.or_else(|| {
+        let srq = own_rqs().find_map(|(id, _)| id.srq())?;
+        Some(Stall::new(format!("{srq} has no limit armed"), SET_LIMIT))
+    })
 }

@@ -6,7 +6,7 @@ use ferrule_rings::{Armed, Service};
 use serde::Serialize;
 
 use super::Fabric;
-use crate::explain::WaitExplainer;
+use crate::explain::{WaitExplainer, explain_async_wait};
 use crate::network::Destination;
 use crate::queues::{Cq, Qp};
 use crate::{CqId, LinkLayer, NO_PID, ProcessId, QpState, Scope, Stall};
@@ -196,6 +196,11 @@ impl Fabric {
     ) -> Option<Stall> {
         let Self { network, queues, reports, .. } = self;
         WaitExplainer { network, queues, reports, waiter, blocked }.explain(channels)
+    }
+
+    /// Why a process that does nothing but wait for an asynchronous event may be mistaken.
+    pub fn explain_async_wait(&self, waiter: ProcessId) -> Option<Stall> {
+        explain_async_wait(&self.queues, waiter)
     }
 
     fn qp_status(&self, qp: &Qp) -> QpStatus {
