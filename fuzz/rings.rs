@@ -64,7 +64,7 @@ impl Card {
             _ => pick(&[0, 1, 2, 8, 64], shape.entries),
         };
         let extent =
-            |buffer| Extent { buffer, offset: 0, entries, stride: 64 << (shape.stride % 5) };
+            |buffer| WqBuffer { buffer, offset: 0, entries, stride: 64 << (shape.stride % 5) };
         let record = |address| (format != Format::Tavor).then_some(address);
         let memory = PlainMemory::new(0, vec![0; MEMORY_BYTES]);
         let sq = SendGeometry {
@@ -159,7 +159,7 @@ impl Card {
         let outcome = if failed {
             Outcome::Failed(Syndrome::Flushed)
         } else {
-            Outcome::Received(Arrival::default())
+            Outcome::Received(ReceiveInfo::default())
         };
         if let Some(wqe) = retired {
             let _ = self.cq.push(

@@ -4,7 +4,7 @@ use std::net::Ipv6Addr;
 
 use etherparse::{EtherType, Ethernet2Header, IpNumber, Ipv6Header};
 use ferrule_rings::AddressVector;
-use ferrule_transport::{Exchange, Fabric, Gid, GlobalRoute, LinkLayer, Path, PortId};
+use ferrule_transport::{AhAttr, Exchange, Fabric, Gid, GlobalRoute, LinkLayer, PortId};
 
 /// RoCE's first version, which is the one that ConnectX-3 speaks.
 const ROCE: EtherType = EtherType(0x8915);
@@ -31,7 +31,7 @@ enum Local {
     Ethernet { macs: [[u8; 6]; 2], vlan_tag: Option<u16> },
 }
 
-fn path_of(vector: AddressVector) -> Path {
+fn path_of(vector: AddressVector) -> AhAttr {
     let AddressVector { dlid, service_level, source_path_bits, static_rate, port, .. } = vector;
     let global = vector.global.map(|route| GlobalRoute {
         dgid: Gid(route.dgid),
@@ -40,7 +40,7 @@ fn path_of(vector: AddressVector) -> Path {
         hop_limit: route.hop_limit,
         traffic_class: route.traffic_class,
     });
-    Path { dlid, service_level, source_path_bits, static_rate, port, global }
+    AhAttr { dlid, service_level, source_path_bits, static_rate, port, global }
 }
 
 fn grh(route: GlobalRoute, source: [u8; 16]) -> Ipv6Header {

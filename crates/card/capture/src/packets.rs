@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
-use ferrule_rings::{Operation, Remote, Service, Syndrome};
+use ferrule_rings::{Operation, RemoteAddress, Service, Syndrome};
 use ferrule_transport::{Answer, Exchange, Fabric, QpId};
 
 use crate::Packet;
@@ -188,13 +188,13 @@ fn last_psn(exchange: &Exchange) -> u32 {
 }
 
 /// An RETH for the part of the message from `offset` on.
-fn reth(exchange: &Exchange, remote: Remote, offset: u64) -> Vec<u8> {
+fn reth(exchange: &Exchange, remote: RemoteAddress, offset: u64) -> Vec<u8> {
     let length = u32::try_from(exchange.request.payload.length() - offset).unwrap_or(u32::MAX);
     let address = remote.address.wrapping_add(offset);
     [&address.to_be_bytes()[..], &remote.rkey.to_be_bytes(), &length.to_be_bytes()].concat()
 }
 
-fn atomic_eth(remote: Remote, swap_or_add: u64, compare: u64) -> Vec<u8> {
+fn atomic_eth(remote: RemoteAddress, swap_or_add: u64, compare: u64) -> Vec<u8> {
     let target = [&remote.address.to_be_bytes()[..], &remote.rkey.to_be_bytes()].concat();
     [&target[..], &swap_or_add.to_be_bytes(), &compare.to_be_bytes()].concat()
 }

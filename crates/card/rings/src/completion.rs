@@ -2,13 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Format, Opcode, Retired};
+use crate::{Format, Opcode, WqeId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Completion {
     /// For a receive through XRC, the target QP's number, which has bit 23 set.
     pub qpn: u32,
-    pub wqe: Retired,
+    pub wqe: WqeId,
     pub outcome: Outcome,
     /// The SRQ's number, for a receive through XRC, whether it succeeded or not.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -21,7 +21,7 @@ pub struct Completion {
 }
 
 impl Completion {
-    pub fn new(qpn: u32, wqe: Retired, outcome: Outcome) -> Self {
+    pub fn new(qpn: u32, wqe: WqeId, outcome: Outcome) -> Self {
         Self { qpn, wqe, outcome, xrc_srq: None, timestamp: 0, vendor_syndrome: None }
     }
 
@@ -40,21 +40,21 @@ impl Completion {
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Sent { opcode: Opcode, length: u32 },
-    Received(Arrival),
+    Received(ReceiveInfo),
     Failed(Syndrome),
 }
 
 impl Outcome {
     /// Whether this wakes a CQ that is armed for solicited completions only.
     pub(crate) fn is_solicited(&self) -> bool {
-        matches!(self, Self::Failed(_) | Self::Received(Arrival { solicited: true, .. }))
+        matches!(self, Self::Failed(_) | Self::Received(ReceiveInfo { solicited: true, .. }))
     }
 }
 
 /// A message that consumed a receive WQE.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Arrival {
-    pub kind: ArrivalKind,
+pub struct ReceiveInfo {
+    pub kind: ReceiveOpcode,
     /// On UD, this counts the 40 bytes kept for the GRH.
     pub length: u32,
     pub solicited: bool,
@@ -75,7 +75,7 @@ pub struct Arrival {
 /// Immediate data is a number whose big-endian bytes were on the wire.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum ArrivalKind {
+pub enum ReceiveOpcode {
     #[default]
     Send,
     SendWithImmediate(u32),

@@ -2,7 +2,7 @@
 
 use crate::doorbell::{ARM_ANY, ARM_SOLICITED};
 use crate::memory::{read_array, read_vec};
-use crate::mthca::record::{self, Kind};
+use crate::mthca::record::{self, DbType};
 use crate::words::{low24, when};
 use crate::{Completion, CqCommand, CqDoorbell, Fault, Format, Malformed, Memory, mlx4, mthca};
 
@@ -46,8 +46,8 @@ impl CompletionGeometry {
         when(self.format == Format::Mlx4 && index & self.entries != 0, OWNER_BIT)
     }
 
-    /// Cuts `count` entries from `first` into stretches that are contiguous in memory.
-    fn stretches(self, first: u32, count: u32) -> impl Iterator<Item = (u32, u32)> {
+    /// Cuts `count` entries from `first` into runs that are contiguous in memory.
+    fn contiguous_runs(self, first: u32, count: u32) -> impl Iterator<Item = (u32, u32)> {
         let mut done = 0;
         std::iter::from_fn(move || {
             let index = first.wrapping_add(done);
@@ -62,7 +62,7 @@ impl CompletionGeometry {
         if self.format != Format::Mlx4 {
             return Ok(());
         }
-        self.stretches(first, self.entries).try_for_each(|(index, length)| {
+        self.contiguous_runs(first, self.entries).try_for_each(|(index, length)| {
             let mut entry = vec![0; self.entry_size as usize];
             entry[data_offset(self.entry_size as usize) + OWNER_BYTE] =
                 self.software_owner(index) ^ OWNER_BIT;
@@ -165,7 +165,7 @@ impl CompletionRing {
         Ok(self.pending)
     }
 
-    /// The same for an onlooker: it changes nothing, and checks nothing.
+    /// As [`Self::unpolled`], for the status: it changes nothing, and checks nothing.
     pub fn peek_unpolled(&self, memory: &dyn Memory) -> Result<u32, Malformed> {
         Ok(self.pending.saturating_sub(self.newly_polled(memory)?.unwrap_or(0)))
     }
@@ -179,7 +179,7 @@ impl CompletionRing {
         let known = self.producer.wrapping_sub(self.pending);
         let freed = match format {
             Format::Arbel => {
-                record::counter(memory, address, Kind::Consumer, cqn)?.wrapping_sub(known)
+                record::counter(memory, address, DbType::Consumer, cqn)?.wrapping_sub(known)
             }
             _ => low24(u32::from_be_bytes(read_array(memory, address)?).wrapping_sub(known)),
         };
@@ -277,7 +277,7 @@ impl CompletionRing {
         if self.geometry.format == Format::Mlx4 {
             return Ok(());
         }
-        for (start, length) in self.geometry.stretches(first, freed) {
+        for (start, length) in self.geometry.contiguous_runs(first, freed) {
             let bytes = read_vec(
                 memory,
                 self.geometry.entry_address(start),
@@ -305,7 +305,7 @@ impl CompletionRing {
     fn check_arm_record(&self, memory: &dyn Memory) -> Result<(), Malformed> {
         let Some(address) = self.geometry.arm_record else { return Ok(()) };
         let (found, command_shift) = match self.geometry.format {
-            Format::Arbel => (record::read(memory, address, Kind::Arm, self.geometry.cqn)?[1], 0),
+            Format::Arbel => (record::read(memory, address, DbType::Arm, self.geometry.cqn)?[1], 0),
             _ => (u32::from_be_bytes(read_array(memory, address)?), 24),
         };
         if matches!(found >> command_shift & ARM_COMMAND_MASK, ARM_SOLICITED | ARM_ANY) {

@@ -47,26 +47,26 @@ pub struct SendDoorbell {
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub(crate) enum Announcement {
     Mlx4,
-    /// An mlx4 doorbell whose ringer did not wait for it, and may have posted more since.
-    Late,
+    /// An mlx4 doorbell that came as a posted PCI write. The driver may have added WQEs since.
+    Posted,
     BlueFlame {
         #[serde(with = "hex")]
         copy: Vec<u8>,
     },
     Tavor {
         offset: u32,
-        first: Heading,
+        first: OpcodeAndSize,
     },
     Arbel {
         head: u16,
         count: u8,
-        first: Heading,
+        first: OpcodeAndSize,
     },
 }
 
 /// What InfiniHost learns about a send WQE before reading it, from a doorbell or a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub(crate) struct Heading {
+pub(crate) struct OpcodeAndSize {
     pub(crate) opcode: u32,
     /// The WQE's size, in units of 16 bytes.
     pub(crate) units: u32,
@@ -121,7 +121,7 @@ impl Doorbell {
     pub fn posted(self) -> Self {
         match self {
             Self::Send(SendDoorbell { qpn, .. }) => {
-                Self::Send(SendDoorbell { qpn, announces: Announcement::Late })
+                Self::Send(SendDoorbell { qpn, announces: Announcement::Posted })
             }
             other => other,
         }
@@ -147,7 +147,7 @@ impl Doorbell {
 }
 
 fn send(format: Format, high: u32, low: u32) -> Doorbell {
-    let first = Heading {
+    let first = OpcodeAndSize {
         opcode: high & OPCODE_MASK,
         units: low & SIZE_MASK,
         fence: high & SEND_FENCE != 0,

@@ -26,17 +26,19 @@ mod segments;
 mod send_ring;
 mod words;
 
-pub use completion::{Arrival, ArrivalKind, Checksums, Completion, IpPayload, Outcome, Syndrome};
+pub use completion::{
+    Checksums, Completion, IpPayload, Outcome, ReceiveInfo, ReceiveOpcode, Syndrome,
+};
 pub use completion_ring::{Armed, CompletionGeometry, CompletionRing, PushError};
 pub use doorbell::{CqCommand, CqDoorbell, Doorbell, ReceiveDoorbell, SendDoorbell};
 pub use malformed::Malformed;
 pub use memory::{Fault, Memory, PlainMemory};
 pub use receive_ring::{ReceiveGeometry, ReceiveRing};
 pub use request::{
-    AddressVector, Bind, Datagram, GlobalRoute, Lso, Opcode, Operation, Payload, ReceiveRequest,
-    Remote, Route, Segment, SendRequest,
+    AddressVector, AvSource, Bind, Datagram, GlobalRoute, Lso, Opcode, Operation, Payload,
+    ReceiveRequest, RemoteAddress, SendRequest, Sge,
 };
-pub use ring::{Extent, Posted, Retired, Slot};
+pub use ring::{Posted, Slot, WqBuffer, WqeId};
 pub use send_ring::{SendGeometry, SendRing, WqeLayout};
 
 /// The layout of a card's rings and doorbells.

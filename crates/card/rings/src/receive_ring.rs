@@ -1,13 +1,13 @@
 //! A receive queue, work queue or shared receive queue, as the card sees it.
 
 use crate::memory::read_array;
-use crate::mthca::record::{self, Kind};
+use crate::mthca::record::{self, DbType};
 use crate::mthca::{Link, receive as infinihost};
 use crate::ring::{Cursor, SlotReader};
 use crate::segments::{self, UNIT};
 use crate::words::{be16, low16};
 use crate::{
-    Extent, Format, Malformed, Memory, Posted, ReceiveDoorbell, ReceiveRequest, Retired, Slot,
+    Format, Malformed, Memory, Posted, ReceiveDoorbell, ReceiveRequest, Slot, WqBuffer, WqeId,
 };
 
 /// Where an mlx4 SRQ's WQE holds the index of the next.
@@ -18,7 +18,7 @@ pub struct ReceiveGeometry {
     pub format: Format,
     /// The QP's, work queue's or SRQ's number.
     pub number: u32,
-    pub extent: Extent,
+    pub extent: WqBuffer,
     /// The address of the doorbell record. Tavor has none.
     pub record: Option<u64>,
     /// An SRQ is a linked list, whose WQEs complete in any order.
@@ -72,9 +72,12 @@ impl ReceiveRing {
             return Ok(());
         };
         let counter = match format {
-            Format::Arbel => {
-                record::counter(memory, address, if shared { Kind::Srq } else { Kind::Rq }, number)?
-            }
+            Format::Arbel => record::counter(
+                memory,
+                address,
+                if shared { DbType::Srq } else { DbType::Rq },
+                number,
+            )?,
             _ => u32::from_be_bytes(read_array(memory, address)?),
         };
         match low16(counter.wrapping_sub(self.cursor.head)) {
@@ -106,14 +109,14 @@ impl ReceiveRing {
     /// `failed` says that this WQE and all behind it end in error; pass `false` for an error that
     /// the queue survives. A Tavor RQ reports them all in one CQE, so the later ones then give
     /// `None`, and get no CQE of their own.
-    pub fn retire(&mut self, slot: Slot, failed: bool) -> Option<Retired> {
+    pub fn retire(&mut self, slot: Slot, failed: bool) -> Option<WqeId> {
         if !self.geometry.shared {
             return self.cursor.retire(self.geometry.format, slot, false, failed);
         }
         let held = self.held.get_mut(slot.index as usize).filter(|held| **held)?;
         *held = false;
         self.cursor.outstanding -= 1;
-        Some(Retired {
+        Some(WqeId {
             is_send: false,
             counter: low16(slot.index),
             offset: slot.offset,
@@ -131,7 +134,7 @@ impl ReceiveRing {
     ) -> Result<(), Malformed> {
         let ReceiveGeometry { format, extent, shared, .. } = self.geometry;
         // An SRQ always keeps one WQE back, for the last link to point at.
-        self.cursor.admit(&extent, count, shared.into())?;
+        self.cursor.check_room(&extent, count, shared.into())?;
         let mut slots = SlotReader::new(memory, extent, count + 1);
         if format == Format::Arbel && !shared {
             link = Some(Link::of(slots.slot(extent.before(self.cursor.index))?));
@@ -165,7 +168,7 @@ impl ReceiveRing {
 
     /// Moves the cursor to where the SRQ's last link leads.
     fn follow_list(&mut self) -> Result<(), Malformed> {
-        let (offset, Extent { entries, stride, .. }) = (self.next_offset, self.geometry.extent);
+        let (offset, WqBuffer { entries, stride, .. }) = (self.next_offset, self.geometry.extent);
         let index = offset / stride;
         match self.held.get(index as usize).filter(|_| offset.is_multiple_of(stride)) {
             None => Err(Malformed::ListLeavesRing { offset, entries }),

@@ -52,11 +52,11 @@ pub enum Operation {
     Send,
     SendWithImmediate { immediate: u32 },
     SendWithInvalidate { rkey: u32 },
-    Write { remote: Remote },
-    WriteWithImmediate { remote: Remote, immediate: u32 },
-    Read { remote: Remote },
-    CompareAndSwap { remote: Remote, compare: u64, swap: u64 },
-    FetchAndAdd { remote: Remote, add: u64 },
+    Write { remote: RemoteAddress },
+    WriteWithImmediate { remote: RemoteAddress, immediate: u32 },
+    Read { remote: RemoteAddress },
+    CompareAndSwap { remote: RemoteAddress, compare: u64, swap: u64 },
+    FetchAndAdd { remote: RemoteAddress, add: u64 },
     Bind(Bind),
     LocalInvalidate { rkey: u32 },
 }
@@ -140,9 +140,9 @@ impl std::fmt::Display for Opcode {
     }
 }
 
-/// Memory at the responder.
+/// The remote address segment: memory at the responder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub struct Remote {
+pub struct RemoteAddress {
     pub address: u64,
     pub rkey: u32,
 }
@@ -166,7 +166,7 @@ pub struct Bind {
 #[serde(rename_all = "snake_case")]
 pub enum Payload {
     /// No entry is empty, but the list may be.
-    Gather(Vec<Segment>),
+    Gather(Vec<Sge>),
     /// The inline pieces, joined; never empty.
     Inline(#[serde(with = "hex")] Vec<u8>),
 }
@@ -183,25 +183,25 @@ impl Payload {
 
 /// A gather or scatter entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub struct Segment {
+pub struct Sge {
     pub address: u64,
     pub length: u32,
     pub lkey: u32,
 }
 
-impl Segment {
+impl Sge {
     /// The length of a scatter entry whose byte count is 0. No other count gives it.
     pub const ZERO_COUNT_LENGTH: u32 = 1 << 31;
 }
 
-fn total_length(segments: &[Segment]) -> u64 {
+fn total_length(segments: &[Sge]) -> u64 {
     segments.iter().map(|segment| u64::from(segment.length)).sum()
 }
 
 /// A decoded receive WQE.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct ReceiveRequest {
-    pub scatter: Vec<Segment>,
+    pub scatter: Vec<Sge>,
 }
 
 impl ReceiveRequest {
@@ -214,7 +214,7 @@ impl ReceiveRequest {
 /// Where a UD send goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Datagram {
-    pub route: Route,
+    pub route: AvSource,
     pub qpn: u32,
     /// With its top bit set, this stands for the sending QP's own Q_Key.
     pub qkey: u32,
@@ -223,11 +223,11 @@ pub struct Datagram {
 /// An address vector, or where to find it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Route {
+pub enum AvSource {
     Vector(AddressVector),
     /// Tavor reads the vector when it sends. Check this entry like any other that the card reads,
     /// then pass its bytes to [`AddressVector::from_infinihost`].
-    InMemory(Segment),
+    InMemory(Sge),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]

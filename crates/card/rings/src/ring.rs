@@ -8,7 +8,7 @@ use crate::{Fault, Format, Malformed, Memory};
 
 /// Where a queue's WQEs lie in the program's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub struct Extent {
+pub struct WqBuffer {
     /// The virtual address of the buffer, which a QP's two queues share.
     pub buffer: u64,
     /// Where this queue starts in the buffer.
@@ -19,7 +19,7 @@ pub struct Extent {
     pub stride: u32,
 }
 
-impl Extent {
+impl WqBuffer {
     pub(crate) fn offset_of(&self, index: u32) -> u32 {
         self.offset.wrapping_add(index.wrapping_mul(self.stride))
     }
@@ -74,7 +74,7 @@ impl<T> Posted<T> {
 
 /// How a CQE names a WQE that the card has finished with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub struct Retired {
+pub struct WqeId {
     pub is_send: bool,
     /// The name on mlx4: the low bits of the sequence number, or an SRQ's index.
     pub(crate) counter: u16,
@@ -98,9 +98,9 @@ pub(crate) struct Cursor {
 
 impl Cursor {
     /// Refuses `count` more WQEs unless `reserved` slots would still be unposted.
-    pub(crate) fn admit(
+    pub(crate) fn check_room(
         &self,
-        extent: &Extent,
+        extent: &WqBuffer,
         count: u32,
         reserved: u32,
     ) -> Result<(), Malformed> {
@@ -112,13 +112,13 @@ impl Cursor {
     }
 
     /// Refuses a doorbell that names any WQE but the next.
-    pub(crate) fn expect_offset(&self, extent: &Extent, found: u32) -> Result<(), Malformed> {
+    pub(crate) fn expect_offset(&self, extent: &WqBuffer, found: u32) -> Result<(), Malformed> {
         let expected = extent.offset_of(self.index);
         if found == expected { Ok(()) } else { Err(Malformed::DoorbellOffset { found, expected }) }
     }
 
     /// Takes the next WQE, which a link with or without `dbd` led to.
-    pub(crate) fn take(&mut self, extent: &Extent, dbd: bool) -> Slot {
+    pub(crate) fn take(&mut self, extent: &WqBuffer, dbd: bool) -> Slot {
         self.dbd_links = self.dbd_links.wrapping_add(dbd.into());
         let slot = Slot {
             sequence: self.head,
@@ -140,12 +140,12 @@ impl Cursor {
         slot: Slot,
         is_send: bool,
         failed: bool,
-    ) -> Option<Retired> {
+    ) -> Option<WqeId> {
         let behind = self.head.wrapping_sub(slot.sequence).wrapping_sub(1);
         if behind >= self.outstanding {
             return None;
         }
-        let mut retired = Retired {
+        let mut retired = WqeId {
             is_send,
             counter: low16(slot.sequence),
             offset: slot.offset,
@@ -163,7 +163,7 @@ impl Cursor {
 /// Reads a ring's slots several at a time, since each read is a system call.
 pub(crate) struct SlotReader<'a> {
     memory: &'a dyn Memory,
-    extent: Extent,
+    extent: WqBuffer,
     slots_per_read: u32,
     first: u32,
     bytes: Vec<u8>,
@@ -174,7 +174,7 @@ impl<'a> SlotReader<'a> {
     const LONGEST_READ: u32 = 4096;
 
     /// `expected` is how many neighbouring slots the caller is likely to ask for.
-    pub(crate) fn new(memory: &'a dyn Memory, extent: Extent, expected: u32) -> Self {
+    pub(crate) fn new(memory: &'a dyn Memory, extent: WqBuffer, expected: u32) -> Self {
         let slots_per_read = expected.min(Self::LONGEST_READ / extent.stride).max(1);
         Self { memory, extent, slots_per_read, first: 0, bytes: Vec::new() }
     }

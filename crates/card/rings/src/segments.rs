@@ -2,11 +2,11 @@
 
 use crate::words::{array, be16, be32, be64, low8, low24};
 use crate::{
-    AddressVector, Bind, Datagram, Format, GlobalRoute, Malformed, Opcode, Operation, Payload,
-    ReceiveRequest, Remote, Route, Segment, Service,
+    AddressVector, AvSource, Bind, Datagram, Format, GlobalRoute, Malformed, Opcode, Operation,
+    Payload, ReceiveRequest, RemoteAddress, Service, Sge,
 };
 
-/// WQE sizes are counted in these many bytes, and every segment starts on a multiple of it.
+/// WQE sizes are counted in units of this many bytes, and every segment starts on a multiple of it.
 pub(crate) const UNIT: usize = 16;
 /// mlx4 reads ahead in chunks of this size.
 pub(crate) const CHUNK: usize = 64;
@@ -123,9 +123,9 @@ impl Reader {
         })
     }
 
-    fn remote(&mut self) -> Result<Remote, Malformed> {
+    fn remote(&mut self) -> Result<RemoteAddress, Malformed> {
         let segment = self.segment("remote-address", UNIT)?;
-        Ok(Remote { address: be64(segment, 0), rkey: be32(segment, 8) })
+        Ok(RemoteAddress { address: be64(segment, 0), rkey: be32(segment, 8) })
     }
 
     /// Reads the data and inline segments that fill the rest of a send WQE.
@@ -191,8 +191,8 @@ fn bind(segment: &[u8]) -> Bind {
     }
 }
 
-fn data_segment(segment: &[u8]) -> Segment {
-    Segment { length: be32(segment, 0), lkey: be32(segment, 4), address: be64(segment, 8) }
+fn data_segment(segment: &[u8]) -> Sge {
+    Sge { length: be32(segment, 0), lkey: be32(segment, 4), address: be64(segment, 8) }
 }
 
 /// Whether a scatter list stops before this entry. An entry that was never written stops it too:
@@ -211,7 +211,7 @@ pub(crate) fn receive(wqe: &[u8], start: usize) -> Result<(ReceiveRequest, Vec<u
             return Err(Malformed::InlineScatter { offset: bytes.len() });
         }
         if segment.length == 0 {
-            segment.length = Segment::ZERO_COUNT_LENGTH;
+            segment.length = Sge::ZERO_COUNT_LENGTH;
         }
         scatter.push(segment);
         bytes.extend_from_slice(entry);
@@ -220,7 +220,7 @@ pub(crate) fn receive(wqe: &[u8], start: usize) -> Result<(ReceiveRequest, Vec<u
 }
 
 /// Adds the destination, which follows the address vector or the pointer to it.
-pub(crate) fn datagram(segment: &[u8], route: Route) -> Datagram {
+pub(crate) fn datagram(segment: &[u8], route: AvSource) -> Datagram {
     Datagram {
         route,
         qpn: low24(be32(segment, VECTOR_LENGTH)),

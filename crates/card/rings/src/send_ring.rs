@@ -3,7 +3,7 @@
 use crate::doorbell::Announcement;
 use crate::ring::Cursor;
 use crate::{
-    Extent, Format, Malformed, Memory, Posted, Retired, SendDoorbell, SendRequest, Service, Slot,
+    Format, Malformed, Memory, Posted, SendDoorbell, SendRequest, Service, Slot, WqBuffer, WqeId,
     mlx4, mthca,
 };
 
@@ -12,7 +12,7 @@ pub struct SendGeometry {
     pub format: Format,
     pub service: Service,
     pub qpn: u32,
-    pub extent: Extent,
+    pub extent: WqBuffer,
     /// The address of the doorbell record, on Arbel.
     pub record: Option<u64>,
     /// InfiniHost keeps `sq_sig_all` in the card. On mlx4 the provider applies it, so pass `false`.
@@ -79,7 +79,7 @@ impl SendRing {
         let out = &mut |posted| out.extend([posted]);
         match (self.geometry.format, &doorbell.announces) {
             (Format::Mlx4, Announcement::Mlx4) => mlx4::send::fetch(self, memory, None, out),
-            (Format::Mlx4, Announcement::Late) => mlx4::send::take_owned(self, memory, out),
+            (Format::Mlx4, Announcement::Posted) => mlx4::send::take_owned(self, memory, out),
             (Format::Mlx4, Announcement::BlueFlame { copy }) => {
                 mlx4::send::fetch(self, memory, Some(copy), out)
             }
@@ -97,7 +97,7 @@ impl SendRing {
     ///
     /// `failed` says that this WQE and all behind it end in error. Tavor reports them all in one
     /// CQE, so the later ones then give `None`, and get no CQE of their own.
-    pub fn retire(&mut self, slot: Slot, failed: bool) -> Option<Retired> {
+    pub fn retire(&mut self, slot: Slot, failed: bool) -> Option<WqeId> {
         self.cursor.retire(self.geometry.format, slot, true, failed)
     }
 }

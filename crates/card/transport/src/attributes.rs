@@ -52,7 +52,7 @@ pub struct GlobalRoute {
 
 /// Where a QP's packets go: `struct ibv_ah_attr`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Path {
+pub struct AhAttr {
     pub dlid: u16,
     pub service_level: u8,
     pub source_path_bits: u8,
@@ -70,7 +70,7 @@ pub struct QpAttributes {
     pub qkey: u32,
     /// What the peer may do.
     pub access: Access,
-    pub path: Path,
+    pub path: AhAttr,
     /// In bytes.
     pub path_mtu: u32,
     pub dest_qpn: u32,

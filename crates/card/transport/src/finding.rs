@@ -1,5 +1,5 @@
-//! What the card tells programs' users. Each kind of finding is told to a process once; its
-//! repeats are counted, and cost no formatting.
+//! Findings: the card's explanations and warnings. Each is written once for a process, and its
+//! repeats are only counted.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -148,7 +148,7 @@ impl Findings {
         self.histories.get(&process).map_or(0, total)
     }
 
-    pub fn sum_up(&mut self, process: &Process) {
+    pub fn report_repeats(&mut self, process: &Process) {
         let History { told, untold } = self.histories.remove(&process.id).unwrap_or_default();
         let repeated = told.iter().filter(|told| told.repeats > 0);
         let repeated = repeated.map(|told| {

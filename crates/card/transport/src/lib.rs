@@ -1,4 +1,4 @@
-//! The silicon of the software card: queues, memory protection and the delivery of messages.
+//! The transport of the software card: queues, memory protection and the delivery of messages.
 //!
 //! One [`Fabric`] holds every card and plays the switch between them. It knows neither the ring
 //! formats, which `ferrule_rings` decodes, nor the uverbs ABI: the driver checks each command, and
@@ -44,7 +44,7 @@ mod tap;
 mod timers;
 mod wr_id;
 
-pub use attributes::{GlobalRoute, Path, QpAttributes, QpState};
+pub use attributes::{AhAttr, GlobalRoute, QpAttributes, QpState};
 pub use ethernet::{Field, FieldMatch, FlowKind, FlowSpec, HashFields, Rss};
 pub use event::{Event, QpEvent};
 pub use explain::Stall;

@@ -56,7 +56,7 @@ impl Reports {
     }
 
     /// Reports a ring, record or doorbell that breaks the card's rules.
-    pub fn tell_malformed(&mut self, owner: &Owner, queue: impl Display, malformed: &Malformed) {
+    pub fn report_malformed(&mut self, owner: &Owner, queue: impl Display, malformed: &Malformed) {
         if owner.is_gone() {
             return;
         }

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use ferrule_rings::{Arrival, ArrivalKind, Outcome, Remote, Service};
+use ferrule_rings::{Outcome, ReceiveInfo, ReceiveOpcode, RemoteAddress, Service};
 
-use crate::cause::{Failure, LocalFault, LossReason, Nak, ResponderFault};
+use crate::cause::{DiscardReason, Failure, LocalFault, Nak, ResponderFault};
 use crate::dma::{Buffer, CopyFault, Dma, Source, Transfer};
 use crate::explain::Explainer;
 use crate::network::Network;
@@ -57,8 +57,8 @@ impl Responder<'_> {
     }
 
     pub fn nak(&self, fault: ResponderFault, receive: Option<TakenReceive>) -> Failure {
-        if fault.may_be_death() && self.owner().is_gone() {
-            return self.qp.turns_away(LossReason::Dying).into();
+        if fault.may_mean_process_exit() && self.owner().is_gone() {
+            return self.qp.discards(DiscardReason::Dying).into();
         }
         Failure::Nak(Box::new(Nak { responder: self.qp.name(), fault, receive }))
     }
@@ -91,7 +91,12 @@ impl Responder<'_> {
     }
 
     /// Checks that the peer may reach this memory.
-    fn open(&self, remote: Remote, length: u64, needed: Access) -> Result<Buffer, ResponderFault> {
+    fn open(
+        &self,
+        remote: RemoteAddress,
+        length: u64,
+        needed: Access,
+    ) -> Result<Buffer, ResponderFault> {
         let attributes = &self.qp.attributes;
         let is_enabled = attributes.access.contains(needed);
         let is_read = needed != Access::REMOTE_WRITE;
@@ -123,14 +128,14 @@ impl Responder<'_> {
             (None, _) => {}
         }
         if continued.is_some() {
-            return Err(self.qp.turns_away(LossReason::Interrupted).into());
+            return Err(self.qp.discards(DiscardReason::Interrupted).into());
         }
         let target = self.target.as_ref();
         target.and_then(|target| self.queues.rqs.take(target, self.keys, self.reports)).ok_or_else(
             || {
                 let (rq, min_rnr_timer) =
                     (target.map(|target| target.rq), self.qp.attributes.min_rnr_timer);
-                self.qp.turns_away(LossReason::NoReceive { rq, min_rnr_timer }).into()
+                self.qp.discards(DiscardReason::NoReceive { rq, min_rnr_timer }).into()
             },
         )
     }
@@ -142,7 +147,7 @@ impl Responder<'_> {
         header: Option<&Header>,
         source: &Source<'_>,
         slice: Slice<'_>,
-        arrival: Arrival,
+        arrival: ReceiveInfo,
     ) -> Result<(), Failure> {
         let receive =
             self.take_receive((slice.range.start > 0).then_some((from, slice.range.start)))?;
@@ -170,7 +175,7 @@ impl Responder<'_> {
         }
         Explainer::new(self.network, self.keys, self.queues, self.reports)
             .check_receive(&receive, length, needed);
-        if let ArrivalKind::SendWithInvalidate(rkey) = arrival.kind
+        if let ReceiveOpcode::SendWithInvalidate(rkey) = arrival.kind
             && let Err(fault) = self.keys.invalidate(self.accessor(), rkey, true)
         {
             return Err(self.nak(ResponderFault::Invalidate(fault), Some(receive)));
@@ -186,7 +191,7 @@ impl Responder<'_> {
         from: QpId,
         header: Option<&Header>,
         bytes: &[u8],
-        arrival: Arrival,
+        arrival: ReceiveInfo,
     ) -> Result<(), Failure> {
         let whole = Slice {
             range: 0..bytes.len() as u64,
@@ -228,10 +233,10 @@ impl Responder<'_> {
     /// Takes a slice of an RDMA write, which has an `arrival` if it carries immediate data.
     pub fn write(
         &mut self,
-        remote: Remote,
+        remote: RemoteAddress,
         source: &Source<'_>,
         slice: Slice<'_>,
-        arrival: Option<Arrival>,
+        arrival: Option<ReceiveInfo>,
     ) -> Result<(), Failure> {
         let length = source.length();
         let arrival = arrival.filter(|_| slice.is_last);
@@ -272,7 +277,7 @@ impl Responder<'_> {
     /// the response arrives, so the responder's checks come first.
     pub fn read(
         &mut self,
-        remote: Remote,
+        remote: RemoteAddress,
         length: u64,
         sink: Result<Buffer, LocalFault>,
         slice: Slice<'_>,
@@ -297,7 +302,7 @@ impl Responder<'_> {
     /// requests, though not towards the CPU: `IBV_ATOMIC_HCA`.
     pub fn atomic(
         &mut self,
-        remote: Remote,
+        remote: RemoteAddress,
         update: impl FnOnce(u64) -> Option<u64>,
     ) -> Result<u64, Failure> {
         let word = self

@@ -7,6 +7,9 @@
 //!
 //! # The contract with Ferrule's provider
 //!
+//! The provider's side is `Wqes`, in `src/queue/work.rs`. The tests in `e2e/explanations.rs` check
+//! the `wr_id` in each finding, and fail if either side breaks the contract.
+//!
 //! 1. A create command's `user_handle` is the address of the program's `ibv_qp`, `ibv_wq` or
 //!    `ibv_srq`. For each of that object's queues, some aligned word in the [`REACH`] bytes from
 //!    there points at a header.
@@ -20,7 +23,7 @@
 //! that repeats them. The stock providers promise nothing, so [`StockLayout`] has their offsets,
 //! which are checked in the same way.
 
-use ferrule_rings::{Extent, Format, Memory, Slot};
+use ferrule_rings::{Format, Memory, Slot, WqBuffer};
 
 use crate::process::Owner;
 
@@ -58,7 +61,7 @@ impl StockLayout {
         Self { array, entries, skipped }
     }
 
-    fn find_array(&self, object: &[u8], extent: &Extent) -> Option<u64> {
+    fn find_array(&self, object: &[u8], extent: &WqBuffer) -> Option<u64> {
         let fields = &object[words(object).position(|word| word == extent.buffer)? * WORD..];
         let number_at =
             |offset: usize| Some(u32::from_ne_bytes(*fields.get(offset..)?.first_chunk()?));
@@ -69,7 +72,7 @@ impl StockLayout {
 }
 
 /// Follows each word of the object, in search of the header that the contract describes.
-fn find_own_array(memory: &dyn Memory, object: &[u8], extent: &Extent) -> Option<u64> {
+fn find_own_array(memory: &dyn Memory, object: &[u8], extent: &WqBuffer) -> Option<u64> {
     let signature = [
         u64::from(extent.entries).next_power_of_two() - 1,
         extent.buffer.wrapping_add(extent.offset.into()),
@@ -108,7 +111,7 @@ pub(crate) fn find_wr_id(
     owner: &Owner,
     format: Format,
     role: Role,
-    extent: &Extent,
+    extent: &WqBuffer,
     slot: Slot,
 ) -> Option<u64> {
     let object = read_object(owner);

@@ -1,6 +1,6 @@
 //! What the core asks of a driver, and what both drivers share.
 
-use ferrule_rings::Extent;
+use ferrule_rings::WqBuffer;
 
 use crate::abi::qp::QpType;
 use crate::abi::uverbs::{CreateQp, QpCaps, SrqAttributes};
@@ -21,7 +21,7 @@ pub enum Page {
 /// A send or receive queue in the program's memory.
 #[derive(Clone, Copy)]
 pub struct Queue {
-    pub extent: Extent,
+    pub extent: WqBuffer,
     pub dbrec: Option<u64>,
 }
 
@@ -71,6 +71,6 @@ pub fn check_receive_caps(model: &Model, max_wr: u32, max_sge: u32) -> Result<()
     Refusal::unless_within("max_recv_sge", max_sge, "the device's max_sge", model.limits.max_sge)
 }
 
-pub fn size_of_ring(extent: &Extent) -> u32 {
+pub fn size_of_ring(extent: &WqBuffer) -> u32 {
     extent.entries * extent.stride
 }

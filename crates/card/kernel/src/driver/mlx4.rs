@@ -1,6 +1,6 @@
 //! The mlx4 driver, for ConnectX-2 and ConnectX-3. Its commands carry the addresses of rings and doorbell records.
 
-use ferrule_rings::Extent;
+use ferrule_rings::WqBuffer;
 
 use super::interface::{
     CqLayout, Driver, Page, QpLayout, Queue, SEGMENT, check_receive_caps, size_of_ring,
@@ -145,8 +145,10 @@ impl Driver for Mlx4 {
         let Buffers { ring, dbrec } = call.driver_request()?;
         let stride =
             (SEGMENT + SEGMENT * attributes.max_sge).next_power_of_two().max(MIN_SRQ_STRIDE);
-        let extent =
-            Extent { buffer: ring, ..extent((attributes.max_wr + 1).next_power_of_two(), stride) };
+        let extent = WqBuffer {
+            buffer: ring,
+            ..extent((attributes.max_wr + 1).next_power_of_two(), stride)
+        };
         call.pin("the SRQ's ring", ring, size_of_ring(&extent).into(), Pin::Read)?;
         call.pin_dbrec("the SRQ's doorbell record", dbrec, DBREC_SIZE)?;
         Ok(Queue { extent, dbrec: Some(dbrec) })
@@ -164,8 +166,8 @@ pub fn wq_layout(
     Ok(place(call, buffers, extent(1, MIN_SEND_STRIDE), receive)?.1)
 }
 
-fn extent(entries: u32, stride: u32) -> Extent {
-    Extent { buffer: 0, offset: 0, entries, stride }
+fn extent(entries: u32, stride: u32) -> WqBuffer {
+    WqBuffer { buffer: 0, offset: 0, entries, stride }
 }
 
 fn max_inline_receive(model: &Model) -> u32 {
@@ -178,7 +180,7 @@ fn receive_extent(
     max_wr: u32,
     max_sge: u32,
     inline: u32,
-) -> Result<(Extent, u32), Refusal> {
+) -> Result<(WqBuffer, u32), Refusal> {
     check_receive_caps(model, max_wr, max_sge)?;
     Refusal::unless_in("max_recv_wr", max_wr, 1..=model.limits.max_qp_wr)?;
     Refusal::unless_in("max_recv_sge", max_sge, 1..=model.limits.max_sge)?;
@@ -194,7 +196,7 @@ fn receive_extent(
     Ok((extent(max_wr.next_power_of_two(), stride), max_sge))
 }
 
-fn send_extent(model: &Model, command: &abi::CreateQp) -> Result<Extent, Refusal> {
+fn send_extent(model: &Model, command: &abi::CreateQp) -> Result<WqBuffer, Refusal> {
     let entries = 1_u32.checked_shl(command.log_sq_bb_count.into()).unwrap_or(u32::MAX);
     let stride = 1_u32.checked_shl(command.log_sq_stride.into()).unwrap_or(u32::MAX);
     let strides = MIN_SEND_STRIDE..=model.limits.descriptor.next_power_of_two();
@@ -215,8 +217,8 @@ fn send_extent(model: &Model, command: &abi::CreateQp) -> Result<Extent, Refusal
 fn place(
     call: &mut Call,
     buffers: Buffers,
-    mut send: Extent,
-    mut receive: Extent,
+    mut send: WqBuffer,
+    mut receive: WqBuffer,
 ) -> Result<(Queue, Queue), Refusal> {
     if receive.stride > send.stride {
         send.offset = size_of_ring(&receive);
@@ -228,6 +230,7 @@ fn place(
     if receive.entries > 0 {
         call.pin_dbrec("the QP's doorbell record", buffers.dbrec, DBREC_SIZE)?;
     }
-    let queue = |extent, dbrec| Queue { extent: Extent { buffer: buffers.ring, ..extent }, dbrec };
+    let queue =
+        |extent, dbrec| Queue { extent: WqBuffer { buffer: buffers.ring, ..extent }, dbrec };
     Ok((queue(send, None), queue(receive, Some(buffers.dbrec))))
 }

@@ -1,7 +1,7 @@
 //! The mthca driver, for InfiniHost in Tavor and in mem-free (Arbel) mode. Its commands name rings by the keys of
 //! regions, and both it and the provider work out their layout from the capabilities.
 
-use ferrule_rings::{Extent, Format};
+use ferrule_rings::{Format, WqBuffer};
 
 use super::interface::{
     CqLayout, Driver, Page, QpLayout, Queue, SEGMENT, check_receive_caps, size_of_ring,
@@ -70,8 +70,8 @@ impl Driver for Mthca {
         let send_dbrec = dbrec(call, command.sq_db_index, command.sq_db_page)?;
         let receive_dbrec = dbrec(call, command.rq_db_index, command.rq_db_page)?;
         Ok(QpLayout {
-            send: Queue { extent: Extent { buffer, ..send }, dbrec: send_dbrec },
-            receive: Queue { extent: Extent { buffer, ..receive }, dbrec: receive_dbrec },
+            send: Queue { extent: WqBuffer { buffer, ..send }, dbrec: send_dbrec },
+            receive: Queue { extent: WqBuffer { buffer, ..receive }, dbrec: receive_dbrec },
             prefetch: false,
             granted,
             queried: granted,
@@ -82,10 +82,10 @@ impl Driver for Mthca {
         let command: abi::CreateSrq = call.driver_request()?;
         let entries = ring_entries(call.device.model, attributes.max_wr + 1);
         let extent =
-            Extent { buffer: 0, offset: 0, entries, stride: stride(SEGMENT, attributes.max_sge) };
+            WqBuffer { buffer: 0, offset: 0, entries, stride: stride(SEGMENT, attributes.max_sge) };
         let buffer = ring_address(call, command.lkey, size_of_ring(&extent).into())?;
         Ok(Queue {
-            extent: Extent { buffer, ..extent },
+            extent: WqBuffer { buffer, ..extent },
             dbrec: dbrec(call, command.db_index, command.db_page)?,
         })
     }
@@ -108,7 +108,7 @@ fn size_qp(
     model: &Model,
     qp_type: QpType,
     asked: QpCaps,
-) -> Result<(Extent, Extent, QpCaps), Refusal> {
+) -> Result<(WqBuffer, WqBuffer, QpCaps), Refusal> {
     let limits = &model.limits;
     let headers = SEGMENT + if qp_type == QpType::Ud { DATAGRAM_SEGMENT } else { SEGMENT };
     let max_inline = limits.descriptor - headers - INLINE_HEADER;
@@ -132,7 +132,7 @@ fn size_qp(
     )?;
     check_receive_caps(model, asked.max_recv_wr, asked.max_recv_sge)?;
 
-    let queue = |offset, depth, stride| Extent {
+    let queue = |offset, depth, stride| WqBuffer {
         buffer: 0,
         offset,
         entries: ring_entries(model, depth),

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 
-use ferrule_transport::{Path, QpState, ReceiveSide, SendSide};
+use ferrule_transport::{AhAttr, QpState, ReceiveSide, SendSide};
 
 use crate::abi::qp::QpType;
 use crate::abi::uverbs::QpCaps;
@@ -25,7 +25,7 @@ pub struct Qp {
 /// The path that a QP takes when it is told to migrate.
 #[derive(Clone, Copy, Default)]
 pub struct AltPath {
-    pub path: Path,
+    pub path: AhAttr,
     pub pkey_index: u16,
     pub timeout: u8,
     pub armed: bool,

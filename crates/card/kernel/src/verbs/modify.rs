@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use ferrule_transport::{Access, Gid, GlobalRoute, Path, QpAttributes, QpState};
+use ferrule_transport::{Access, AhAttr, Gid, GlobalRoute, QpAttributes, QpState};
 
 use crate::abi::object::ObjectType;
 use crate::abi::qp::{QpType, TWENTY_FOUR_BITS};
@@ -25,7 +25,7 @@ fn state(field: &'static str, code: u8) -> Result<QpState, Refusal> {
     Ok(STATES[usize::from(code)])
 }
 
-fn destination(path: Path) -> QpDest {
+fn destination(path: AhAttr) -> QpDest {
     let GlobalRoute { dgid, flow_label, sgid_index, hop_limit, traffic_class } =
         path.global.unwrap_or_default();
     QpDest {
@@ -72,7 +72,12 @@ fn copy_plain_values(attributes: &mut QpAttributes, request: &ModifyQp, mask: Qp
 
 impl Call<'_> {
     /// Checks a path that must leave through `port`.
-    fn checked_path(&self, field: &'static str, given: &QpDest, port: u8) -> Result<Path, Refusal> {
+    fn checked_path(
+        &self,
+        field: &'static str,
+        given: &QpDest,
+        port: u8,
+    ) -> Result<AhAttr, Refusal> {
         let &QpDest { dgid, flow_label, sgid_index, hop_limit, traffic_class, .. } = given;
         let gids = &self.port_spec(field, given.port_num)?.gids;
         if given.port_num != port {
@@ -95,7 +100,7 @@ impl Call<'_> {
         }
         let route =
             GlobalRoute { dgid: Gid(dgid), flow_label, sgid_index, hop_limit, traffic_class };
-        Ok(Path {
+        Ok(AhAttr {
             dlid: given.dlid,
             service_level: given.sl,
             source_path_bits: given.src_path_bits,

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use ferrule_rings::{
-    Extent, Format, ReceiveGeometry, ReceiveRing, SendGeometry, SendRing, Service, WqeLayout,
+    Format, ReceiveGeometry, ReceiveRing, SendGeometry, SendRing, Service, WqBuffer, WqeLayout,
 };
 use ferrule_transport::{
     CqId, ProcessId, QpAttributes, QpId, QpSpec, QpState, ReceiveSide, SendSide, SrqId,
@@ -183,7 +183,7 @@ fn receive_side(
     id: QpId,
     context: &QpContext,
     service: Service,
-    extent: Extent,
+    extent: WqBuffer,
 ) -> Outcome<ReceiveSide> {
     let cq = CqId { device: id.device, number: low24(context.recv_cqn) };
     Ok(if let Some(rss) = context.rss(id)? {

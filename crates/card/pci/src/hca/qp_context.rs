@@ -2,8 +2,8 @@
 
 use std::mem::offset_of;
 
-use ferrule_rings::Extent;
-use ferrule_transport::{Access, Gid, GlobalRoute, HashFields, Path, QpAttributes, QpId, Rss};
+use ferrule_rings::WqBuffer;
+use ferrule_transport::{Access, AhAttr, Gid, GlobalRoute, HashFields, QpAttributes, QpId, Rss};
 use zerocopy::big_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
@@ -201,11 +201,15 @@ impl QpContext {
     }
 
     /// The send and the receive queue. The one with the wider WQEs comes first in the buffer.
-    pub fn extents(&self) -> Outcome<[Extent; 2]> {
+    pub fn extents(&self) -> Outcome<[WqBuffer; 2]> {
         let buffer = self.buffer.address()?;
-        let [mut sq, mut rq] = [self.sq_size_and_stride, self.rq_size_and_stride].map(|code| {
-            Extent { buffer, offset: 0, entries: 1 << (code >> 3 & 0xf), stride: 16 << (code & 7) }
-        });
+        let [mut sq, mut rq] =
+            [self.sq_size_and_stride, self.rq_size_and_stride].map(|code| WqBuffer {
+                buffer,
+                offset: 0,
+                entries: 1 << (code >> 3 & 0xf),
+                stride: 16 << (code & 7),
+            });
         if self.has_rq() && rq.stride > sq.stride {
             sq.offset = rq.entries * rq.stride;
         } else {
@@ -326,7 +330,7 @@ impl QpContext {
 }
 
 impl QpPath {
-    fn decode(&self, ethernet: bool) -> Path {
+    fn decode(&self, ethernet: bool) -> AhAttr {
         let global = GlobalRoute {
             dgid: Gid(self.dgid),
             flow_label: FLOW_LABEL.get(self.class_and_flow),
@@ -335,7 +339,7 @@ impl QpPath {
             traffic_class: TRAFFIC_CLASS.byte(self.class_and_flow),
         };
         let service_level = self.sched_queue >> 2 & 0xf;
-        Path {
+        AhAttr {
             dlid: self.dlid.get(),
             // Ethernet has 8 priorities, and keeps the index of a MAC where the path bits are.
             service_level: service_level >> u8::from(ethernet),

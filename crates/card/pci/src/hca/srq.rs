@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use ferrule_rings::{Extent, Format, ReceiveGeometry, ReceiveRing};
+use ferrule_rings::{Format, ReceiveGeometry, ReceiveRing, WqBuffer};
 use ferrule_transport::{CqId, Error, SrqId, SrqSpec, XrcSrq};
 use zerocopy::big_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
@@ -41,7 +41,7 @@ impl Srqs {
     pub fn create(&mut self, call: &mut Call<'_>) -> Outcome {
         let (id, context) = (id_of(call), call.inbox::<SrqContext>()?);
         check_vacancy("SRQ", self.0.contains(&id.number), self.0.len())?;
-        let extent = Extent {
+        let extent = WqBuffer {
             buffer: context.buffer.address()?,
             offset: 0,
             entries: 1 << (context.state_and_log_size & 0xf),

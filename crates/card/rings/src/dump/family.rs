@@ -54,9 +54,10 @@ fn named_in(line: &str) -> Option<Family> {
     let others = OTHER_DRIVERS.iter().map(|&name| (name, Family::Other(name)));
     let drivers = [("mlx4", Family::Mlx4), ("mthca", Family::Mthca)].into_iter().chain(others);
     let named = drivers.filter_map(|(name, family)| Some((find_name(line, name)?, family)));
-    let heading = HEADINGS.iter().find(|(heading, _)| line.contains(heading));
+    let opcode_and_size =
+        HEADINGS.iter().find(|(opcode_and_size, _)| line.contains(opcode_and_size));
     let last = named.max_by_key(|&(at, _)| at).map(|(_, family)| family);
-    last.or(heading.map(|&(_, family)| family))
+    last.or(opcode_and_size.map(|&(_, family)| family))
 }
 
 /// Finds a name as in `mlx5_0`, `libmlx5` or `ib_mthca`, but not inside a word or a hex number.

@@ -3,13 +3,13 @@
 use super::field::Show::{Decimal, Gid, Hex, Mac, SendOpcode, Units, Unshifted};
 use super::field::{Field, Section, Spec, bits, bytes, flag, section};
 use super::{Problem, Report};
-use crate::doorbell::{Heading, OFFSET_MASK};
+use crate::doorbell::{OFFSET_MASK, OpcodeAndSize};
 use crate::segments::{
     self, DATAGRAM_LENGTH, FENCE, INLINE, INLINE_HEADER, IP_CHECKSUM, OPCODE_MASK, SIGNALED,
     SIZE_MASK, SOLICITED, TRANSPORT_CHECKSUM, UNIT,
 };
 use crate::words::be32;
-use crate::{Format, Malformed, Opcode, ReceiveRequest, Segment, Service, mlx4, mthca};
+use crate::{Format, Malformed, Opcode, ReceiveRequest, Service, Sge, mlx4, mthca};
 
 const CONTROL: &[Spec] = &[
     bits("owner bit", 0, mlx4::wqe::OWNER, Decimal),
@@ -118,11 +118,11 @@ pub fn send(context: SendContext, service: Service, dump: &[u8]) -> Report {
     let needed = units as usize * UNIT;
     sections.extend(payload(&dump[..needed.min(dump.len())], header_end));
 
-    let heading = Heading { opcode: code, units, fence: false };
+    let opcode_and_size = OpcodeAndSize { opcode: code, units, fence: false };
     let problem = match format {
         _ if needed > dump.len() => Some(Problem::Truncated { length: dump.len(), needed }),
         Format::Mlx4 => mlx4::wqe::decode(dump, service, false, false).err().map(Problem::from),
-        _ => mthca::wqe::decode(format, service, heading, dump).err().map(Problem::from),
+        _ => mthca::wqe::decode(format, service, opcode_and_size, dump).err().map(Problem::from),
     };
     sections.retain(|section| !section.fields.is_empty());
     Report { sections, problem }
@@ -247,7 +247,7 @@ pub fn receive(format: Format, shared: bool, dump: &[u8]) -> Report {
     // The card takes such an entry, but never as the program meant it.
     let zero_count = |(request, _): (ReceiveRequest, _)| {
         let position =
-            request.scatter.iter().position(|entry| entry.length == Segment::ZERO_COUNT_LENGTH)?;
+            request.scatter.iter().position(|entry| entry.length == Sge::ZERO_COUNT_LENGTH)?;
         Some(Malformed::ZeroCount { offset: start + position * UNIT })
     };
     Report {

@@ -2,7 +2,7 @@
 
 use crate::completion_ring::{CQE_LENGTH, Cqe, OWNER_BYTE};
 use crate::words::{low24, put16, put32, when};
-use crate::{Arrival, ArrivalKind, Completion, Format, IpPayload, Outcome};
+use crate::{Completion, Format, IpPayload, Outcome, ReceiveInfo, ReceiveOpcode};
 
 const QPN: usize = 0;
 const IMMEDIATE: usize = 4;
@@ -73,12 +73,14 @@ pub(crate) fn resize_marker() -> Cqe {
 }
 
 /// Fills in the fields of a receive, and gives its opcode.
-fn put_arrival(cqe: &mut Cqe, qpn: u32, arrival: &Arrival) -> u8 {
+fn put_arrival(cqe: &mut Cqe, qpn: u32, arrival: &ReceiveInfo) -> u8 {
     let (opcode, immediate) = match arrival.kind {
-        ArrivalKind::Send => (RECEIVED_SEND, arrival.rss_hash.unwrap_or(arrival.pkey_index.into())),
-        ArrivalKind::SendWithImmediate(immediate) => (RECEIVED_SEND_WITH_IMMEDIATE, immediate),
-        ArrivalKind::SendWithInvalidate(rkey) => (RECEIVED_SEND_WITH_INVALIDATE, rkey),
-        ArrivalKind::WriteWithImmediate(immediate) => (RECEIVED_WRITE_WITH_IMMEDIATE, immediate),
+        ReceiveOpcode::Send => {
+            (RECEIVED_SEND, arrival.rss_hash.unwrap_or(arrival.pkey_index.into()))
+        }
+        ReceiveOpcode::SendWithImmediate(immediate) => (RECEIVED_SEND_WITH_IMMEDIATE, immediate),
+        ReceiveOpcode::SendWithInvalidate(rkey) => (RECEIVED_SEND_WITH_INVALIDATE, rkey),
+        ReceiveOpcode::WriteWithImmediate(immediate) => (RECEIVED_WRITE_WITH_IMMEDIATE, immediate),
     };
     let path_bits = u32::from(arrival.path_bits & 0x7f) << 24;
     let checksums = arrival.checksums;

@@ -5,8 +5,8 @@ use super::wqe::units;
 use crate::segments::{self, OPCODE_MASK, Reader, SIGNALED, UNIT};
 use crate::words::{array, be16, be32, low8, low24};
 use crate::{
-    AddressVector, Datagram, Format, GlobalRoute, Malformed, Opcode, Operation, Route, SendRequest,
-    Service,
+    AddressVector, AvSource, Datagram, Format, GlobalRoute, Malformed, Opcode, Operation,
+    SendRequest, Service,
 };
 
 const LRH_LENGTH: usize = 8;
@@ -77,7 +77,7 @@ pub(crate) fn decode(
     let flags = be32(reader.segment("control", UNIT)?, 8);
     let mut headers = Headers { bytes: &reader.inline_pieces()?, position: 0 };
 
-    let route = Route::Vector(headers.address_vector(pd, ethernet)?);
+    let route = AvSource::Vector(headers.address_vector(pd, ethernet)?);
     let bth: [u8; BTH_LENGTH] = array(headers.next("BTH", BTH_LENGTH)?, 0);
     let qkey = be32(headers.next("DETH", DETH_LENGTH)?, 0);
     let operation = match bth[0] {

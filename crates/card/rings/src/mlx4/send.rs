@@ -18,7 +18,7 @@ impl SendGeometry {
     }
 }
 
-/// Acts on a doorbell whose ringer waits for the card, so that the ring stands still.
+/// Acts on a trapped doorbell. The posting thread waits meanwhile, so the ring cannot change.
 pub(crate) fn fetch(
     ring: &mut SendRing,
     memory: &dyn Memory,
@@ -27,7 +27,7 @@ pub(crate) fn fetch(
 ) -> Result<(), Malformed> {
     let (extent, headroom) = (ring.geometry.extent, ring.geometry.headroom());
     let ahead = headroom.saturating_sub(1);
-    ring.cursor.admit(&extent, 1, headroom)?;
+    ring.cursor.check_room(&extent, 1, headroom)?;
 
     let mut slots = SlotReader::new(memory, extent, ahead + 2);
     // `mlx4_en` ends a batch with a BlueFlame post, whose copy is then not of the next WQE.
@@ -46,7 +46,7 @@ pub(crate) fn fetch(
     }
 }
 
-/// Acts on a late doorbell. Slots are read one at a time, since their owner may be writing them.
+/// Acts on a posted doorbell. Slots are read one at a time, since the driver may be writing them.
 pub(crate) fn take_owned(
     ring: &mut SendRing,
     memory: &dyn Memory,
@@ -77,7 +77,7 @@ fn take(
             WqeLayout::Frames => (wqe::units(first) * UNIT_BYTES).div_ceil(extent.stride).max(1),
             _ => 1,
         };
-        ring.cursor.admit(&extent, wqebbs, headroom)?;
+        ring.cursor.check_room(&extent, wqebbs, headroom)?;
         let joined;
         let found = if wqebbs == 1 {
             first

@@ -5,7 +5,7 @@ use crate::segments::{
     TRANSPORT_CHECKSUM, UNIT,
 };
 use crate::words::{array, be16, be32, low16, put32};
-use crate::{Datagram, Format, Lso, Malformed, Opcode, Payload, Route, SendRequest, Service};
+use crate::{AvSource, Datagram, Format, Lso, Malformed, Opcode, Payload, SendRequest, Service};
 
 pub(crate) const OWNER: u32 = 1 << 31;
 /// A BlueFlame post leaves its WQE's index in the first word and its QP's number in the second.
@@ -112,5 +112,5 @@ fn datagram(segment: &mut [u8], ethernet: bool) -> Datagram {
     if vector.vlan.is_none() {
         segment[VLAN..MAC].fill(0);
     }
-    segments::datagram(segment, Route::Vector(vector))
+    segments::datagram(segment, AvSource::Vector(vector))
 }

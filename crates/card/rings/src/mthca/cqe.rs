@@ -2,7 +2,7 @@
 
 use crate::completion_ring::{CQE_LENGTH, Cqe};
 use crate::words::{low24, put16, put32, when};
-use crate::{Arrival, ArrivalKind, Completion, Format, Outcome};
+use crate::{Completion, Format, Outcome, ReceiveInfo, ReceiveOpcode};
 
 const QPN: usize = 0;
 const SOURCE_QPN: usize = 8;
@@ -50,13 +50,13 @@ pub(crate) fn encode(completion: &Completion, format: Format) -> Cqe {
 }
 
 /// Fills in the fields of a receive, and gives its opcode.
-fn put_arrival(cqe: &mut Cqe, arrival: &Arrival) -> u8 {
+fn put_arrival(cqe: &mut Cqe, arrival: &ReceiveInfo) -> u8 {
     let (opcode, immediate) = match arrival.kind {
-        ArrivalKind::Send | ArrivalKind::SendWithInvalidate(_) => {
+        ReceiveOpcode::Send | ReceiveOpcode::SendWithInvalidate(_) => {
             (SEND_ONLY, u32::from(arrival.pkey_index) << 16)
         }
-        ArrivalKind::SendWithImmediate(immediate) => (SEND_ONLY_WITH_IMMEDIATE, immediate),
-        ArrivalKind::WriteWithImmediate(immediate) => (WRITE_ONLY_WITH_IMMEDIATE, immediate),
+        ReceiveOpcode::SendWithImmediate(immediate) => (SEND_ONLY_WITH_IMMEDIATE, immediate),
+        ReceiveOpcode::WriteWithImmediate(immediate) => (WRITE_ONLY_WITH_IMMEDIATE, immediate),
     };
     let path = when(arrival.has_grh, HAS_GRH) | u16::from(arrival.path_bits & 0x7f);
     put32(cqe, SOURCE_QPN, low24(arrival.source_qpn));

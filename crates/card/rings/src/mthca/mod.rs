@@ -7,7 +7,7 @@ pub(crate) mod send;
 pub(crate) mod wqe;
 
 use crate::Malformed;
-use crate::doorbell::{Heading, OFFSET_MASK};
+use crate::doorbell::{OFFSET_MASK, OpcodeAndSize};
 use crate::segments::{FENCE, OPCODE_MASK, SIZE_MASK};
 use crate::words::{be32, when};
 
@@ -28,10 +28,10 @@ impl Link {
     }
 
     /// The link that says the same as a doorbell for the WQE at `offset`.
-    fn announcing(offset: u32, heading: Heading) -> Self {
+    fn from_doorbell(offset: u32, opcode_and_size: OpcodeAndSize) -> Self {
         Self {
-            target: offset | heading.opcode,
-            size: DBD | when(heading.fence, FENCE) | heading.units,
+            target: offset | opcode_and_size.opcode,
+            size: DBD | when(opcode_and_size.fence, FENCE) | opcode_and_size.units,
         }
     }
 
@@ -39,8 +39,8 @@ impl Link {
         self.target & OFFSET_MASK
     }
 
-    fn heading(self) -> Heading {
-        Heading {
+    fn opcode_and_size(self) -> OpcodeAndSize {
+        OpcodeAndSize {
             opcode: self.target & OPCODE_MASK,
             units: self.size & SIZE_MASK,
             fence: self.size & FENCE != 0,

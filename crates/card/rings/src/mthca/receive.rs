@@ -1,12 +1,15 @@
 //! Decodes an InfiniHost receive WQE, as the link that leads to it describes it.
 
 use super::Link;
-use crate::doorbell::Heading;
+use crate::doorbell::OpcodeAndSize;
 use crate::segments::{self, UNIT};
 use crate::{Format, Malformed, ReceiveDoorbell, ReceiveGeometry, ReceiveRequest};
 
 pub(crate) fn link_from(doorbell: &ReceiveDoorbell) -> Link {
-    Link::announcing(doorbell.offset, Heading { opcode: 0, units: doorbell.units, fence: false })
+    Link::from_doorbell(
+        doorbell.offset,
+        OpcodeAndSize { opcode: 0, units: doorbell.units, fence: false },
+    )
 }
 
 /// Gives the request in the `slot` at `offset`, and the bytes that the card acts on.
@@ -20,7 +23,7 @@ pub(crate) fn decode(
     if geometry.shared {
         return segments::receive(slot, UNIT);
     }
-    let wqe = segments::wqe_in(slot, link.heading().units)?;
+    let wqe = segments::wqe_in(slot, link.opcode_and_size().units)?;
     // Tavor leaves stale entries behind the size. Arbel's lists end with a key, inside a preset size.
     let (request, bytes) =
         segments::receive(if geometry.format == Format::Tavor { wqe } else { slot }, UNIT)?;

@@ -8,7 +8,7 @@ use crate::{Malformed, Memory};
 const LABEL_MASK: u32 = !0x1f;
 
 #[derive(Clone, Copy)]
-pub(crate) enum Kind {
+pub(crate) enum DbType {
     Consumer = 1,
     Arm = 2,
     Sq = 3,
@@ -20,7 +20,7 @@ pub(crate) enum Kind {
 pub(crate) fn read(
     memory: &dyn Memory,
     address: u64,
-    kind: Kind,
+    kind: DbType,
     number: u32,
 ) -> Result<[u32; 2], Malformed> {
     let record: [u8; 8] = read_array(memory, address)?;
@@ -35,7 +35,7 @@ pub(crate) fn read(
 pub(crate) fn counter(
     memory: &dyn Memory,
     address: u64,
-    kind: Kind,
+    kind: DbType,
     number: u32,
 ) -> Result<u32, Malformed> {
     read(memory, address, kind, number).map(|[counter, _]| counter)

@@ -1,8 +1,8 @@
 //! Takes WQEs from an InfiniHost send queue. The doorbell describes the first, and links the rest.
 
-use super::record::{self, Kind};
+use super::record::{self, DbType};
 use super::{Link, wqe};
-use crate::doorbell::Heading;
+use crate::doorbell::OpcodeAndSize;
 use crate::ring::SlotReader;
 use crate::words::low16;
 use crate::{Format, Malformed, Memory, Posted, SendGeometry, SendRequest, SendRing};
@@ -15,20 +15,20 @@ pub(crate) fn follow_chain(
     ring: &mut SendRing,
     memory: &dyn Memory,
     offset: u32,
-    first: Heading,
+    first: OpcodeAndSize,
     out: &mut dyn FnMut(Posted<SendRequest>),
 ) -> Result<(), Malformed> {
     let extent = ring.geometry.extent;
-    ring.cursor.admit(&extent, 1, 0)?;
+    ring.cursor.check_room(&extent, 1, 0)?;
     ring.cursor.expect_offset(&extent, offset)?;
     let mut slots = SlotReader::new(memory, extent, USUAL_CHAIN);
-    let announced = Link::announcing(offset, first);
+    let announced = Link::from_doorbell(offset, first);
     let stored = Link::of(slots.slot(extent.before(ring.cursor.index))?);
 
     let mut link = take(ring, &mut slots, announced, out)?;
     let mut count = 1;
-    while link.heading().units != 0 && !link.has_dbd() {
-        ring.cursor.admit(&extent, 1, 0)?;
+    while link.opcode_and_size().units != 0 && !link.has_dbd() {
+        ring.cursor.check_room(&extent, 1, 0)?;
         link = take(ring, &mut slots, link, out)?;
         count += 1;
     }
@@ -37,7 +37,7 @@ pub(crate) fn follow_chain(
         return Ok(());
     }
     check_agreement(stored, announced)?;
-    if link.heading().units != 0 {
+    if link.opcode_and_size().units != 0 {
         return Err(Malformed::LinkNotCleared {
             index: extent.before(ring.cursor.index),
             found: link.words(),
@@ -52,7 +52,7 @@ pub(crate) fn follow_count(
     memory: &dyn Memory,
     head: u16,
     count: u8,
-    first: Heading,
+    first: OpcodeAndSize,
     out: &mut dyn FnMut(Posted<SendRequest>),
 ) -> Result<(), Malformed> {
     let SendGeometry { extent, record, qpn, .. } = ring.geometry;
@@ -62,9 +62,9 @@ pub(crate) fn follow_count(
     if head != low16(ring.cursor.head) {
         return Err(Malformed::DoorbellHead { found: head, expected: low16(ring.cursor.head) });
     }
-    ring.cursor.admit(&extent, count.into(), 0)?;
+    ring.cursor.check_room(&extent, count.into(), 0)?;
     let mut slots = SlotReader::new(memory, extent, u32::from(count) + 1);
-    let announced = Link::announcing(extent.offset_of(ring.cursor.index), first);
+    let announced = Link::from_doorbell(extent.offset_of(ring.cursor.index), first);
     let stored = Link::of(slots.slot(extent.before(ring.cursor.index))?);
 
     let mut link = announced;
@@ -73,7 +73,7 @@ pub(crate) fn follow_count(
     }
     if let Some(address) = record {
         let (found, expected) =
-            (record::counter(memory, address, Kind::Sq, qpn)?, low16(ring.cursor.head));
+            (record::counter(memory, address, DbType::Sq, qpn)?, low16(ring.cursor.head));
         if found != u32::from(expected) {
             return Err(Malformed::RecordBehind { found, expected });
         }
@@ -93,7 +93,7 @@ fn take(
     let slot = ring.cursor.take(&extent, link.has_dbd());
     let mut decoded = link
         .check(slot.offset, format == Format::Arbel)
-        .and_then(|()| wqe::decode(format, service, link.heading(), found));
+        .and_then(|()| wqe::decode(format, service, link.opcode_and_size(), found));
     if let Ok((request, _)) = &mut decoded {
         request.signaled |= signal_all;
     }

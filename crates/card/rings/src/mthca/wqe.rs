@@ -1,14 +1,14 @@
 //! Decodes one InfiniHost send WQE.
 
 use super::LINK_LENGTH;
-use crate::doorbell::Heading;
+use crate::doorbell::OpcodeAndSize;
 use crate::segments::{
     self, DATAGRAM_LENGTH, IP_CHECKSUM, Reader, SIGNALED, SOLICITED, TRANSPORT_CHECKSUM, UNIT,
     VECTOR_LENGTH,
 };
 use crate::words::{array, be32, be64};
 use crate::{
-    AddressVector, Datagram, Format, Malformed, Opcode, Route, Segment, SendRequest, Service,
+    AddressVector, AvSource, Datagram, Format, Malformed, Opcode, SendRequest, Service, Sge,
 };
 
 /// Both ports' GIDs are in one table.
@@ -34,11 +34,11 @@ impl AddressVector {
 pub(crate) fn decode(
     format: Format,
     service: Service,
-    heading: Heading,
+    opcode_and_size: OpcodeAndSize,
     slot: &[u8],
 ) -> Result<(SendRequest, Vec<u8>), Malformed> {
-    let mut reader = Reader::new(format, slot, heading.units)?;
-    let opcode = segments::opcode(format, service, heading.opcode)?;
+    let mut reader = Reader::new(format, slot, opcode_and_size.units)?;
+    let opcode = segments::opcode(format, service, opcode_and_size.opcode)?;
 
     let next = reader.segment("next", UNIT)?;
     let (flags, immediate) = (be32(next, 8), be32(next, 12));
@@ -55,7 +55,7 @@ pub(crate) fn decode(
         payload: reader.payload(opcode)?,
         signaled: flags & SIGNALED != 0,
         solicited: flags & SOLICITED != 0,
-        fence: heading.fence,
+        fence: opcode_and_size.fence,
         ip_checksum: flags & IP_CHECKSUM != 0,
         transport_checksum: flags & TRANSPORT_CHECKSUM != 0,
         datagram,
@@ -69,7 +69,7 @@ pub(crate) fn decode(
 
 fn datagram(format: Format, segment: &[u8]) -> Result<Datagram, Malformed> {
     let route = if format == Format::Tavor {
-        Route::InMemory(Segment {
+        AvSource::InMemory(Sge {
             lkey: be32(segment, 4),
             address: be64(segment, 8),
             length: AddressVector::LENGTH,
@@ -80,7 +80,7 @@ fn datagram(format: Format, segment: &[u8]) -> Result<Datagram, Malformed> {
         if vector.global.is_none() && found != NO_GRH_MARKER {
             return Err(Malformed::VectorWithoutMarker { found });
         }
-        Route::Vector(vector)
+        AvSource::Vector(vector)
     };
     Ok(segments::datagram(segment, route))
 }

@@ -16,7 +16,7 @@ impl Cq {
     }
 
     fn push(&mut self, solicited: bool) -> Result<bool, PushError> {
-        let arrival = Arrival { length: 7, solicited, ..Arrival::default() };
+        let arrival = ReceiveInfo { length: 7, solicited, ..ReceiveInfo::default() };
         self.ring.push(&self.program.0, &completion(Outcome::Received(arrival)))
     }
 

@@ -93,15 +93,15 @@ fn an_infinihost_wqes_size_is_guessed_from_its_data() {
 
 #[test]
 fn a_cqe_reads_back_as_the_card_wrote_it() {
-    let kind = ArrivalKind::SendWithImmediate(0xabcd);
-    let arrival = Arrival {
+    let kind = ReceiveOpcode::SendWithImmediate(0xabcd);
+    let arrival = ReceiveInfo {
         kind,
         length: 99,
         source_lid: 3,
         service_level: 5,
         path_bits: 2,
         has_grh: true,
-        ..Arrival::default()
+        ..ReceiveInfo::default()
     };
     for (format, size) in
         [(Format::Mlx4, 32), (Format::Mlx4, 64), (Format::Mlx4, 128), (Format::Arbel, 32)]

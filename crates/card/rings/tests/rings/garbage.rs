@@ -32,7 +32,7 @@ fn service() -> impl Strategy<Value = Service> {
 }
 
 /// Rings that run off the end of memory are among them.
-fn any_extent() -> impl Strategy<Value = Extent> {
+fn any_extent() -> impl Strategy<Value = WqBuffer> {
     (select(&[0, 1, 2, 8, 64, 4096]), select(&[64, 128, 1024]))
         .prop_map(|(entries, stride)| extent(entries, stride))
 }

@@ -203,7 +203,7 @@ fn a_scatter_list_ends_at_the_invalid_key_and_a_count_of_0_is_not_empty() {
     let (program, mut ring) = (Program::new(), receive_ring(Format::Mlx4, extent(4, 64), false));
     program.put(0, &[ENTRY, [0, 0x1a00, 0, 0x5000], [0, 0x100, 0, 0], ENTRY].concat());
     program.record(&[1]);
-    let huge = Segment { length: Segment::ZERO_COUNT_LENGTH, ..SEGMENT };
+    let huge = Sge { length: Sge::ZERO_COUNT_LENGTH, ..SEGMENT };
     assert_eq!(
         program.fetch(&mut ring).0[0].request,
         Ok(ReceiveRequest { scatter: vec![SEGMENT, huge] })

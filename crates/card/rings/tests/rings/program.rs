@@ -8,7 +8,7 @@ pub const BUFFER: u64 = RECORD + 0x1000;
 pub const INLINE: u32 = 1 << 31;
 /// 64 bytes at 0x5000, with key 0x1a00.
 pub const ENTRY: [u32; 4] = [64, 0x1a00, 0, 0x5000];
-pub const SEGMENT: Segment = Segment { address: 0x5000, length: 64, lkey: 0x1a00 };
+pub const SEGMENT: Sge = Sge { address: 0x5000, length: 64, lkey: 0x1a00 };
 
 pub fn bytes(words: &[u32]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_be_bytes()).collect()
@@ -59,11 +59,11 @@ impl Program {
 
 pub type Taken<T> = (Vec<Posted<T>>, Result<(), Malformed>);
 
-pub fn extent(entries: u32, stride: u32) -> Extent {
-    Extent { buffer: BUFFER, offset: 0, entries, stride }
+pub fn extent(entries: u32, stride: u32) -> WqBuffer {
+    WqBuffer { buffer: BUFFER, offset: 0, entries, stride }
 }
 
-pub fn send_ring(format: Format, service: Service, extent: Extent) -> SendRing {
+pub fn send_ring(format: Format, service: Service, extent: WqBuffer) -> SendRing {
     let record = (format == Format::Arbel).then_some(RECORD);
     SendRing::new(SendGeometry {
         format,
@@ -77,7 +77,7 @@ pub fn send_ring(format: Format, service: Service, extent: Extent) -> SendRing {
     })
 }
 
-pub fn receive_ring(format: Format, extent: Extent, shared: bool) -> ReceiveRing {
+pub fn receive_ring(format: Format, extent: WqBuffer, shared: bool) -> ReceiveRing {
     let record = (format != Format::Tavor).then_some(RECORD);
     ReceiveRing::new(ReceiveGeometry { format, number: QPN, extent, record, shared })
 }

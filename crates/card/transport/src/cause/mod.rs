@@ -1,8 +1,8 @@
 //! Every reason for which a request can fail or be dropped. Each type displays as lines that give
 //! the rule with its numbers and then what to change, and decides the status of the completions.
 
+mod discard;
 mod local;
-mod loss;
 mod refusal;
 
 use std::fmt;
@@ -10,8 +10,8 @@ use std::rc::Rc;
 
 use ferrule_rings::Syndrome;
 
+pub(crate) use discard::{Address, Discard, DiscardReason};
 pub(crate) use local::LocalFault;
-pub(crate) use loss::{Address, Loss, LossReason};
 pub(crate) use refusal::ResponderFault;
 
 use crate::queues::TakenReceive;
@@ -21,9 +21,9 @@ use crate::{CqId, QpId};
 pub(crate) enum Failure {
     /// It never left the requester.
     Local(LocalFault),
-    /// No responder took it in.
-    Lost(Loss),
-    /// The responder took it in, and would not carry it out.
+    /// No responder accepted it, so no answer came, or only an RNR NAK.
+    Discarded(Discard),
+    /// The responder accepted it, and refused to carry it out.
     Nak(Box<Nak>),
 }
 
@@ -33,9 +33,9 @@ impl From<LocalFault> for Failure {
     }
 }
 
-impl From<Loss> for Failure {
-    fn from(loss: Loss) -> Self {
-        Self::Lost(loss)
+impl From<Discard> for Failure {
+    fn from(discard: Discard) -> Self {
+        Self::Discarded(discard)
     }
 }
 
@@ -47,7 +47,7 @@ pub(crate) struct Nak {
     pub receive: Option<TakenReceive>,
 }
 
-/// A QP as the other side hears of it.
+/// How a finding names a QP of another process.
 #[derive(Clone, Debug)]
 pub(crate) struct QpName {
     pub qp: QpId,

@@ -75,7 +75,7 @@ impl ResponderFault {
     }
 
     /// Whether the responder's memory was missing, as it also is once its program has died.
-    pub fn may_be_death(&self) -> bool {
+    pub fn may_mean_process_exit(&self) -> bool {
         matches!(
             self,
             Self::MalformedReceive(_) | Self::ScatterUnmapped(_) | Self::TargetUnmapped(_)

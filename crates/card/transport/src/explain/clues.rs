@@ -6,7 +6,7 @@ use std::fmt::{self, Display};
 
 use super::Attempt;
 use super::mangling::Mangling;
-use crate::cause::{Address, LocalFault, Loss, LossReason, Nak, ResponderFault};
+use crate::cause::{Address, Discard, DiscardReason, LocalFault, Nak, ResponderFault};
 use crate::network::Network;
 use crate::protection::{KeyFault, Keys, Place, Violation};
 use crate::queues::{QpContext, Qps};
@@ -54,7 +54,7 @@ impl Cause for Nak {
     }
 }
 
-impl Cause for Loss {
+impl Cause for Discard {
     fn words(&self) -> &dyn Display {
         self
     }
@@ -65,31 +65,30 @@ impl Cause for Loss {
             mangled(name, one, other, bits).or_else(|| mangled(name, other, one, bits))
         };
         match self.reason {
-            LossReason::NoSuchPort { address } => clues.mangled_address(address),
-            LossReason::WrongGid { gid, .. } => clues.mangled_address(Address::Gid(gid)),
-            LossReason::NoSuchQp { qp, destroyed: None, .. } => clues.missing_qp(from, qp),
-            LossReason::ConnectedElsewhere { dest_qpn, .. } if to?.id.number == dest_qpn => {
+            DiscardReason::NoSuchPort { address } => clues.mangled_address(address),
+            DiscardReason::WrongGid { gid, .. } => clues.mangled_address(Address::Gid(gid)),
+            DiscardReason::NoSuchQp { qp, destroyed: None, .. } => clues.missing_qp(from, qp),
+            DiscardReason::ConnectedElsewhere { dest_qpn, .. } if to?.id.number == dest_qpn => {
                 Some("that QP's dest_qp_num is its own qp_num, not its peer's".to_owned())
             }
-            LossReason::ConnectedElsewhere { dest_qpn, requester } => {
+            DiscardReason::ConnectedElsewhere { dest_qpn, requester } => {
                 mangled("QP number", dest_qpn, requester, WIRE_BITS)
             }
-            LossReason::AnswersElsewhere { address, .. } => {
+            DiscardReason::AnswersElsewhere { address, .. } => {
                 let is_own =
                     addresses(clues.network.port_spec(to?.port())?).any(|own| own == address);
                 let own = is_own.then(|| format!("{address} is that QP's own, not its peer's"));
                 own.or_else(|| clues.mangled_address(address))
             }
-            LossReason::Psn { sent, expected } => {
-                either("PSN", sent, expected, WIRE_BITS).or_else(|| {
+            DiscardReason::Psn { sent, expected } => either("PSN", sent, expected, WIRE_BITS)
+                .or_else(|| {
                     let both_own =
                         to?.attributes.sq_psn == expected && from.attributes.rq_psn == sent;
                     both_own.then(|| {
                         "each side has its own sq_psn as its rq_psn, not its peer's".to_owned()
                     })
-                })
-            }
-            LossReason::QKey { sent, expected } => either("Q_Key", sent, expected, u32::BITS),
+                }),
+            DiscardReason::QKey { sent, expected } => either("Q_Key", sent, expected, u32::BITS),
             _ => None,
         }
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use ferrule_rings::{Service, Syndrome};
 
 use super::{Attempt, Explainer};
-use crate::cause::{ErrorCause, Failure, LocalFault, Loss, LossReason, Nak};
+use crate::cause::{Discard, DiscardReason, ErrorCause, Failure, LocalFault, Nak};
 use crate::queues::TakenReceive;
 use crate::{FindingKind, QpId, QpState, Text};
 
@@ -27,11 +27,11 @@ impl Explainer<'_> {
         self.send_failed(attempt, fault.syndrome(), fault.kind(), fault.rule(), || why.to_string());
     }
 
-    pub fn retries_exceeded(&mut self, attempt: Attempt<'_>, loss: &Loss, waited: Duration) {
-        let (attributes, syndrome) = (&attempt.from.attributes, loss.syndrome());
-        let why = self.clues.about(attempt, loss);
-        self.turned_away(attempt, loss, syndrome);
-        self.send_failed(attempt, syndrome, loss.kind(), loss.rule(), || {
+    pub fn retries_exceeded(&mut self, attempt: Attempt<'_>, discard: &Discard, waited: Duration) {
+        let (attributes, syndrome) = (&attempt.from.attributes, discard.syndrome());
+        let why = self.clues.about(attempt, discard);
+        self.discarded_by_peer(attempt, discard, syndrome);
+        self.send_failed(attempt, syndrome, discard.kind(), discard.rule(), || {
             let limits = if syndrome == Syndrome::RnrRetryExceeded {
                 format!("rnr_retry {}; 7 retries without end", attributes.rnr_retry)
             } else {
@@ -72,17 +72,17 @@ impl Explainer<'_> {
                 self.clues.about(attempt, fault),
             ),
             // The user has asked for this, and an unreliable service is allowed it.
-            Failure::Lost(Loss { reason: LossReason::Dropped, .. }) => {}
-            Failure::Lost(loss)
-                if attempt.from.service == Service::Ud && self.has_just_left(loss) => {}
-            Failure::Lost(loss) => {
+            Failure::Discarded(Discard { reason: DiscardReason::Lost, .. }) => {}
+            Failure::Discarded(discard)
+                if attempt.from.service == Service::Ud && self.has_just_left(discard) => {}
+            Failure::Discarded(discard) => {
                 self.send_dropped(
                     attempt,
-                    loss.kind(),
-                    loss.rule(),
-                    self.clues.about(attempt, loss),
+                    discard.kind(),
+                    discard.rule(),
+                    self.clues.about(attempt, discard),
                 );
-                self.turned_away(attempt, loss, "dropped");
+                self.discarded_by_peer(attempt, discard, "dropped");
             }
             Failure::Nak(nak) => {
                 let Nak { responder, fault, .. } = &**nak;
@@ -96,13 +96,13 @@ impl Explainer<'_> {
 
     /// A protocol on datagrams cannot know that its last acknowledgement is no longer awaited. So
     /// it is no bug to send to a peer that has only just finished.
-    fn has_just_left(&self, loss: &Loss) -> bool {
+    fn has_just_left(&self, discard: &Discard) -> bool {
         const GRACE: Duration = Duration::from_secs(5);
-        match loss.reason {
-            LossReason::NoSuchQp { destroyed: Some(destroyed), .. } => {
+        match discard.reason {
+            DiscardReason::NoSuchQp { destroyed: Some(destroyed), .. } => {
                 destroyed.left_at.is_some_and(|left| self.queues.timers.now < left + GRACE)
             }
-            LossReason::Dying => true,
+            DiscardReason::Dying => true,
             _ => false,
         }
     }
@@ -162,22 +162,23 @@ impl Explainer<'_> {
         });
     }
 
-    fn turned_away(&mut self, attempt: Attempt<'_>, loss: &Loss, result: impl Display) {
-        let Some(at) = loss.at.as_ref().filter(|_| !matches!(loss.reason, LossReason::Dying))
+    fn discarded_by_peer(&mut self, attempt: Attempt<'_>, discard: &Discard, result: impl Display) {
+        let Some(at) =
+            discard.at.as_ref().filter(|_| !matches!(discard.reason, DiscardReason::Dying))
         else {
             return;
         };
-        for process in self.other_sides(attempt, at.qp) {
+        for process in self.responder_processes(attempt, at.qp) {
             self.reports.tell(
                 &process,
-                loss.kind(),
-                attempt.rule("turned away", loss.rule()),
+                discard.kind(),
+                attempt.rule("turned away", discard.rule()),
                 || {
                     let incoming = attempt.name_for_responder(self.queues);
                     Text::about(
                         at.qp,
                         format!("turned away {incoming}: {result}"),
-                        self.clues.about(attempt, loss),
+                        self.clues.about(attempt, discard),
                     )
                 },
             );
@@ -191,7 +192,7 @@ impl Explainer<'_> {
             return self.receive_failed(attempt, nak, receive);
         }
         let why = self.clues.about(attempt, nak);
-        for process in self.other_sides(attempt, responder.qp) {
+        for process in self.responder_processes(attempt, responder.qp) {
             self.reports.tell(
                 &process,
                 fault.kind(),
@@ -217,7 +218,7 @@ impl Explainer<'_> {
         let (from, qp, owner) = (attempt.from, receive.target.qp, &receive.target.owner.process);
         let (fault, why) = (&nak.fault, self.clues.about(attempt, nak));
         // On XRC, the QP and the receive that fail can belong to different processes.
-        let others = self.other_sides(attempt, qp);
+        let others = self.responder_processes(attempt, qp);
         for process in others.iter().filter(|other| other.id != owner.id).chain([owner]) {
             self.reports.tell(process, fault.kind(), ("receive", fault.rule()), || {
                 let headline = format!(

@@ -46,7 +46,7 @@ impl<'a> Explainer<'a> {
 
     /// The processes behind a QP that a request reached, less the sender, who hears of it anyway.
     /// An XRC request is meant for the owner of the SRQ that it names, whoever made the target QP.
-    fn other_sides(&self, attempt: Attempt<'_>, qp: QpId) -> Vec<Rc<Process>> {
+    fn responder_processes(&self, attempt: Attempt<'_>, qp: QpId) -> Vec<Rc<Process>> {
         let Some(qp) = self.queues.qps.context(qp) else { return Vec::new() };
         let named = attempt.posted.request.as_ref().ok().and_then(|request| request.remote_srq);
         let srq_owner = (self.queues.rqs.target(qp, named).map(|srq| srq.owner.process))

@@ -147,10 +147,10 @@ impl WaitExplainer<'_> {
                 is_silent
                     .then(|| (format!("the peer of {}, {}, {why}", own.id, peer.name()), SIGNAL))
             }
-            Err(loss) => {
+            Err(discard) => {
                 let is_final =
-                    matches!(loss.kind(), FindingKind::PeerGone | FindingKind::PeerInError);
-                let why = format!("nothing can reach the receives of {}\n{loss}", own.id);
+                    matches!(discard.kind(), FindingKind::PeerGone | FindingKind::PeerInError);
+                let why = format!("nothing can reach the receives of {}\n{discard}", own.id);
                 is_final.then_some((why, WATCH_PEER))
             }
         }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use ferrule_rings::{Payload, Segment};
+use ferrule_rings::{Payload, Sge};
 
 use super::{Attempt, Explainer};
 use crate::attributes::rnr_delay;
-use crate::cause::Loss;
+use crate::cause::Discard;
 use crate::finding::Count;
 use crate::protection::Overhang;
 use crate::queues::{Overlap, QpContext, Queues, TakenReceive};
@@ -41,25 +41,25 @@ impl Explainer<'_> {
         });
     }
 
-    pub fn longest_rnr_wait(&mut self, attempt: Attempt<'_>, loss: &Loss) {
-        self.warn_both_sides(attempt, loss, FindingKind::LongRnrWait, "has to wait long for a receive", || {
+    pub fn longest_rnr_wait(&mut self, attempt: Attempt<'_>, discard: &Discard) {
+        self.warn_both_sides(attempt, discard, FindingKind::LongRnrWait, "has to wait long for a receive", || {
             format!(
-                "{loss}\nthat QP's min_rnr_timer is 0, which is the longest wait, {} ms; 1 is the shortest, and 12 usual",
+                "{discard}\nthat QP's min_rnr_timer is 0, which is the longest wait, {} ms; 1 is the shortest, and 12 usual",
                 rnr_delay(0).as_millis()
             )
         });
     }
 
-    pub fn stuck_send(&mut self, attempt: Attempt<'_>, loss: &Loss, waited: Duration) {
-        self.warn_both_sides(attempt, loss, FindingKind::StuckSend, "is stuck in RNR retry", || {
+    pub fn stuck_send(&mut self, attempt: Attempt<'_>, discard: &Discard, waited: Duration) {
+        self.warn_both_sides(attempt, discard, FindingKind::StuckSend, "is stuck in RNR retry", || {
             let rnr_retry = attempt.from.attributes.rnr_retry;
-            format!("{loss}\nit has waited {waited:?}, with rnr_retry {rnr_retry}; 7 retries without end")
+            format!("{discard}\nit has waited {waited:?}, with rnr_retry {rnr_retry}; 7 retries without end")
         });
     }
 
-    pub fn endless_send(&mut self, attempt: Attempt<'_>, loss: &Loss) {
-        self.warn_both_sides(attempt, loss, FindingKind::EndlessSend, "will never complete", || {
-            format!("{loss}\nthe sender's timeout is 0, so it waits for an answer for ever; 14 is usual")
+    pub fn endless_send(&mut self, attempt: Attempt<'_>, discard: &Discard) {
+        self.warn_both_sides(attempt, discard, FindingKind::EndlessSend, "will never complete", || {
+            format!("{discard}\nthe sender's timeout is 0, so it waits for an answer for ever; 14 is usual")
         });
     }
 
@@ -78,14 +78,14 @@ impl Explainer<'_> {
     fn warn_both_sides(
         &mut self,
         attempt: Attempt<'_>,
-        loss: &Loss,
+        discard: &Discard,
         kind: FindingKind,
         what: &str,
         details: impl Fn() -> String,
     ) {
         self.warn_sender(attempt, kind, what, &details);
-        let Some(at) = &loss.at else { return };
-        for process in self.other_sides(attempt, at.qp) {
+        let Some(at) = &discard.at else { return };
+        for process in self.responder_processes(attempt, at.qp) {
             self.reports.tell(&process, kind, "incoming", || {
                 Text::about(
                     at.qp,
@@ -153,8 +153,8 @@ fn explain_overhang(
     receive: &TakenReceive,
     &Overhang { index, entry, region, excess }: &Overhang,
 ) -> Text {
-    let Segment { address, length, lkey } = entry;
-    let zero = if length == Segment::ZERO_COUNT_LENGTH {
+    let Sge { address, length, lkey } = entry;
+    let zero = if length == Sge::ZERO_COUNT_LENGTH {
         " (to the card, a length of 0 means 2 GiB)"
     } else {
         ""

@@ -8,7 +8,7 @@ use super::{COMMAND_TURN, Fabric};
 use crate::queues::RqId;
 use crate::{CqId, DeviceId, Event, FindingKind, ProcessId, QpId, SrqId, Text};
 
-/// The queue that a doorbell names, when the process that rang it has no such queue.
+/// The name of the queue that a doorbell is for, if the process that rang it has no such queue.
 type Stray = String;
 
 impl Fabric {
@@ -93,7 +93,7 @@ impl Fabric {
         match cq.ring.ring(cq.owner.memory(), doorbell) {
             Ok(true) => self.reports.events.push(Event::Completion(id)),
             Ok(false) => {}
-            Err(malformed) => self.reports.tell_malformed(&cq.owner, id, &malformed),
+            Err(malformed) => self.reports.report_malformed(&cq.owner, id, &malformed),
         }
         Ok(())
     }

@@ -32,8 +32,8 @@ use crate::{
     DeviceId, Event, Exchange, Finding, FindingKind, Gid, ProcessId, QpId, RunId, Text, TraceLine,
 };
 
-/// How many bytes the card moves before it listens to its programs again. A command's turn is the
-/// longer, so that a common message has arrived by the time its doorbell returns.
+/// The card works in turns of this many bytes, and serves its programs' calls between them. A
+/// doorbell's turn is longer than a timer's, so that most messages arrive before the post returns.
 const COMMAND_TURN: u64 = 8 * SLICE;
 const TIMER_TURN: u64 = SLICE;
 
@@ -92,7 +92,7 @@ impl Fabric {
             let queues = &mut *turn.queues;
             match timer {
                 Timer::Send(qp) => turn.run(qp),
-                Timer::Watch(process) => queues.look_at_records(process, turn.reports),
+                Timer::Watch(process) => queues.poll_doorbell_records(process, turn.reports),
                 Timer::Moderation(cq) => {
                     queues.cqs.release_event(cq, &mut queues.timers, turn.reports)
                 }
@@ -124,7 +124,7 @@ impl Fabric {
                 self.reports.tell(&process, FindingKind::RefusedCommand, (), || text);
             }
             process.exited.set(true);
-            self.reports.findings.sum_up(&process);
+            self.reports.findings.report_repeats(&process);
         }
     }
 

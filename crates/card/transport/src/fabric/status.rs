@@ -218,7 +218,7 @@ impl Fabric {
             port: attributes.port,
             peer_qpn: connected.then_some(attributes.dest_qpn),
             peer_pid: peer
-                .and_then(|peer| peer.map_or_else(|loss| loss.at, |to| Some(to.name())))
+                .and_then(|peer| peer.map_or_else(|discard| discard.at, |to| Some(to.name())))
                 .map(|at| at.pid),
             sends_waiting: qp.sends_waiting(),
             failure: qp.error.map(|cause| cause.to_string()),

@@ -3,9 +3,9 @@
 use ferrule_rings::{AddressVector, Service};
 
 use super::{Network, PERMISSIVE_LID, Port};
-use crate::cause::{Address, ErrorCause, Loss, LossReason};
+use crate::cause::{Address, Discard, DiscardReason, ErrorCause};
 use crate::queues::{QpContext, Qps, RecvSide};
-use crate::{Gid, LinkLayer, Path, PortId, PortSpec, QpId, QpState};
+use crate::{AhAttr, Gid, LinkLayer, PortId, PortSpec, QpId, QpState};
 
 /// The bit of a P_Key that makes its holder a full member of the partition.
 const FULL_MEMBER: u16 = 0x8000;
@@ -20,7 +20,7 @@ pub(crate) struct Destination {
 
 impl Destination {
     pub fn of_peer(from: &QpContext) -> Self {
-        let Path { dlid, global, .. } = from.attributes.path;
+        let AhAttr { dlid, global, .. } = from.attributes.path;
         Self { lid: dlid, gid: global.map(|route| route.dgid), qpn: from.attributes.dest_qpn }
     }
 
@@ -28,10 +28,10 @@ impl Destination {
         Self { lid: vector.dlid, gid: vector.global.map(|route| Gid(route.dgid)), qpn }
     }
 
-    fn address_from(self, source: &PortSpec) -> Result<Address, LossReason> {
+    fn address_from(self, source: &PortSpec) -> Result<Address, DiscardReason> {
         match source.link_layer {
             LinkLayer::InfiniBand => Ok(Address::Lid(self.lid)),
-            LinkLayer::Ethernet => self.gid.map(Address::Gid).ok_or(LossReason::NoRouteHeader),
+            LinkLayer::Ethernet => self.gid.map(Address::Gid).ok_or(DiscardReason::NoRouteHeader),
         }
     }
 }
@@ -54,9 +54,9 @@ impl PortSpec {
 
 impl Network {
     /// The port that a QP sends from, if it can.
-    pub fn exit_port(&self, from: &QpContext) -> Result<&PortSpec, Loss> {
+    pub fn exit_port(&self, from: &QpContext) -> Result<&PortSpec, Discard> {
         let port = self.port(from.port()).filter(|port| port.up);
-        Ok(&port.ok_or(LossReason::OwnPortDown { port: from.attributes.port })?.spec)
+        Ok(&port.ok_or(DiscardReason::OwnPortDown { port: from.attributes.port })?.spec)
     }
 
     /// Two cards may have the same address, such as a loopback one. The sender's comes first.
@@ -82,15 +82,15 @@ impl Network {
         &self,
         from: &QpContext,
         destination: Destination,
-    ) -> Result<(PortId, Address), Loss> {
+    ) -> Result<(PortId, Address), Discard> {
         let address = destination.address_from(self.exit_port(from)?)?;
         let (id, port) =
-            self.find_port(from.port(), address).ok_or(LossReason::NoSuchPort { address })?;
+            self.find_port(from.port(), address).ok_or(DiscardReason::NoSuchPort { address })?;
         if !port.up {
-            return Err(LossReason::PeerPortDown { address }.into());
+            return Err(DiscardReason::PeerPortDown { address }.into());
         }
         if let Some(gid) = destination.gid.filter(|&gid| !port.spec.has_gid(gid)) {
-            return Err(LossReason::WrongGid { lid: destination.lid, gid }.into());
+            return Err(DiscardReason::WrongGid { lid: destination.lid, gid }.into());
         }
         Ok((id, address))
     }
@@ -101,17 +101,17 @@ impl Network {
         qps: &'a Qps,
         from: &QpContext,
         destination: Destination,
-    ) -> Result<&'a QpContext, Loss> {
+    ) -> Result<&'a QpContext, Discard> {
         let (port, address) = self.switch(from, destination)?;
         let qp = self.addressed_qp(port, destination.qpn);
-        let to = qps.context(qp).ok_or_else(|| LossReason::NoSuchQp {
+        let to = qps.context(qp).ok_or_else(|| DiscardReason::NoSuchQp {
             qp,
             address,
             destroyed: qps.destroyed(qp),
         })?;
-        self.admit(qps, from, to)?;
+        self.check_receiver(qps, from, to)?;
         if to.port() != port {
-            return Err(to.turns_away(LossReason::OtherPort {
+            return Err(to.discards(DiscardReason::OtherPort {
                 arrived: port.number,
                 listening: to.attributes.port,
             }));
@@ -120,38 +120,52 @@ impl Network {
     }
 
     /// Whether a packet that goes to every port of a link layer gets as far as this QP.
-    pub fn hears(&self, from: &QpContext, to: &QpContext, link_layer: LinkLayer) -> bool {
+    pub fn is_reached_by_broadcast(
+        &self,
+        from: &QpContext,
+        to: &QpContext,
+        link_layer: LinkLayer,
+    ) -> bool {
         let connected =
             self.port(to.port()).is_some_and(|port| port.up && port.spec.link_layer == link_layer);
         connected && !(from.block_loopback && from.id == to.id)
     }
 
     /// The checks that every service makes.
-    pub fn admit(&self, qps: &Qps, from: &QpContext, to: &QpContext) -> Result<(), Loss> {
+    pub fn check_receiver(
+        &self,
+        qps: &Qps,
+        from: &QpContext,
+        to: &QpContext,
+    ) -> Result<(), Discard> {
         let pkey = |qp: &QpContext| {
             self.port_spec(qp.port()).map_or(0, |port| port.pkey(qp.attributes.pkey_index))
         };
         let (sent, expected) = (pkey(from), pkey(to));
         let state = to.attributes.state;
         let reason = if to.service != from.service {
-            LossReason::OtherService { sent: from.service, expected: to.service }
+            DiscardReason::OtherService { sent: from.service, expected: to.service }
         } else if to.service == Service::Xrc && !matches!(to.recv, RecvSide::XrcTarget { .. }) {
-            LossReason::NotXrcTarget
+            DiscardReason::NotXrcTarget
         } else if state == QpState::Error {
             let cause = qps.get(to.id).and_then(|qp| qp.error);
-            LossReason::InError { cause: cause.unwrap_or(ErrorCause::Modified) }
+            DiscardReason::InError { cause: cause.unwrap_or(ErrorCause::Modified) }
         } else if !state.receives() {
-            LossReason::NotReady { state }
+            DiscardReason::NotReady { state }
         } else if to.service != Service::RawPacket && !same_partition(sent, expected) {
-            LossReason::PKey { sent, expected }
+            DiscardReason::PKey { sent, expected }
         } else {
             return Ok(());
         };
-        Err(to.turns_away(reason))
+        Err(to.discards(reason))
     }
 
     /// The peer that takes in a connected QP's next request and, if it is reliable, answers it.
-    pub fn route_to_peer<'a>(&self, qps: &'a Qps, from: &QpContext) -> Result<&'a QpContext, Loss> {
+    pub fn route_to_peer<'a>(
+        &self,
+        qps: &'a Qps,
+        from: &QpContext,
+    ) -> Result<&'a QpContext, Discard> {
         let to = self.route(qps, from, Destination::of_peer(from))?;
         if !from.is_reliable() {
             // UC takes up whatever PSN a message starts with.
@@ -160,7 +174,7 @@ impl Network {
         let home = self.exit_port(from)?;
         let answers_to = Destination::of_peer(to).address_from(home)?;
         let reason = if to.attributes.dest_qpn != from.id.number {
-            LossReason::ConnectedElsewhere {
+            DiscardReason::ConnectedElsewhere {
                 dest_qpn: to.attributes.dest_qpn,
                 requester: from.id.number,
             }
@@ -169,13 +183,13 @@ impl Network {
                 (LinkLayer::Ethernet, Some(route)) => Address::Gid(home.gid(route.sgid_index)),
                 _ => Address::Lid(home.lid),
             };
-            LossReason::AnswersElsewhere { address: answers_to, requester }
+            DiscardReason::AnswersElsewhere { address: answers_to, requester }
         } else if to.attributes.rq_psn != from.attributes.sq_psn {
-            LossReason::Psn { sent: from.attributes.sq_psn, expected: to.attributes.rq_psn }
+            DiscardReason::Psn { sent: from.attributes.sq_psn, expected: to.attributes.rq_psn }
         } else {
             return Ok(to);
         };
-        Err(to.turns_away(reason))
+        Err(to.discards(reason))
     }
 }
 

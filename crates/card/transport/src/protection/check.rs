@@ -1,6 +1,6 @@
 //! From a key and an address in a work request to an address in a program.
 
-use ferrule_rings::{Remote, Segment};
+use ferrule_rings::{RemoteAddress, Sge};
 
 use super::{Access, Entry, KeyFault, Keys, Place, RegionSpec, Target, Violation, slot};
 use crate::dma::Span;
@@ -17,14 +17,14 @@ pub(crate) struct Accessor {
 /// A scatter entry that runs past its region, though the bytes written to it do not.
 pub(crate) struct Overhang {
     pub index: usize,
-    pub entry: Segment,
+    pub entry: Sge,
     pub region: RegionSpec,
     pub excess: u64,
 }
 
 impl RegionSpec {
     /// Where `length` bytes at `address` are in the program, if these rights cover them.
-    pub(super) fn admit(
+    pub(super) fn translate(
         &self,
         pd: u32,
         address: u64,
@@ -92,14 +92,14 @@ impl Keys {
         &self,
         by: Accessor,
         place: Place,
-        entry: Segment,
+        entry: Sge,
         used: u64,
         needed: Access,
     ) -> Result<Span, Violation> {
-        let Segment { address, lkey: key, .. } = entry;
+        let Sge { address, lkey: key, .. } = entry;
         match self
             .local_region(by, key)
-            .and_then(|region| region.admit(by.pd, address, used, needed))
+            .and_then(|region| region.translate(by.pd, address, used, needed))
             .and_then(|start| self.still_pinned(by, key, start, used))
         {
             Ok(address) => Ok(Span { address, length: used }),
@@ -112,7 +112,7 @@ impl Keys {
     pub fn list(
         &self,
         by: Accessor,
-        list: &[Segment],
+        list: &[Sge],
         length: u64,
         needed: Access,
     ) -> Result<Vec<Span>, Violation> {
@@ -124,7 +124,7 @@ impl Keys {
     }
 
     /// The entry in which a message of `length` bytes ends, if it overhangs its region.
-    pub fn overhang(&self, device: DeviceId, list: &[Segment], length: u64) -> Option<Overhang> {
+    pub fn overhang(&self, device: DeviceId, list: &[Sge], length: u64) -> Option<Overhang> {
         let (index, entry, _) = used_parts(list, length).last()?;
         let (_, &region) = self.region(device, entry.lkey)?;
         let end = entry.address.checked_sub(region.iova)?.saturating_add(entry.length.into());
@@ -140,11 +140,11 @@ impl Keys {
     pub fn remote(
         &self,
         by: Accessor,
-        remote: Remote,
+        remote: RemoteAddress,
         length: u64,
         needed: Access,
     ) -> Result<Span, Violation> {
-        let Remote { address, rkey: key } = remote;
+        let RemoteAddress { address, rkey: key } = remote;
         if length == 0 {
             return Ok(Span { address, length });
         }
@@ -153,7 +153,12 @@ impl Keys {
             Target::Window(window) => window.view(by.qp),
         });
         match granted.and_then(|(view, region_key)| {
-            self.still_pinned(by, region_key, view.admit(by.pd, address, length, needed)?, length)
+            self.still_pinned(
+                by,
+                region_key,
+                view.translate(by.pd, address, length, needed)?,
+                length,
+            )
         }) {
             Ok(address) => Ok(Span { address, length }),
             Err(fault) => Err(Violation { place: Place::Remote, key, address, length, fault }),
@@ -162,7 +167,7 @@ impl Keys {
 }
 
 /// The entries that `length` bytes reach: each with its index, and how much of it they fill.
-fn used_parts(list: &[Segment], mut length: u64) -> impl Iterator<Item = (usize, Segment, u64)> {
+fn used_parts(list: &[Sge], mut length: u64) -> impl Iterator<Item = (usize, Sge, u64)> {
     list.iter().enumerate().filter_map(move |(index, &entry)| {
         let used = length.min(entry.length.into());
         length -= used;
@@ -190,7 +195,7 @@ mod tests {
             const START: u64 = 0x1000;
             let region = RegionSpec { pd: 1, address: START, iova, length: size, access: Access::empty() };
             let inside = address >= iova && u128::from(address) + u128::from(length) <= u128::from(iova) + u128::from(size);
-            match region.admit(1, address, length, Access::empty()) {
+            match region.translate(1, address, length, Access::empty()) {
                 Ok(found) => prop_assert!(inside && found == START + (address - iova)),
                 Err(fault) => {
                     let explanation = Violation { place: Place::Remote, key: 1, address, length, fault }.to_string();

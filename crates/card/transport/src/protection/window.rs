@@ -163,7 +163,7 @@ impl Keys {
 
         let start = self
             .local_region(by, lkey)
-            .and_then(|region| region.admit(by.pd, address, length, needed));
+            .and_then(|region| region.translate(by.pd, address, length, needed));
         let start = start.map_err(|fault| Violation {
             place: Place::Binding,
             key: lkey,

@@ -93,7 +93,7 @@ impl Queues {
         match self.cqs.push(id, completion, &mut self.timers, reports) {
             Ok(()) => return,
             Err(Some((owner, PushError::Malformed(malformed)))) => {
-                reports.tell_malformed(&owner, id, &malformed);
+                reports.report_malformed(&owner, id, &malformed);
             }
             Err(Some((owner, PushError::Overrun { entries }))) => {
                 let explain = || self.explain_overrun(id, qp, entries);

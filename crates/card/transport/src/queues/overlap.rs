@@ -1,4 +1,4 @@
-//! Finds outstanding receives that share bytes, in those of a process's queues that take messages.
+//! Finds a process's outstanding receives whose buffers overlap.
 //!
 //! Each receive claims its entries when the card first sees it, and releases them when it leaves
 //! its queue. Claims never overlap: a receive that would is noted on the earlier claim instead.
@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
-use ferrule_rings::{Posted, ReceiveRequest, Segment, Service, Slot};
+use ferrule_rings::{Posted, ReceiveRequest, Service, Sge, Slot};
 use rustc_hash::FxHashMap;
 
 use super::{RqId, RqTarget};
@@ -44,7 +44,7 @@ pub(super) struct Claims {
     overlaps: FxHashMap<(ProcessId, u64), Overlap>,
 }
 
-fn end_of(entry: &Segment) -> u64 {
+fn end_of(entry: &Sge) -> u64 {
     entry.address.saturating_add(entry.length.into())
 }
 

@@ -7,7 +7,7 @@ use ferrule_rings::{ReceiveRing, Service};
 use rustc_hash::FxHashMap;
 
 use super::{RqId, SendQueue, SendSide, TakenReceive};
-use crate::cause::{ErrorCause, Loss, LossReason, QpName};
+use crate::cause::{Discard, DiscardReason, ErrorCause, QpName};
 use crate::process::Owner;
 use crate::protection::Accessor;
 use crate::recent::Recent;
@@ -85,8 +85,8 @@ impl QpContext {
         matches!(self.service, Service::Rc | Service::Xrc)
     }
 
-    pub fn turns_away(&self, reason: LossReason) -> Loss {
-        Loss { at: Some(self.name()), reason }
+    pub fn discards(&self, reason: DiscardReason) -> Discard {
+        Discard { at: Some(self.name()), reason }
     }
 
     /// A failed send stops only the send queue of an unreliable QP.

@@ -15,9 +15,9 @@ use crate::protection::Keys;
 use crate::reports::Reports;
 use crate::{CqId, Event, ProcessId, QpId, SrqId};
 
-/// Receives ring no doorbell on most cards, so the card has to look for them. It looks before
-/// every message while few are waiting, and once more rarely for each this many that are.
-const WAITING_PER_SKIPPED_LOOK: usize = 64;
+/// Receives ring no doorbell on most cards, so the card reads the doorbell record. It does so before
+/// every message while few receives wait, and skips one message for every this many that do.
+const WAITING_PER_SKIPPED_FETCH: usize = 64;
 
 /// A receive queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -69,7 +69,7 @@ pub(crate) struct ReceiveQueue {
     pub waiting: VecDeque<Posted<ReceiveRequest>>,
     /// How many of the waiting receives, from the oldest, have been searched for overlaps.
     searched: usize,
-    taken_since_look: usize,
+    taken_since_fetch: usize,
     /// Raise an event once fewer than this many wait; 0 is not armed.
     pub limit: u32,
     /// The QPs whose sends met no receive here, by when they first did.
@@ -87,7 +87,7 @@ impl ReceiveQueue {
             xrc,
             waiting: VecDeque::new(),
             searched: 0,
-            taken_since_look: 0,
+            taken_since_fetch: 0,
             limit: 0,
             rnr_waiters: BTreeSet::new(),
             broken: false,
@@ -108,10 +108,10 @@ impl ReceiveQueue {
     }
 
     /// Only the search for overlaps needs to see receives before the queue runs low.
-    fn is_due_a_look(&self) -> bool {
+    fn should_fetch(&self) -> bool {
         self.is_at_limit()
             || self.owner.process.checked.get()
-                && self.taken_since_look >= self.waiting.len() / WAITING_PER_SKIPPED_LOOK
+                && self.taken_since_fetch >= self.waiting.len() / WAITING_PER_SKIPPED_FETCH
     }
 }
 
@@ -126,7 +126,7 @@ pub(crate) struct RqTarget {
     pub service: Service,
 }
 
-/// A receive that has left its queue, and owes a completion.
+/// A receive that has left its queue, and has not completed yet.
 pub(crate) struct TakenReceive {
     pub target: RqTarget,
     pub posted: Posted<ReceiveRequest>,
@@ -208,7 +208,7 @@ impl ReceiveQueues {
             Some(doorbell) => rq.ring.ring(rq.owner.memory(), doorbell, &mut rq.waiting),
             None => rq.ring.fetch(rq.owner.memory(), &mut rq.waiting),
         };
-        rq.taken_since_look = 0;
+        rq.taken_since_fetch = 0;
         let (qpn, srqn) = match id {
             RqId::Own(qp) => (Some(qp.number), None),
             RqId::Shared(srq) => (None, Some(srq.number)),
@@ -222,7 +222,7 @@ impl ReceiveQueues {
             {
                 reports.events.push(Event::SrqError(srq));
             }
-            reports.tell_malformed(&rq.owner, id, &malformed);
+            reports.report_malformed(&rq.owner, id, &malformed);
         }
     }
 
@@ -233,7 +233,7 @@ impl ReceiveQueues {
         keys: &Keys,
         reports: &mut Reports,
     ) -> Option<TakenReceive> {
-        if self.get(target.rq)?.is_due_a_look() {
+        if self.get(target.rq)?.should_fetch() {
             self.fetch(target.rq, None, reports);
         }
         let rq = self.queues.get_mut(&target.rq)?;
@@ -243,7 +243,7 @@ impl ReceiveQueues {
             }
             rq.searched = rq.waiting.len();
         }
-        rq.taken_since_look += 1;
+        rq.taken_since_fetch += 1;
         if let Some(srq) = target.rq.srq()
             && rq.is_at_limit()
             && std::mem::take(&mut rq.limit) > 0

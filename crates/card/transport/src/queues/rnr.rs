@@ -65,7 +65,7 @@ impl Queues {
     }
 
     /// Serves those of a process's watched queues whose records have changed.
-    pub fn look_at_records(&mut self, process: ProcessId, reports: &mut Reports) {
+    pub fn poll_doorbell_records(&mut self, process: ProcessId, reports: &mut Reports) {
         for rq in self.watch.look(process, &mut self.timers) {
             self.serve_rq(rq, reports);
         }

@@ -9,7 +9,7 @@ use ferrule_rings::{Format, Posted, SendRequest, SendRing, Slot};
 
 use super::RqId;
 use crate::CqId;
-use crate::cause::Loss;
+use crate::cause::Discard;
 use crate::dma::Transfer;
 
 pub struct SendSide {
@@ -25,7 +25,7 @@ pub(crate) struct Pending {
     pub posted: Rc<Posted<SendRequest>>,
     /// When the card acts on its doorbell.
     pub due: Instant,
-    /// Of the bytes to be sent, as they were at the doorbell, if the card acts late.
+    /// On a late card, the CRC that the bytes to be sent had at the doorbell.
     pub checksum: Option<u32>,
 }
 
@@ -71,10 +71,10 @@ pub(crate) struct Retries {
     pub timeouts: u8,
     pub rnr_naks: u8,
     pub reported_stuck: bool,
-    /// The last transmission was dropped by chance, which any later packet would reveal.
+    /// The last transmission was lost, so a later packet would draw a PSN sequence NAK.
     pub leaves_gap: bool,
     /// No retry is left: the request fails for this reason when its timer goes off.
-    pub exhausted: Option<Loss>,
+    pub exhausted: Option<Discard>,
 }
 
 impl Retries {

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use ferrule_rings::{Arrival, ArrivalKind, Format, Operation, Payload, SendRequest};
+use ferrule_rings::{Format, Operation, Payload, ReceiveInfo, ReceiveOpcode, SendRequest};
 
 use super::{Requester, SLICE, Step};
 use crate::attributes::psn_after;
-use crate::cause::{Failure, LocalFault, Loss, LossReason};
+use crate::cause::{Discard, DiscardReason, Failure, LocalFault};
 use crate::explain::Attempt;
 use crate::network::Destination;
 use crate::queues::{Progress, QpContext, Stage};
@@ -37,18 +37,21 @@ impl Requester<'_> {
                 Slice { range: range.clone(), is_last, transfer: &mut progress.transfer },
             )
         } else {
-            self.send_duplicate(from).map_err(Failure::Lost)
+            self.send_duplicate(from).map_err(Failure::Discarded)
         };
         let was_executed = outcome.is_ok() || progress.stage == Stage::AckLost;
         let outcome = outcome.and_then(|to| {
             if is_last && from.is_reliable() {
                 progress.stage = Stage::AckLost;
-                self.cross(from, to)?;
+                self.traverse_link(from, to)?;
             }
             Ok(())
         });
         let leaves_gap = from.is_reliable()
-            && matches!(outcome, Err(Failure::Lost(Loss { reason: LossReason::Dropped, .. })))
+            && matches!(
+                outcome,
+                Err(Failure::Discarded(Discard { reason: DiscardReason::Lost, .. }))
+            )
             && self.send_duplicate(from).is_ok();
         let is_missed = leaves_gap && !was_executed && self.has_later_request(from.id);
         self.record(from, request, progress.psn, range.clone(), &outcome, is_missed);
@@ -69,7 +72,7 @@ impl Requester<'_> {
                 self.complete_unreliable(attempt, request, Ok(vec![failure]))
             }
             Err(Failure::Nak(nak)) => self.fail_remotely(attempt, &nak),
-            Err(Failure::Lost(loss)) => self.retry(attempt, loss, leaves_gap, progress),
+            Err(Failure::Discarded(discard)) => self.retry(attempt, discard, leaves_gap, progress),
         }
     }
 
@@ -117,7 +120,7 @@ impl Requester<'_> {
 
         let to = self.network.route_to_peer(&self.queues.qps, from)?.clone();
         let (peer, peer_port) = (to.id, to.port());
-        self.cross(from, peer)?;
+        self.traverse_link(from, peer)?;
         let arrival = self.arrival(from, &to, request);
         let mut responder = self.responder(to, request.remote_srq);
         responder.accept(request.remote_srq, length, mtu)?;
@@ -155,10 +158,10 @@ impl Requester<'_> {
 
     /// Sends a packet that is answered without being carried out. The peer's card answers even if
     /// the QP has gone since, or every program that ends after its last message would fail by chance.
-    fn send_duplicate(&mut self, from: &QpContext) -> Result<QpId, Loss> {
+    fn send_duplicate(&mut self, from: &QpContext) -> Result<QpId, Discard> {
         let (port, _) = self.network.switch(from, Destination::of_peer(from))?;
         let to = QpId { device: port.device, number: from.attributes.dest_qpn };
-        self.cross(from, to).map(|()| to)
+        self.traverse_link(from, to).map(|()| to)
     }
 
     /// Counts a transmission at the sender's port, and shows it to the tap.
@@ -176,8 +179,8 @@ impl Requester<'_> {
             _ if !from.is_reliable() => Answer::None,
             Ok(()) => Answer::Ack,
             Err(Failure::Nak(nak)) => Answer::Nak(nak.fault.syndrome()),
-            Err(Failure::Lost(loss)) => match loss.reason {
-                LossReason::NoReceive { min_rnr_timer, .. } => Answer::RnrNak(min_rnr_timer),
+            Err(Failure::Discarded(discard)) => match discard.reason {
+                DiscardReason::NoReceive { min_rnr_timer, .. } => Answer::RnrNak(min_rnr_timer),
                 _ if is_missed => Answer::SequenceNak,
                 _ => Answer::None,
             },
@@ -217,17 +220,17 @@ impl Requester<'_> {
         from: &QpContext,
         to: &QpContext,
         request: &SendRequest,
-    ) -> Arrival {
-        Arrival {
+    ) -> ReceiveInfo {
+        ReceiveInfo {
             kind: match request.operation {
                 Operation::SendWithImmediate { immediate } => {
-                    ArrivalKind::SendWithImmediate(immediate)
+                    ReceiveOpcode::SendWithImmediate(immediate)
                 }
-                Operation::SendWithInvalidate { rkey } => ArrivalKind::SendWithInvalidate(rkey),
+                Operation::SendWithInvalidate { rkey } => ReceiveOpcode::SendWithInvalidate(rkey),
                 Operation::WriteWithImmediate { immediate, .. } => {
-                    ArrivalKind::WriteWithImmediate(immediate)
+                    ReceiveOpcode::WriteWithImmediate(immediate)
                 }
-                _ => ArrivalKind::Send,
+                _ => ReceiveOpcode::Send,
             },
             length: u32::try_from(request.payload.length()).unwrap_or(u32::MAX),
             solicited: request.solicited,
@@ -235,7 +238,7 @@ impl Requester<'_> {
             source_lid: self.network.port_spec(from.port()).map_or(0, |port| port.lid),
             service_level: from.attributes.path.service_level,
             pkey_index: to.attributes.pkey_index,
-            ..Arrival::default()
+            ..ReceiveInfo::default()
         }
     }
 }

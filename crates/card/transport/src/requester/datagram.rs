@@ -1,11 +1,11 @@
 //! UD sends, to one QP or to a multicast group.
 
 use ferrule_rings::{
-    AddressVector, Arrival, Datagram, GlobalRoute, Operation, Route, SendRequest, Service,
+    AddressVector, AvSource, Datagram, GlobalRoute, Operation, ReceiveInfo, SendRequest, Service,
 };
 
 use super::{Requester, Undelivered};
-use crate::cause::{Failure, LocalFault, Loss, LossReason};
+use crate::cause::{Discard, DiscardReason, Failure, LocalFault};
 use crate::ethernet::Framing;
 use crate::network::{Destination, PERMISSIVE_LID};
 use crate::protection::Place;
@@ -46,10 +46,10 @@ impl Requester<'_> {
         let destination = Destination::of_datagram(&packet.vector, datagram.qpn);
         let undelivered = match destination.gid {
             Some(group) if group.is_multicast() => {
-                self.multicast(from, &packet, group).map_err(Failure::Lost)
+                self.multicast(from, &packet, group).map_err(Failure::Discarded)
             }
             None if (FIRST_MULTICAST_LID..PERMISSIVE_LID).contains(&destination.lid) => {
-                Err(Failure::Lost(LossReason::NoRouteHeader.into()))
+                Err(Failure::Discarded(DiscardReason::NoRouteHeader.into()))
             }
             _ => self.unicast(from, &packet, destination).map(|()| Vec::new()),
         };
@@ -83,11 +83,11 @@ impl Requester<'_> {
     pub(super) fn address_vector(
         &self,
         from: &QpContext,
-        route: Route,
+        route: AvSource,
     ) -> Result<AddressVector, LocalFault> {
         let vector = match route {
-            Route::Vector(vector) => vector,
-            Route::InMemory(entry) => {
+            AvSource::Vector(vector) => vector,
+            AvSource::InMemory(entry) => {
                 let span = self.keys.local(
                     from.accessor(),
                     Place::AddressVector,
@@ -117,7 +117,9 @@ impl Requester<'_> {
         if let Some((sent, port)) = packet.vector.mac.zip(self.network.port_spec(to.port()))
             && !self.network.has_mac(to.port(), sent)
         {
-            return Err(Failure::Lost(LossReason::WrongMac { sent, expected: port.mac }.into()));
+            return Err(Failure::Discarded(
+                DiscardReason::WrongMac { sent, expected: port.mac }.into(),
+            ));
         }
         self.deliver_datagram(from, to, packet)
     }
@@ -127,11 +129,15 @@ impl Requester<'_> {
         from: &QpContext,
         packet: &Packet<'_>,
         group: Gid,
-    ) -> Result<Vec<Failure>, Loss> {
+    ) -> Result<Vec<Failure>, Discard> {
         let link_layer = self.network.exit_port(from)?.link_layer;
-        let members = self.network.groups.members(group).ok_or(LossReason::EmptyGroup { group })?;
+        let members =
+            self.network.groups.members(group).ok_or(DiscardReason::EmptyGroup { group })?;
         let members = (members.iter().filter_map(|&member| self.queues.qps.context(member)))
-            .filter(|to| to.service == Service::Ud && self.network.hears(from, to, link_layer));
+            .filter(|to| {
+                to.service == Service::Ud
+                    && self.network.is_reached_by_broadcast(from, to, link_layer)
+            });
         let members = members.cloned().collect();
         Ok(self.deliver_copies(from, members, |requester, to| {
             requester.deliver_datagram(from, to, packet)
@@ -149,10 +155,13 @@ impl Requester<'_> {
             exchange.receivers.extend(receivers.iter().map(QpContext::process));
         }
         let failures = receivers.into_iter().filter_map(|to| {
-            let admitted = self.network.admit(&self.queues.qps, from, &to).map_err(Failure::Lost);
+            let admitted = self
+                .network
+                .check_receiver(&self.queues.qps, from, &to)
+                .map_err(Failure::Discarded);
             admitted.and_then(|()| deliver(self, to)).err()
         });
-        let is_own = |failure: &Failure| matches!(failure, Failure::Lost(Loss { at: Some(at), .. }) if at.qp == from.id);
+        let is_own = |failure: &Failure| matches!(failure, Failure::Discarded(Discard { at: Some(at), .. }) if at.qp == from.id);
         failures.filter(|failure| !is_own(failure)).collect()
     }
 
@@ -162,13 +171,13 @@ impl Requester<'_> {
         to: QpContext,
         packet: &Packet<'_>,
     ) -> Result<(), Failure> {
-        self.cross(from, to.id)?;
+        self.traverse_link(from, to.id)?;
         self.count_received(to.port(), packet.payload.len() as u64, ONE_PACKET);
         let (sent, expected) = (packet.qkey, to.attributes.qkey);
         if sent != expected {
-            return Err(to.turns_away(LossReason::QKey { sent, expected }).into());
+            return Err(to.discards(DiscardReason::QKey { sent, expected }).into());
         }
-        let mut arrival = Arrival {
+        let mut arrival = ReceiveInfo {
             length: u32::try_from(GRH_LENGTH + packet.payload.len()).unwrap_or(u32::MAX),
             service_level: packet.vector.service_level,
             has_grh: matches!(packet.header, Header::Global(_)),

@@ -1,11 +1,11 @@
 //! Raw-packet sends. A frame reaches every other Ethernet port, and the sender's own if its WQE
 //! repeats the destination MAC. The steering rules of each port say which QPs receive it.
 
-use ferrule_rings::{Arrival, Malformed, SendRequest};
+use ferrule_rings::{Malformed, ReceiveInfo, SendRequest};
 
 use super::datagram::ONE_PACKET;
 use super::{Requester, Undelivered};
-use crate::cause::{Failure, LocalFault, Loss, LossReason};
+use crate::cause::{Discard, DiscardReason, Failure, LocalFault};
 use crate::ethernet::{Framing, Headers, insert_vlan, segments};
 use crate::queues::{QpContext, RecvSide};
 use crate::{Answer, LinkLayer};
@@ -56,7 +56,7 @@ impl Requester<'_> {
             Ok(receivers) => self.deliver_copies(from, receivers, |requester, to| {
                 requester.deliver_frame(from, to, &frame, &headers)
             }),
-            Err(loss) => vec![loss.into()],
+            Err(discard) => vec![discard.into()],
         }
     }
 
@@ -66,16 +66,16 @@ impl Requester<'_> {
         from: &QpContext,
         request: &SendRequest,
         headers: &Headers,
-    ) -> Result<Vec<QpContext>, Loss> {
+    ) -> Result<Vec<QpContext>, Discard> {
         self.network.exit_port(from)?;
         let loops_back = request.loopback_mac == Some(headers.destination_mac);
         let receivers = self.network.flows.steer(headers, (!loops_back).then(|| from.port()));
         if receivers.is_empty() {
-            return Err(LossReason::NoFlow { mac: headers.destination_mac }.into());
+            return Err(DiscardReason::NoFlow { mac: headers.destination_mac }.into());
         }
         let receivers = receivers.into_iter().filter_map(|id| self.queues.qps.context(id));
         Ok(receivers
-            .filter(|to| self.network.hears(from, to, LinkLayer::Ethernet))
+            .filter(|to| self.network.is_reached_by_broadcast(from, to, LinkLayer::Ethernet))
             .cloned()
             .collect())
     }
@@ -87,7 +87,7 @@ impl Requester<'_> {
         frame: &[u8],
         headers: &Headers,
     ) -> Result<(), Failure> {
-        self.cross(from, to.id)?;
+        self.traverse_link(from, to.id)?;
         if !self.network.takes_frame(to.port(), frame.len()) {
             self.network.count(from.port(), |counters| counters.dropped += 1);
             return Ok(());
@@ -99,17 +99,17 @@ impl Requester<'_> {
             && let Some(work_queue) = self.queues.qps.context(chosen)
         {
             (to, rss_hash) = (work_queue.clone(), Some(hash));
-            self.network.admit(&self.queues.qps, from, &to)?;
+            self.network.check_receiver(&self.queues.qps, from, &to)?;
         }
         let mut bytes = frame.to_vec();
         if to.scatter_fcs {
             bytes.extend(crc32fast::hash(frame).to_le_bytes());
         }
-        let arrival = Arrival {
+        let arrival = ReceiveInfo {
             length: u32::try_from(bytes.len()).unwrap_or(u32::MAX),
             checksums: Framing::Ethernet.verify_checksums(frame),
             rss_hash,
-            ..Arrival::default()
+            ..ReceiveInfo::default()
         };
         self.responder(to, None).deliver(from.id, None, &bytes, arrival)
     }

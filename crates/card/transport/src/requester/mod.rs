@@ -25,7 +25,7 @@ use crate::{Access, QpId, QpState};
 
 /// The most bytes that move in one step. It is a multiple of every MTU.
 pub(crate) const SLICE: u64 = 128 << 10;
-/// What a step costs of a turn besides the bytes that it moves.
+/// Each step is charged this many bytes of the turn's budget, besides those that it moves.
 pub(crate) const STEP_COST: u64 = 4 << 10;
 
 /// One turn of the card's work on send queues, with the parts that it works on.
@@ -39,7 +39,7 @@ pub(crate) struct Requester<'a> {
     pub budget: u64,
 }
 
-/// What a step leaves of a request.
+/// The state of a request after a step.
 #[derive(PartialEq, Eq)]
 enum Step {
     Retired,
@@ -108,9 +108,9 @@ impl Requester<'_> {
             }
         };
         if let Some(retries) = &progress.retries
-            && let Some(loss) = &retries.exhausted
+            && let Some(discard) = &retries.exhausted
         {
-            return self.give_up(attempt, loss, retries.since);
+            return self.give_up(attempt, discard, retries.since);
         }
         if let Some(step) = self.apply_faults(attempt, request, progress, is_new) {
             return step;
@@ -195,7 +195,7 @@ impl Requester<'_> {
     }
 }
 
-/// Of an unreliable message, why each copy that did not arrive did not.
+/// The outcome of an unreliable send: a failure for each receiver that it did not reach.
 type Undelivered = Result<Vec<Failure>, LocalFault>;
 
 /// Whether a request goes on the wire, rather than being carried out by its own card.

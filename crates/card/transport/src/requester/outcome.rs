@@ -6,7 +6,7 @@ use std::time::Instant;
 use ferrule_rings::{Outcome, SendRequest, Syndrome};
 
 use super::{Requester, Step, Undelivered, leaves_the_card};
-use crate::cause::{ErrorCause, Failure, LocalFault, Loss, Nak};
+use crate::cause::{Discard, ErrorCause, Failure, LocalFault, Nak};
 use crate::explain::Attempt;
 use crate::queues::RqId;
 use crate::{Event, QpEvent, QpId};
@@ -41,7 +41,7 @@ impl Requester<'_> {
             self.reports.counters.dropped += 1;
             self.network.count(attempt.from.port(), |counters| counters.dropped += 1);
             let nak = if let Failure::Nak(nak) = failure { Some(nak) } else { None };
-            nak.inspect(|nak| self.look_for_receives(nak.responder.qp));
+            nak.inspect(|nak| self.fetch_receives(nak.responder.qp));
             self.explain().dropped(attempt, failure);
             failed.extend(nak.and_then(|nak| Some((nak.responder.qp, self.fail_receive(nak)?))));
         }
@@ -53,24 +53,29 @@ impl Requester<'_> {
     }
 
     pub(super) fn fail_locally(&mut self, attempt: Attempt<'_>, fault: &LocalFault) -> Step {
-        self.look_for_receives(attempt.from.id);
+        self.fetch_receives(attempt.from.id);
         self.explain().local_fault(attempt, fault);
         self.fail(attempt.from.id, fault.syndrome(), fault.vendor_syndrome(), None)
     }
 
     /// Fails a reliable request that has run out of retries.
-    pub(super) fn give_up(&mut self, attempt: Attempt<'_>, loss: &Loss, since: Instant) -> Step {
+    pub(super) fn give_up(
+        &mut self,
+        attempt: Attempt<'_>,
+        discard: &Discard,
+        since: Instant,
+    ) -> Step {
         let waited = self.queues.timers.now.duration_since(since);
-        self.look_for_receives(attempt.from.id);
-        self.explain().retries_exceeded(attempt, loss, waited);
-        self.fail(attempt.from.id, loss.syndrome(), None, None)
+        self.fetch_receives(attempt.from.id);
+        self.explain().retries_exceeded(attempt, discard, waited);
+        self.fail(attempt.from.id, discard.syndrome(), None, None)
     }
 
     /// Fails a reliable request at both ends.
     pub(super) fn fail_remotely(&mut self, attempt: Attempt<'_>, nak: &Nak) -> Step {
         let (responder, syndrome) = (nak.responder.qp, nak.fault.syndrome());
-        self.look_for_receives(attempt.from.id);
-        self.look_for_receives(responder);
+        self.fetch_receives(attempt.from.id);
+        self.fetch_receives(responder);
         self.explain().nak(attempt, nak);
         // Without a receive to fail, the responder's program hears by an event.
         let cause = self.fail_receive(nak).unwrap_or_else(|| {
@@ -108,8 +113,8 @@ impl Requester<'_> {
         Step::Retired
     }
 
-    /// So that a finding can count the receives that will be flushed.
-    fn look_for_receives(&mut self, qp: QpId) {
+    /// Reads the QP's newly posted receives, so that a finding can count those that will be flushed.
+    fn fetch_receives(&mut self, qp: QpId) {
         self.queues.rqs.fetch(RqId::Own(qp), None, self.reports);
     }
 }

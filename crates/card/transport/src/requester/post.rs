@@ -57,7 +57,7 @@ impl Requester<'_> {
         if let Err(malformed) = outcome
             && state != QpState::Reset
         {
-            self.reports.tell_malformed(&from.owner, id, &malformed);
+            self.reports.report_malformed(&from.owner, id, &malformed);
         }
         if matches!(state, QpState::Reset | QpState::Init | QpState::ReadyToReceive) {
             self.reports.counters.dropped += fetched.len() as u64;
@@ -87,7 +87,7 @@ impl Requester<'_> {
         }
     }
 
-    /// Of the bytes in the program's memory that a request is to send.
+    /// The CRC of the bytes that a send or a write gathers from the program's memory.
     fn checksum(&self, from: &QpContext, request: &SendRequest) -> Option<u32> {
         let sends_memory = matches!(request.payload, Payload::Gather(_))
             && leaves_the_card(request)

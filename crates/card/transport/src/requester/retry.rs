@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{Requester, Step};
 use crate::attributes::{ENDLESS_RNR_RETRY, ack_timeout, rnr_delay};
-use crate::cause::{Loss, LossReason};
+use crate::cause::{Discard, DiscardReason};
 use crate::explain::Attempt;
 use crate::queues::{Progress, Retries, RqId};
 use crate::timers::Timer;
@@ -19,30 +19,30 @@ const RNR_SLEEP: Duration = Duration::from_millis(500);
 const RNR_SLEEP_PER_TIMER: Duration = Duration::from_micros(500);
 
 impl Requester<'_> {
-    /// `leaves_gap` says that a later packet would make the responder ask for this one again.
+    /// With `leaves_gap`, a later packet would draw a PSN sequence NAK, and so an early retry.
     pub(super) fn retry(
         &mut self,
         attempt: Attempt<'_>,
-        loss: Loss,
+        discard: Discard,
         leaves_gap: bool,
         progress: &mut Progress,
     ) -> Step {
         let (id, now) = (attempt.from.id, self.queues.timers.now);
         let retries = progress.retries.get_or_insert_with(|| Retries::new(now));
         retries.leaves_gap = false;
-        let wait = match loss.reason {
-            LossReason::NoReceive { rq, min_rnr_timer } => {
+        let wait = match discard.reason {
+            DiscardReason::NoReceive { rq, min_rnr_timer } => {
                 self.count_at(id, |counters| counters.rnr_naks_received += 1);
-                if let Some(responder) = &loss.at {
+                if let Some(responder) = &discard.at {
                     self.count_at(responder.qp, |counters| counters.rnr_naks_sent += 1);
                 }
                 let rnr_retry = attempt.from.attributes.rnr_retry;
                 if rnr_retry != ENDLESS_RNR_RETRY && retries.rnr_naks >= rnr_retry {
-                    return self.give_up(attempt, &loss, retries.since);
+                    return self.give_up(attempt, &discard, retries.since);
                 }
-                Some(self.wait_after_rnr_nak(attempt, &loss, rq, min_rnr_timer, retries))
+                Some(self.wait_after_rnr_nak(attempt, &discard, rq, min_rnr_timer, retries))
             }
-            _ => self.wait_for_timeout(attempt, loss, leaves_gap, retries),
+            _ => self.wait_for_timeout(attempt, discard, leaves_gap, retries),
         };
         if let Some(wait) = wait {
             self.queues.timers.set(Timer::Send(id), now + wait);
@@ -54,36 +54,36 @@ impl Requester<'_> {
     fn wait_after_rnr_nak(
         &mut self,
         attempt: Attempt<'_>,
-        loss: &Loss,
+        discard: &Discard,
         rq: Option<RqId>,
         min_rnr_timer: u8,
         retries: &mut Retries,
     ) -> Duration {
         let (from, now, delay) = (attempt.from, self.queues.timers.now, rnr_delay(min_rnr_timer));
         if retries.rnr_naks == 0 && min_rnr_timer == 0 {
-            self.explain().longest_rnr_wait(attempt, loss);
+            self.explain().longest_rnr_wait(attempt, discard);
         }
         if now >= retries.since + STUCK_AFTER
             && !std::mem::replace(&mut retries.reported_stuck, true)
         {
-            self.explain().stuck_send(attempt, loss, STUCK_AFTER);
+            self.explain().stuck_send(attempt, discard, STUCK_AFTER);
         }
         (retries.rnr_naks, retries.timeouts) = (retries.rnr_naks.saturating_add(1), 0);
         self.reports.counters.rnr_retries += 1;
         if from.attributes.rnr_retry != ENDLESS_RNR_RETRY || retries.rnr_naks <= RNR_RETRIES_AWAKE {
             return delay;
         }
-        if let Some(responder) = loss.at.as_ref().map(|at| at.qp).zip(rq) {
+        if let Some(responder) = discard.at.as_ref().map(|at| at.qp).zip(rq) {
             self.queues.await_receive(from.id, responder, retries.since, now + delay);
         }
         delay.max(RNR_SLEEP).max(RNR_SLEEP_PER_TIMER * self.queues.timers.count())
     }
 
-    /// `None` is for ever.
+    /// Gives the time until the next try, or `None` if the QP's timeout is infinite.
     fn wait_for_timeout(
         &mut self,
         attempt: Attempt<'_>,
-        loss: Loss,
+        discard: Discard,
         leaves_gap: bool,
         retries: &mut Retries,
     ) -> Option<Duration> {
@@ -92,13 +92,13 @@ impl Requester<'_> {
         let wait =
             if is_noticed { Some(Duration::ZERO) } else { ack_timeout(from.attributes.timeout) };
         if wait.is_none() {
-            self.explain().endless_send(attempt, &loss);
+            self.explain().endless_send(attempt, &discard);
         } else {
             self.reports.counters.timeouts += 1;
             self.network.count(from.port(), |counters| counters.timeouts += 1);
         }
         if retries.timeouts >= from.attributes.retry_count {
-            retries.exhausted = Some(loss);
+            retries.exhausted = Some(discard);
         }
         retries.timeouts = retries.timeouts.saturating_add(1);
         retries.leaves_gap = leaves_gap && !is_noticed;
@@ -121,7 +121,7 @@ impl Requester<'_> {
             .map(|timeout| sent + timeout * tries)
             .is_some_and(|last| last < arrives && last <= now)
         {
-            return Some(self.give_up(attempt, &LossReason::Delayed { one_way }.into(), sent));
+            return Some(self.give_up(attempt, &DiscardReason::Delayed { one_way }.into(), sent));
         }
         if arrives <= now {
             return None;

@@ -7,7 +7,7 @@ use ferrule_rings::{AddressVector, SendRequest, Service};
 
 use super::{Requester, Step, leaves_the_card};
 use crate::attributes::packets;
-use crate::cause::{LocalFault, Loss, LossReason};
+use crate::cause::{Discard, DiscardReason, LocalFault};
 use crate::explain::Attempt;
 use crate::network::{Destination, Endpoint, Link};
 use crate::queues::{Progress, QpContext, Stage};
@@ -74,14 +74,14 @@ impl Requester<'_> {
     }
 
     /// Decides whether one message, or one acknowledgement, gets through the faults on its path.
-    pub(super) fn cross(&mut self, from: &QpContext, to: QpId) -> Result<(), Loss> {
+    pub(super) fn traverse_link(&mut self, from: &QpContext, to: QpId) -> Result<(), Discard> {
         let link = self.link(from, Some(to));
         if link.partitioned {
-            Err(LossReason::Partitioned.into())
+            Err(DiscardReason::Partitioned.into())
         } else if link.loss > 0.0
             && self.queues.qps.sq_mut(from.id).is_some_and(|sq| sq.losses.f64() < link.loss)
         {
-            Err(LossReason::Dropped.into())
+            Err(DiscardReason::Lost.into())
         } else {
             Ok(())
         }

@@ -71,16 +71,16 @@ pub struct Lab {
     receives: HashMap<u32, u32>,
 }
 
-fn extent(number: u32, offset: u32, stride: u32) -> Extent {
+fn extent(number: u32, offset: u32, stride: u32) -> WqBuffer {
     let buffer = RINGS + u64::from(number * DEPTH * (SQ_STRIDE + RQ_STRIDE) + offset);
-    Extent { buffer, offset: 0, entries: DEPTH, stride }
+    WqBuffer { buffer, offset: 0, entries: DEPTH, stride }
 }
 
-fn rq_extent(number: u32) -> Extent {
+fn rq_extent(number: u32) -> WqBuffer {
     extent(number, DEPTH * SQ_STRIDE, RQ_STRIDE)
 }
 
-fn slot(extent: Extent, count: u32) -> u64 {
+fn slot(extent: WqBuffer, count: u32) -> u64 {
     extent.buffer + u64::from(count % DEPTH * extent.stride)
 }
 

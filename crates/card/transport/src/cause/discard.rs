@@ -1,4 +1,4 @@
-//! Why no responder takes a packet in. A reliable QP tries again; on the others it is dropped.
+//! Why a packet is discarded on its way or at the responder. A reliable QP then sends it again.
 
 use std::fmt;
 use std::hash::Hash;
@@ -11,7 +11,7 @@ use super::{ErrorCause, QpName};
 use crate::queues::{DestroyedQp, RqId};
 use crate::{FindingKind, Gid, QpId, QpState};
 
-/// What a packet is switched by.
+/// The destination by which the switch forwards a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Address {
     Lid(u16),
@@ -28,14 +28,14 @@ impl fmt::Display for Address {
 }
 
 #[derive(Clone)]
-pub(crate) struct Loss {
+pub(crate) struct Discard {
     /// The QP that turned the packet away, if it got that far.
     pub at: Option<QpName>,
-    pub reason: LossReason,
+    pub reason: DiscardReason,
 }
 
 #[derive(Clone)]
-pub(crate) enum LossReason {
+pub(crate) enum DiscardReason {
     OwnPortDown {
         port: u8,
     },
@@ -109,54 +109,56 @@ pub(crate) enum LossReason {
     /// The responder has forgotten the earlier slices of a send.
     Interrupted,
     /// These three are faults that the user has asked for.
-    Dropped,
+    Lost,
     Partitioned,
     Delayed {
         one_way: Duration,
     },
 }
 
-impl From<LossReason> for Loss {
-    fn from(reason: LossReason) -> Self {
+impl From<DiscardReason> for Discard {
+    fn from(reason: DiscardReason) -> Self {
         Self { at: None, reason }
     }
 }
 
-impl Loss {
+impl Discard {
     /// The status of a reliable request whose retries have run out.
     pub fn syndrome(&self) -> Syndrome {
         match self.reason {
-            LossReason::NoReceive { .. } => Syndrome::RnrRetryExceeded,
+            DiscardReason::NoReceive { .. } => Syndrome::RnrRetryExceeded,
             _ => Syndrome::RetryExceeded,
         }
     }
 
     pub fn kind(&self) -> FindingKind {
         match self.reason {
-            LossReason::OwnPortDown { .. } | LossReason::PeerPortDown { .. } => {
+            DiscardReason::OwnPortDown { .. } | DiscardReason::PeerPortDown { .. } => {
                 FindingKind::PortDown
             }
-            LossReason::NoSuchQp { destroyed: Some(_), .. } | LossReason::Dying => {
+            DiscardReason::NoSuchQp { destroyed: Some(_), .. } | DiscardReason::Dying => {
                 FindingKind::PeerGone
             }
-            LossReason::NoSuchPort { .. }
-            | LossReason::NoRouteHeader
-            | LossReason::WrongGid { .. }
-            | LossReason::WrongMac { .. }
-            | LossReason::NoSuchQp { .. }
-            | LossReason::OtherPort { .. }
-            | LossReason::OtherService { .. }
-            | LossReason::NotXrcTarget
-            | LossReason::ConnectedElsewhere { .. }
-            | LossReason::AnswersElsewhere { .. } => FindingKind::WrongAddress,
-            LossReason::NotReady { .. } => FindingKind::PeerNotReady,
-            LossReason::InError { .. } => FindingKind::PeerInError,
-            LossReason::PKey { .. } => FindingKind::WrongPkey,
-            LossReason::QKey { .. } => FindingKind::WrongQkey,
-            LossReason::Psn { .. } | LossReason::Interrupted => FindingKind::WrongPsn,
-            LossReason::NoReceive { .. } => FindingKind::NoReceive,
-            LossReason::EmptyGroup { .. } | LossReason::NoFlow { .. } => FindingKind::NoListener,
-            LossReason::Dropped | LossReason::Partitioned | LossReason::Delayed { .. } => {
+            DiscardReason::NoSuchPort { .. }
+            | DiscardReason::NoRouteHeader
+            | DiscardReason::WrongGid { .. }
+            | DiscardReason::WrongMac { .. }
+            | DiscardReason::NoSuchQp { .. }
+            | DiscardReason::OtherPort { .. }
+            | DiscardReason::OtherService { .. }
+            | DiscardReason::NotXrcTarget
+            | DiscardReason::ConnectedElsewhere { .. }
+            | DiscardReason::AnswersElsewhere { .. } => FindingKind::WrongAddress,
+            DiscardReason::NotReady { .. } => FindingKind::PeerNotReady,
+            DiscardReason::InError { .. } => FindingKind::PeerInError,
+            DiscardReason::PKey { .. } => FindingKind::WrongPkey,
+            DiscardReason::QKey { .. } => FindingKind::WrongQkey,
+            DiscardReason::Psn { .. } | DiscardReason::Interrupted => FindingKind::WrongPsn,
+            DiscardReason::NoReceive { .. } => FindingKind::NoReceive,
+            DiscardReason::EmptyGroup { .. } | DiscardReason::NoFlow { .. } => {
+                FindingKind::NoListener
+            }
+            DiscardReason::Lost | DiscardReason::Partitioned | DiscardReason::Delayed { .. } => {
                 FindingKind::InjectedFault
             }
         }
@@ -168,7 +170,7 @@ impl Loss {
     }
 }
 
-impl fmt::Display for Loss {
+impl fmt::Display for Discard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(qp) = &self.at {
             write!(f, "{qp} ")?;
@@ -177,8 +179,8 @@ impl fmt::Display for Loss {
     }
 }
 
-/// The reasons that a QP gives go on from its name.
-impl fmt::Display for LossReason {
+/// Where a QP discarded the packet, the text follows that QP's name.
+impl fmt::Display for DiscardReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::OwnPortDown { port } => {
@@ -306,7 +308,7 @@ impl fmt::Display for LossReason {
                 f,
                 "lost the start of this message to a reset or to another sender\nkeep a QP connected to one peer until its messages have arrived"
             ),
-            Self::Dropped => write!(
+            Self::Lost => write!(
                 f,
                 "`--loss` or `ferrule fault loss` took every try, or its acknowledgement\nraise the QP's retry_cnt, or lower the loss"
             ),
