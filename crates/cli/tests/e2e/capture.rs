@@ -222,7 +222,7 @@ fn a_stalled_reader_holds_up_only_the_sender_and_loses_nothing() {
     reader.say("go");
     writer.say("go");
     writer.wait().passed();
-    let (packets, acknowledgements) = (HUGE / 1024, HUGE / (256 << 10));
+    let (packets, acknowledgements) = (HUGE / 1024, HUGE / (128 << 10));
     reader.wait().passed().stdout_has(&format!(" {}\n", packets + acknowledgements));
 }
 
