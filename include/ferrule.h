@@ -18,7 +18,7 @@ extern "C" {
 
 struct ibv_context;
 
-/* The provider's version, such as "0.1.0". */
+/* The provider's version, such as "0.2.0". */
 const char *ferrule_version(void);
 
 /* Whether Ferrule serves this open device. False for NULL. */
