@@ -1,6 +1,7 @@
 //! The library that forwards a program's device accesses to the software card.
 //!
-//! `ferrule run` loads it with `LD_PRELOAD`. It knows no command and no ring format.
+//! `ferrule run` loads it with `LD_PRELOAD`. It knows no command. Of a WQE it reads only the
+//! size, to tell where a BlueFlame copy ends.
 //!
 //! - `interpose`: the C library functions that it stands in front of.
 //! - `device`: system calls on the card's files, as requests over the `connection`.
