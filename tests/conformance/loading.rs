@@ -61,14 +61,18 @@ fn the_recipe_by_hand_keeps_stocks_mlx4dv_away() {
     for name in ["libferrule-rdmav34.so", "libmlx4.so.1", "libmlx4.so"] {
         symlink(fabric.stage(PROVIDER_LIBRARY), fabric.home().join(name)).unwrap();
     }
-    let recipe = r#"LD_LIBRARY_PATH=$PWD RDMAV_DRIVERS=$PWD/libferrule exec "$@""#;
+    let recipe = r#"LD_LIBRARY_PATH=$PWD LD_PRELOAD="$LD_PRELOAD libibverbs.so.1 libmlx4.so.1" \
+        RDMAV_DRIVERS=$PWD/libferrule exec "$@""#;
     late_loader(&fabric).under(["sh", "-c", recipe, "sh"]).passes().stderr_is_empty();
 }
 
 /// The lists and the long gather lists of this traffic use `pshufb` where the CPU has it.
 #[test]
 fn a_cpu_with_nothing_beyond_the_baseline_runs_the_provider() {
-    const QEMU: [&str; 3] = ["qemu-x86_64", "-cpu", "qemu64,-sse3,-cx16,-lahf-lm"];
+    // The preload library is for the emulated program. In QEMU too, it would hide the card's files.
+    const SCRIPT: &str = r#"exec env -u LD_PRELOAD qemu-x86_64 -cpu qemu64,-sse3,-cx16,-lahf-lm \
+        -E "LD_PRELOAD=$LD_PRELOAD" "$@""#;
+    const QEMU: [&str; 4] = ["sh", "-c", SCRIPT, "sh"];
     for fabric in fabrics(FORMATS, OURS) {
         fabric.case("queues", "small_rings_wrap_at_every_stride").under(QEMU).conforms();
         fabric.case("queues", "long_lists").under(QEMU).conforms();

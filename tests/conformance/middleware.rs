@@ -29,6 +29,9 @@ fn libfabric_ping_pong() {
             // On datagrams it posts all its receives on one buffer.
             let flags = ["--strict", "--allow", "overlapping-receives"];
             let job = fabric.job("fi_pingpong").flags(flags).args(["-p", "verbs", "-e", endpoint]);
+            // On either provider, RxM loses the last message and hangs if it sees the peer's
+            // disconnection before that completion. So it is told to look for those seldom.
+            let job = job.env("FI_OFI_RXM_CM_PROGRESS_INTERVAL", "700000");
             let job = job.args(["-c", "-I", "20", "-S", "2048"]);
             let server = job.clone().args(["-B", &port.to_string()]).spawn();
             server.wait_until("the server to listen", || listens_on(port));

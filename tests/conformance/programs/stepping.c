@@ -1,4 +1,6 @@
 /* Single-steps the posts of seeded traffic, at every stride and round each ring at least once. */
+#include <dlfcn.h>
+
 #include "sequences/generator.h"
 #include "sequences/stepper.h"
 #include "support/builder.h"
@@ -95,10 +97,20 @@ static void run_round(enum ibv_qp_type type, uint32_t stride, bool shared)
 	destroy_pair(pair);
 }
 
+/* The preload library reports a refusal with all signals blocked, where a single step is fatal. */
+static void keep_refusals_from_the_card(void)
+{
+	void *provider = dlopen("libferrule.so", RTLD_NOW | RTLD_NOLOAD);
+
+	if (provider)
+		((void *(*)(void *))MUST(dlsym(provider, "ferrule_set_refusal_handler")))(NULL);
+}
+
 static void run_every_stride(void)
 {
 	start_watching();
 	dev = open_device();
+	keep_refusals_from_the_card();
 	start_generator(1);
 	for (uint32_t stride = CHUNK; stride <= (dev.limits.max_sge > 27 ? 1024 : 512); stride *= 2) {
 		run_round(IBV_QPT_RC, stride, false);

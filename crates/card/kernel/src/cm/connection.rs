@@ -192,6 +192,9 @@ impl Request<'_> {
 
     pub(super) fn reject(&mut self, request: &Reject) -> Result<(), Refusal> {
         let id = self.id(request.id)?;
+        if id.state == State::Abandoned {
+            return Err(CmRefusal::NothingToReject.into());
+        }
         let (State::Connecting | State::Replied | State::Requested | State::Accepted, Some(peer)) =
             (id.state, id.peer)
         else {

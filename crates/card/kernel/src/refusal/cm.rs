@@ -72,13 +72,18 @@ pub enum CmRefusal {
         "the other side gave up or ended before the connection was established\ndestroy this id"
     )]
     PeerGone,
+    #[error("the other side has withdrawn its request")]
+    NothingToReject,
 }
 
 impl CmRefusal {
     pub fn errno(&self) -> Errno {
         match self {
             Self::UnknownId(_) => Errno::NOENT,
-            Self::State { .. } | Self::MixedFamilies(..) | Self::PeerGone => Errno::INVAL,
+            Self::State { .. }
+            | Self::MixedFamilies(..)
+            | Self::PeerGone
+            | Self::NothingToReject => Errno::INVAL,
             Self::Family(_) => Errno::AFNOSUPPORT,
             Self::NotLocal(_)
             | Self::NotThisNodes { .. }
@@ -110,6 +115,6 @@ impl CmRefusal {
 
     /// Whether a correct program meets it and goes on.
     pub fn is_routine(&self) -> bool {
-        matches!(self, Self::PathOption | Self::Established)
+        matches!(self, Self::PathOption | Self::Established | Self::NothingToReject)
     }
 }
