@@ -230,10 +230,12 @@ CASE(unread_completion_events_go_with_their_cq)
 	raise_notice(gone.a);
 	raise_notice(kept.a);
 	raise_notice(gone.b);
+	WAIT_UNTIL(is_readable(channel->fd));
 	OK(ibv_get_cq_event(channel, &cq, &context));
 	ibv_ack_cq_events(cq, 1);
 	free_pair(gone);
 
+	WAIT_UNTIL(is_readable(channel->fd));
 	OK(ibv_get_cq_event(channel, &cq, &context));
 	CHECK(cq == kept.a->recv_cq);
 	CHECK(!is_readable(channel->fd));
