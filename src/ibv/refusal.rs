@@ -20,6 +20,12 @@ thread_local! {
     pub static LAST: Cell<Option<Refusal>> = const { Cell::new(None) };
 }
 
+/// glibc allocates a plug-in's thread-local storage at its first use. That is better done now than in
+/// a refused post, which may have interrupted `malloc` on this thread.
+pub fn prepare_thread() {
+    LAST.with(|last| _ = std::hint::black_box(last));
+}
+
 /// It is put into words only if somebody asks.
 #[derive(Clone, Copy)]
 pub struct Refusal {

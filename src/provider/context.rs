@@ -15,7 +15,7 @@ use crate::dma::Allocator;
 use crate::error::{Error, Result};
 use crate::heap::boxed;
 use crate::ibv::ops::{self, ContextOps, Installed};
-use crate::ibv::refusal::{explain, status};
+use crate::ibv::refusal::{self, explain, status};
 use crate::ibv::verbs::{self, DeviceAttr, DeviceAttrEx, Opaque, PortAttr, Ptr};
 use crate::ibv::{Kernel, Object};
 use crate::log;
@@ -77,6 +77,7 @@ pub fn install<F: Family>(
     (family, limits): (F, DeviceAttr),
     ops: &ContextOps<F>,
 ) -> Result<Installed> {
+    refusal::prepare_thread();
     Ok(ops::install(boxed(Context::new(kernel, driver_id, family, limits))?, ops))
 }
 

@@ -93,6 +93,10 @@ static void fill_receive_queue(int me)
 
 static void second_green_thread(void)
 {
+	sigset_t none;
+
+	sigemptyset(&none);
+	OK(sigprocmask(SIG_SETMASK, &none, NULL));
 	for (;;)
 		if (!green.has_finished[1])
 			fill_receive_queue(1);
@@ -106,6 +110,8 @@ CASE(user_level_threads_exclude_each_other)
 
 	OK(getcontext(&green.contexts[1]));
 	green.contexts[1].uc_stack = (stack_t){ .ss_sp = stack, .ss_size = sizeof stack };
+	/* swapcontext sets the mask before it changes stacks, and a tick between the two would lose a thread. */
+	sigaddset(&green.contexts[1].uc_sigmask, SIGALRM);
 	makecontext(&green.contexts[1], second_green_thread, 0);
 	OK(sigaction(SIGALRM, &(struct sigaction){ .sa_handler = switch_green_threads, .sa_flags = SA_RESTART }, NULL));
 	for (; round < 5000 && shared_rounds < 100; round++) {
