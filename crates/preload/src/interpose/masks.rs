@@ -119,18 +119,23 @@ unsafe extern "C" fn pthread_attr_setsigmask_np(
 /// Defines a function that switches to the context in the register `$target`. It ends in a jump,
 /// because a context that is saved must be the caller's own.
 macro_rules! context_switch {
-    ($name:ident, $target:literal) => {
+    ($name:ident, $real:ident, $target:literal) => {
+        pub fn $real() -> unsafe extern "C" fn() {
+            // SAFETY: the function is only jumped to, so its type does not matter.
+            unsafe { real!($name: fn() -> ()) }
+        }
+
         #[unsafe(naked)]
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name() {
             unsafe extern "C" fn prepare(target: *mut ucontext_t) -> unsafe extern "C" fn() {
-                // SAFETY: the caller's context is null or valid, and the function is only jumped to.
+                // SAFETY: the caller's context is null or valid.
                 unsafe {
                     if let Some(target) = target.as_mut() {
                         target.uc_sigmask = Mask::of(&target.uc_sigmask).without_faults().to_set();
                     }
-                    real!($name: fn() -> ())
                 }
+                $real()
             }
             naked_asm!(
                 "push rdi",
@@ -148,5 +153,5 @@ macro_rules! context_switch {
     };
 }
 
-context_switch!(setcontext, "rdi");
-context_switch!(swapcontext, "rsi");
+context_switch!(setcontext, real_setcontext, "rdi");
+context_switch!(swapcontext, real_swapcontext, "rsi");

@@ -112,6 +112,8 @@ extern "C" fn on_load() {
     // Looks up the functions that signal handlers commonly call, where `dlsym` would not be safe.
     descriptors::real_write();
     descriptors::real_read();
+    masks::real_setcontext();
+    masks::real_swapcontext();
     waits::prepare();
     // SAFETY: the calls change nothing.
     unsafe {
