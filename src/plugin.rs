@@ -7,10 +7,9 @@ use std::ffi::{CStr, c_char, c_void};
 
 use crate::error::{Error, Result};
 use crate::ibv::driver::{self, CommandFd, Device, Driver, Match};
-use crate::ibv::ops::Installed;
 use crate::ibv::refusal::{self, Handler, REASON_BYTES};
 use crate::ibv::verbs::{self, Ptr};
-use crate::ibv::{Kernel, Library, with_setting};
+use crate::ibv::{Installed, Kernel, Library, with_setting};
 use crate::{log, sync};
 
 /// The driver for one `[[provider]]`, whose family's module has the function `open`.
@@ -33,14 +32,14 @@ fn open_device(
     device: &'static Device,
     fd: CommandFd,
     driver_id: u32,
-    open: fn(Kernel, u32, u32) -> Result<Installed>,
+    open: fn(Kernel) -> Result<Installed>,
 ) -> Result<Installed> {
     log::enable(is_switched_on(c"FERRULE_LOG"));
     if !is_switched_on(c"FERRULE_PLAIN_LOCKS") {
         sync::allow_bias();
     }
     let library = Library::loaded().ok_or(Error::Lacks { feature: "libibverbs" })?;
-    open(Kernel::open(library, device, fd, driver_id)?, driver_id, device.kernel_abi)
+    open(Kernel::open(library, device, fd, driver_id)?)
 }
 
 fn is_switched_on(variable: &CStr) -> bool {

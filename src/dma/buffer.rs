@@ -3,12 +3,14 @@
 use std::ffi::c_void;
 use std::ops::Deref;
 use std::ptr::{self, NonNull};
+use std::sync::OnceLock;
 
 use crate::error::{Error, Result};
 use crate::heap::Arc;
-use crate::ibv::verbs::{DomainAlloc, DomainFree, ParentDomainInitAttr, Pd};
-use crate::ibv::{Library, Raw};
+use crate::ibv::verbs::{DomainAlloc, DomainFree, Mr, ParentDomainInitAttr, Pd};
+use crate::ibv::{Kernel, KernelObject, Library, Raw, Region};
 use crate::mem::{Geometry, Ring};
+use crate::request::Access;
 
 pub fn page_size() -> usize {
     // SAFETY: the call has no preconditions.
@@ -27,8 +29,8 @@ pub enum Purpose {
     Cq,
 }
 
-type ContextAlloc = unsafe extern "C" fn(usize, *mut c_void) -> *mut c_void;
-type ContextFree = unsafe extern "C" fn(*mut c_void, *mut c_void);
+pub type ContextAlloc = unsafe extern "C" fn(usize, *mut c_void) -> *mut c_void;
+pub type ContextFree = unsafe extern "C" fn(*mut c_void, *mut c_void);
 
 /// Where buffers come from. The default is the kernel.
 #[derive(Clone, Copy, Default)]
@@ -52,17 +54,23 @@ impl Allocator {
         Self(Some(Custom::Context { alloc, free, data }))
     }
 
+    /// The allocator of a parent domain, if it has one.
+    ///
     /// # Safety
     /// `attr` is the program's, and `pd` outlives the buffers.
     pub unsafe fn of_domain(
         attr: &ParentDomainInitAttr,
         pd: &Raw<Pd>,
         driver_id: u32,
-    ) -> Option<Self> {
-        let has_data = attr.comp_mask & ParentDomainInitAttr::HAS_PD_CONTEXT != 0;
-        let data = if has_data { attr.pd_context.get() } else { ptr::null_mut() };
-        let (alloc, free) = attr.alloc.zip(attr.free)?;
-        Some(Self(Some(Custom::Domain { alloc, free, pd: pd.get(), data, driver_id })))
+    ) -> Result<Option<Self>> {
+        let has = |field| attr.comp_mask & field != 0;
+        if !has(ParentDomainInitAttr::HAS_ALLOCATORS) {
+            return Ok(None);
+        }
+        let data = attr.pd_context.only_if(has(ParentDomainInitAttr::HAS_PD_CONTEXT)).get();
+        let (alloc, free) =
+            attr.alloc.zip(attr.free).ok_or(Error::Missing { field: "alloc or free" })?;
+        Ok(Some(Self(Some(Custom::Domain { alloc, free, pd: pd.get(), data, driver_id }))))
     }
 }
 
@@ -77,6 +85,7 @@ pub struct Buffer {
     source: Allocator,
     purpose: Purpose,
     is_hidden_from_children: bool,
+    region: OnceLock<Box<KernelObject<Mr>>>,
 }
 
 // SAFETY: the memory belongs to no thread.
@@ -108,7 +117,8 @@ impl Buffer {
         });
         let start = NonNull::new(start.cast::<u8>()).filter(|_| start != libc::MAP_FAILED);
         let start = start.ok_or(Error::NoMemory { bytes: length })?;
-        let mut buffer = Self { start, length, source, purpose, is_hidden_from_children: false };
+        let (is_hidden_from_children, region) = (false, OnceLock::new());
+        let mut buffer = Self { start, length, source, purpose, is_hidden_from_children, region };
 
         if source.0.is_some() {
             if !start.addr().get().is_multiple_of(page) {
@@ -123,6 +133,23 @@ impl Buffer {
             buffer.is_hidden_from_children = true;
         }
         Ok(buffer)
+    }
+
+    /// Makes the buffer a memory region until it is dropped, for a card that reaches even our own
+    /// memory through those. The card will know its start as `iova`. Returns the key.
+    pub fn register(
+        &self,
+        kernel: &'static Kernel,
+        pd: &Raw<Pd>,
+        iova: u64,
+        access: Access,
+        driver_command: impl Sized,
+    ) -> Result<u32> {
+        let start = self.start.as_ptr().expose_provenance();
+        let region = Region { start, length: self.length, iova, access };
+        let mr =
+            KernelObject::new(kernel, |kernel, mr| kernel.reg_mr(mr, pd, region, driver_command))?;
+        Ok(self.region.get_or_init(|| mr).raw.lkey())
     }
 
     pub(super) fn start(&self) -> NonNull<u8> {
@@ -141,6 +168,8 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
+        // Only a dead device refuses, and then the region has gone with it.
+        self.region.take().inspect(|mr| _ = mr.dereg_mr(&mr.raw));
         let start = self.start.as_ptr().cast();
         if let Some(library) = Library::loaded().filter(|_| self.is_hidden_from_children) {
             library.show_to_children(start, self.length);

@@ -12,8 +12,7 @@ struct Words {
     second: RW<Be32>,
 }
 
-/// A cell of a pool whose pages are labelled with their number in the card's table of records.
-pub struct Dbrec(pub Lease<u32>);
+pub struct Dbrec(pub Lease);
 
 impl Dbrec {
     #[inline(always)]

@@ -6,7 +6,7 @@ mod dbrec;
 mod pool;
 mod uar;
 
-pub use buffer::{Allocator, Buffer, DmaRing, Purpose, page_size};
+pub use buffer::{Allocator, Buffer, ContextAlloc, ContextFree, DmaRing, Purpose, page_size};
 pub use dbrec::Dbrec;
 pub use pool::{Lease, Pool, PoolRules};
 pub use uar::{DevicePage, Register};

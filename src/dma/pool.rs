@@ -2,7 +2,7 @@
 
 use std::ptr::NonNull;
 
-use super::Buffer;
+use super::{Buffer, page_size};
 use crate::error::{Error, Result};
 use crate::heap::reserve;
 use crate::mem::Slot;
@@ -20,40 +20,46 @@ pub struct PoolRules {
     pub keeps_pages: bool,
 }
 
-/// `T` is what the owner attaches to each page, such as its registration.
-pub struct Pool<T> {
-    rules: PoolRules,
-    pages: Lock<Pages<T>>,
+impl PoolRules {
+    /// Whole pages of the system's, which come and go with their cells.
+    pub fn cells_of(cell: u32) -> Self {
+        let cells = u32::try_from(page_size()).unwrap_or_default() / cell;
+        Self { cell, cells, is_descending: false, keeps_pages: false }
+    }
 }
 
-struct Pages<T> {
+pub struct Pool {
+    rules: PoolRules,
+    pages: Lock<Pages>,
+}
+
+struct Pages {
     /// A page keeps its place in the list for as long as it exists.
-    list: Vec<Option<Page<T>>>,
+    list: Vec<Option<Page>>,
     /// The pages before this one are full.
     first_with_room: usize,
 }
 
-struct Page<T> {
-    /// Dropped before the memory that it describes.
-    label: T,
+struct Page {
+    /// What the card knows it by: its key, or its number in Arbel's table of records.
+    label: u32,
     buffer: Buffer,
     /// The offsets of the free cells; the next to be used is last.
     free: Vec<u32>,
 }
 
-impl<T> Pool<T> {
+impl Pool {
     pub fn new(rules: PoolRules) -> Self {
         let pages = Pages { list: Vec::new(), first_with_room: 0 };
         Self { rules, pages: Lock::new(pages, Locking::BIASED) }
     }
 
-    /// A cell, and what `read_label` makes of its page's label. `grow` supplies a page when all are full.
+    /// A cell, and the label of its page. `grow` supplies a page and its label when all are full.
     #[inline(always)]
-    pub fn lease<L>(
+    pub fn lease(
         &'static self,
-        grow: impl FnOnce() -> Result<(Buffer, T)>,
-        read_label: impl FnOnce(&T) -> L,
-    ) -> Result<(Lease<T>, L)> {
+        grow: impl FnOnce() -> Result<(Buffer, u32)>,
+    ) -> Result<(Lease, u32)> {
         let Pages { list, first_with_room: index } = &mut *self.pages.lock_inline();
         while list.get(*index).and_then(Option::as_ref).is_some_and(|page| page.free.is_empty()) {
             *index += 1;
@@ -70,13 +76,13 @@ impl<T> Pool<T> {
         let offset = page.free.pop().ok_or(no_cell)?;
         // SAFETY: `Page::new` listed only cells inside the buffer.
         let start = unsafe { page.buffer.start().add(offset as usize) };
-        Ok((Lease { start, offset, page: *index, pool: self }, read_label(&page.label)))
+        Ok((Lease { start, offset, page: *index, pool: self }, page.label))
     }
 }
 
-impl<T> Page<T> {
+impl Page {
     #[inline(never)]
-    fn new(rules: PoolRules, grow: impl FnOnce() -> Result<(Buffer, T)>) -> Result<Self> {
+    fn new(rules: PoolRules, grow: impl FnOnce() -> Result<(Buffer, u32)>) -> Result<Self> {
         let mut free = Vec::new();
         reserve(&mut free, rules.cells as usize)?;
         free.extend((0..rules.cells).map(|cell| cell * rules.cell));
@@ -84,30 +90,29 @@ impl<T> Page<T> {
             free.reverse();
         }
         let (buffer, label) = grow()?;
-        let (page, bytes) =
-            (Self { label, buffer, free }, rules.cells as usize * rules.cell as usize);
-        if page.buffer.len() < bytes || rules.cell < 8 || !rules.cell.is_power_of_two() {
+        let bytes = rules.cells as usize * rules.cell as usize;
+        if buffer.len() < bytes || rules.cell < 8 || !rules.cell.is_power_of_two() {
             return Err(Error::NoMemory { bytes });
         }
-        Ok(page)
+        Ok(Self { label, buffer, free })
     }
 }
 
 /// One cell, aligned to 8 bytes. It is given back as it is when dropped, since programs destroy an
 /// address handle whose vector the card has yet to read.
-pub struct Lease<T: 'static> {
+pub struct Lease {
     start: NonNull<u8>,
     offset: u32,
     page: usize,
-    pool: &'static Pool<T>,
+    pool: &'static Pool,
 }
 
-// SAFETY: the cell belongs to no thread, and the pool may be shared if `T` may be sent.
-unsafe impl<T: Send> Send for Lease<T> {}
+// SAFETY: the cell belongs to no thread, and the pool has a lock.
+unsafe impl Send for Lease {}
 // SAFETY: the cell is only accessed as device memory.
-unsafe impl<T: Send> Sync for Lease<T> {}
+unsafe impl Sync for Lease {}
 
-impl<T> Lease<T> {
+impl Lease {
     #[inline(always)]
     pub(super) fn start(&self) -> NonNull<u8> {
         self.start
@@ -127,7 +132,7 @@ impl<T> Lease<T> {
     }
 }
 
-impl<T> Drop for Lease<T> {
+impl Drop for Lease {
     fn drop(&mut self) {
         let (rules, mut pages) = (self.pool.rules, self.pool.pages.lock_inline());
         pages.first_with_room = pages.first_with_room.min(self.page);

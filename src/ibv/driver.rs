@@ -8,9 +8,8 @@ use std::sync::OnceLock;
 
 use memoffset::offset_of;
 
-use super::ops::Installed;
 use super::verbs::{Context, Ptr};
-use super::{Function, Library, Raw};
+use super::{Function, Installed, Library, Raw};
 use crate::heap::boxed;
 
 /// `struct verbs_match_ent`.
@@ -133,7 +132,7 @@ pub struct Device {
     /// The driver that serves it, whichever provider that is.
     pub(super) ops: *const Driver,
     rest: Raw<[u64; 5]>,
-    pub kernel_abi: u32,
+    pub(super) kernel_abi: u32,
 }
 
 const _: () = {

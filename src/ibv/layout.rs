@@ -223,6 +223,7 @@ fn attributes_match_the_headers() {
         IBV_MW_TYPE_2 = constants::MW_TYPE_2, IBV_PORT_ACTIVE = constants::PORT_ACTIVE,
         IBV_XRCD_INIT_ATTR_FD = constants::XRCD_INIT_ATTR_FD,
         IBV_XRCD_INIT_ATTR_OFLAGS = constants::XRCD_INIT_ATTR_OFLAGS,
+        IBV_QPF_GRH_REQUIRED = PortAttr::GRH_REQUIRED, IBV_PORT_IP_BASED_GIDS = PortAttr::IP_BASED_GIDS,
         IBV_DEVICE_UD_IP_CSUM = DeviceAttr::UD_IP_CSUM,
         IBV_DEVICE_RAW_IP_CSUM = DeviceAttr::RAW_IP_CSUM,
         IBV_ACCESS_REMOTE_ATOMIC = Access::REMOTE_ATOMIC.0, IBV_ACCESS_ZERO_BASED = Access::ZERO_BASED.0,

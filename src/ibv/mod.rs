@@ -5,6 +5,7 @@
 #![expect(unsafe_code)]
 
 mod command;
+mod context;
 pub mod driver;
 mod hint;
 #[cfg(test)]
@@ -20,16 +21,18 @@ pub mod wr;
 
 use std::ffi::{CStr, c_void};
 
-pub use command::{Kernel, Registration};
+pub use command::Region;
+pub use context::{DeviceAttrOut, DeviceResponse, Installed, Kernel, Opened, install};
 pub use library::Library;
 #[cfg(test)]
 pub use library::stand_in;
-pub use object::{Header, Object, Opened, Owned, Raw};
+pub use object::{Header, KernelObject, Object, Owned, Raw};
+pub use release::Verb;
 
 use crate::error::Error;
 
 /// The address of a function, on its way to or from C.
-type Function = *const c_void;
+pub type Function = *const c_void;
 
 /// The failure of `command`, which has just set errno.
 pub fn last_os_error(command: &'static str) -> Error {

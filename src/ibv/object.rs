@@ -4,14 +4,12 @@
 //! passes it in, and it stands for the rules of verbs. Nothing is used after its context is closed,
 //! and an object cannot be destroyed while another uses it.
 
-use std::any::TypeId;
 use std::cell::UnsafeCell;
-use std::ffi::c_int;
 use std::ops::Deref;
 use std::ptr::NonNull;
 
+use super::Kernel;
 use super::verbs::{self, Ptr};
-use super::{Kernel, driver, refusal};
 use crate::error::{Error, Result};
 use crate::heap::boxed_uninit;
 
@@ -91,7 +89,8 @@ pub struct Object<H, T> {
     state: T,
 }
 
-impl<H: Header, T> Object<H, T> {
+/// Any thread may use any object.
+impl<H: Header, T: Send + Sync> Object<H, T> {
     /// `build` makes the state. It gets the C structure at its final address, which the kernel
     /// wants at creation, with nothing set in it but the context.
     #[inline(always)]
@@ -107,8 +106,8 @@ impl<H: Header, T> Object<H, T> {
         }
     }
 
-    /// The object that the program named in `field` of its attributes, if it named one. An object
-    /// of another context is refused, since it may not even be ours.
+    /// The object that the program named in `field` of its attributes. An object of another
+    /// context is refused, since it may not even be ours.
     ///
     /// # Safety
     /// Every `H` that the program has from this context is such an object.
@@ -116,12 +115,12 @@ impl<H: Header, T> Object<H, T> {
         kernel: &Kernel,
         pointer: Ptr<H>,
         field: &'static str,
-    ) -> Result<Option<&'static Self>> {
+    ) -> Result<&'static Self> {
         if !pointer.is_null() && pointer.context().get() != kernel.context().get() {
             return Err(Error::ForeignObject { field });
         }
         // SAFETY: it is live for as long as verbs lets us use it, and the caller vouches for its type.
-        Ok(unsafe { pointer.get().cast::<Self>().as_ref() })
+        unsafe { pointer.get().cast::<Self>().as_ref() }.ok_or(Error::Missing { field })
     }
 }
 
@@ -140,40 +139,26 @@ pub struct Owned<T>(NonNull<T>);
 
 impl<T> Owned<T> {
     /// Frees the object if `undo` succeeds. Otherwise it stays the program's.
-    #[inline(always)]
-    pub fn destroy(self, call: &'static str, undo: impl FnOnce(&T) -> Result<()>) -> c_int {
+    pub fn free_after(self, undo: impl FnOnce(&T) -> Result<()>) -> Result<()> {
         // SAFETY: it was a box that we gave the program, which does not use it after this succeeds.
-        unsafe {
-            let result = undo(self.0.as_ref());
-            refusal::status(call, result.map(|()| drop(Box::from_raw(self.0.as_ptr()))))
-        }
+        unsafe { undo(self.0.as_ref()).map(|()| drop(Box::from_raw(self.0.as_ptr()))) }
     }
 }
 
-/// An `ibv_context` of ours. libibverbs allocates it, and its part grows at the front, so ours is
-/// found from the end. The state is only a pointer, because `calloc` would not align it.
-#[repr(C)]
-pub struct Opened<T> {
-    raw: Raw<verbs::Context>,
-    pub(super) state: NonNull<T>,
-    pub(super) state_type: TypeId,
-}
+/// An object of which we keep nothing but the way to the kernel.
+pub type KernelObject<H> = Object<H, &'static Kernel>;
 
-impl<T: 'static> Opened<T> {
-    /// The context that the program named, if we serve it with a state of this type.
-    pub fn named(context: Ptr<verbs::Context>) -> Option<&'static Self> {
-        // SAFETY: a context of one of our drivers is an `Opened`, whose layout is the same for any `T`.
-        let opened = driver::serves(context).then(|| unsafe { &*context.get().cast::<Self>() })?;
-        (opened.state_type == TypeId::of::<T>()).then_some(opened)
+impl<H: Header> KernelObject<H> {
+    pub fn new(
+        kernel: &'static Kernel,
+        command: impl FnOnce(&Kernel, &Raw<H>) -> Result<()>,
+    ) -> Result<Box<Self>> {
+        Self::create(kernel, |raw| command(kernel, raw).map(|()| kernel))
     }
 }
 
-impl<T> Deref for Opened<T> {
-    type Target = T;
-
-    #[inline(always)]
-    fn deref(&self) -> &T {
-        // SAFETY: `ops::install` set it before the program got the context, and closing frees both.
-        unsafe { self.state.as_ref() }
+impl<H> Owned<KernelObject<H>> {
+    pub fn destroy(self, command: fn(&Kernel, &Raw<H>) -> Result<()>) -> Result<()> {
+        self.free_after(|object| command(object, &object.raw))
     }
 }

@@ -126,7 +126,6 @@ pub fn explain(call: &'static str, error: Error, find_rule: impl FnOnce() -> Res
 }
 
 /// 0, or a positive errno.
-#[inline(always)]
 pub fn status(call: &'static str, result: Result<()>) -> c_int {
     result.map_or_else(|error| refuse(call, error), |()| 0)
 }

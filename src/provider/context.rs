@@ -4,30 +4,25 @@
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::slice;
-use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
-use memoffset::offset_of;
+use crossbeam_utils::atomic::AtomicCell;
 
 use super::pd::Td;
 use super::{Cq, Family, Opened, Pd, Srq};
 use crate::dma::Allocator;
 use crate::error::{Error, Result};
-use crate::heap::boxed;
-use crate::ibv::ops::{self, ContextOps, Installed};
-use crate::ibv::refusal::{self, explain, status};
-use crate::ibv::verbs::{self, DeviceAttr, DeviceAttrEx, Opaque, PortAttr, Ptr};
-use crate::ibv::{Kernel, Object};
-use crate::log;
+use crate::ibv::refusal::{explain, status};
+use crate::ibv::verbs::{self, DeviceAttr, Opaque, PortAttr, Ptr};
+use crate::ibv::{DeviceAttrOut, Kernel, Object};
 use crate::sync::lock_mutex;
 
 pub struct Context<F: Family> {
     pub family: F,
-    pub driver_id: u32,
     pub limits: DeviceAttr,
     pub allocator: Mutex<Allocator>,
     /// The last answer for each port, since address handles are made too often to ask each time.
-    ports: [AtomicU32; 2],
+    ports: [AtomicCell<Port>; 2],
     qp_numbers: Mutex<()>,
     xrc_srq_numbers: Mutex<()>,
     room_in_qp_tables: Mutex<()>,
@@ -42,65 +37,33 @@ pub enum Series {
     XrcSrq,
 }
 
-/// What address handles and QPs need to know of a port: some flags, then the rate. It is never 0.
-#[derive(Clone, Copy)]
-pub struct Port(u32);
-
-impl Port {
-    fn new(attr: &PortAttr) -> Self {
-        let flags = [true, attr.is_ethernet(), attr.requires_grh(), attr.has_ip_based_gids()];
-        Self(flags.iter().rfold(attr.rate(), |bits, &flag| bits << 1 | u32::from(flag)))
-    }
-
-    pub fn is_ethernet(self) -> bool {
-        self.0 & 2 != 0
-    }
-
-    pub fn requires_grh(self) -> bool {
-        self.0 & 4 != 0
-    }
-
-    pub fn has_ip_based_gids(self) -> bool {
-        self.0 & 8 != 0
-    }
-
+/// What address handles and QPs need to know of a port. It is one word, so its cell needs no lock.
+#[derive(Clone, Copy, Default)]
+#[repr(align(8))]
+pub struct Port {
+    is_known: bool,
+    pub is_ethernet: bool,
+    pub requires_grh: bool,
+    pub has_ip_based_gids: bool,
     /// In units of 2.5 Gb/s, up to QDR.
-    pub fn rate(self) -> u32 {
-        self.0 >> 4
-    }
-}
-
-/// Makes a context that the family has set up ready for the program.
-pub fn install<F: Family>(
-    kernel: Kernel,
-    driver_id: u32,
-    (family, limits): (F, DeviceAttr),
-    ops: &ContextOps<F>,
-) -> Result<Installed> {
-    refusal::prepare_thread();
-    Ok(ops::install(boxed(Context::new(kernel, driver_id, family, limits))?, ops))
+    pub rate: u32,
 }
 
 macro_rules! lookups {
     ($($name:ident: $header:ident => $object:ty),*) => {$(
-        /// The object that the program named in `field` of its attributes, if it named one.
-        pub fn $name(
-            &self,
-            pointer: Ptr<verbs::$header>,
-            field: &'static str,
-        ) -> Result<Option<&'static $object>> {
+        /// The object that the program named in `field` of its attributes.
+        pub fn $name(&self, named: Ptr<verbs::$header>, field: &'static str) -> Result<&'static $object> {
             // SAFETY: the context's table of functions makes no other type of object of this kind.
-            unsafe { Object::named(&self.kernel, pointer, field) }
+            unsafe { Object::named(&self.kernel, named, field) }
         }
     )*};
 }
 
 impl<F: Family> Context<F> {
-    pub fn new(kernel: Kernel, driver_id: u32, family: F, limits: DeviceAttr) -> Self {
+    pub fn new(kernel: Kernel, family: F, limits: DeviceAttr) -> Self {
         let (allocator, ports, qp_numbers, xrc_srq_numbers, room_in_qp_tables) = Default::default();
         Self {
             family,
-            driver_id,
             limits,
             allocator,
             ports,
@@ -124,39 +87,45 @@ impl<F: Family> Context<F> {
         })
     }
 
-    /// The same for creating, which also keeps to itself the room that it reserves in CQs' tables.
-    pub fn lock_to_create(&self, series: Series) -> [MutexGuard<'_, ()>; 2] {
-        [self.lock_to_destroy(series), lock_mutex(&self.room_in_qp_tables)]
+    /// The same for creating. It also makes room in the tables of `cqs`, and keeps that to itself.
+    pub fn lock_to_create(
+        &self,
+        series: Series,
+        cqs: impl IntoIterator<Item = &'static Cq<F>>,
+    ) -> Result<[MutexGuard<'_, ()>; 2]> {
+        let locks = [self.lock_to_destroy(series), lock_mutex(&self.room_in_qp_tables)];
+        cqs.into_iter().try_for_each(|cq| cq.queue.consumer.lock().qps.reserve())?;
+        Ok(locks)
     }
 
     fn check_port(&self, port_num: u8) -> Result<()> {
         if port_num == 0 {
             return Err(Error::invalid("port_num", port_num, "ports are numbered from 1"));
         }
-        Error::at_most(
-            "port_num",
-            port_num.into(),
-            "phys_port_cnt",
-            self.limits.phys_port_cnt.into(),
-        )
+        let count = self.limits.phys_port_cnt;
+        Error::at_most("port_num", port_num.into(), "phys_port_cnt", count.into())
     }
 
     /// Asks the kernel, since a port can change between InfiniBand and Ethernet.
     #[inline(never)]
     pub fn refresh_port(&self, port_num: u8) -> Result<Port> {
         self.check_port(port_num)?;
-        let port = Port::new(&self.kernel.query_port(port_num)?);
-        self.ports
-            .get(usize::from(port_num - 1))
-            .inspect(|cached| cached.store(port.0, Ordering::Relaxed));
+        let attr = self.kernel.query_port(port_num)?;
+        let port = Port {
+            is_known: true,
+            is_ethernet: attr.is_ethernet(),
+            requires_grh: attr.is_ethernet() || attr.flags & PortAttr::GRH_REQUIRED != 0,
+            has_ip_based_gids: attr.port_cap_flags & PortAttr::IP_BASED_GIDS != 0,
+            rate: attr.lanes() * u32::from(attr.active_speed),
+        };
+        self.ports.get(usize::from(port_num - 1)).inspect(|cached| cached.store(port));
         Ok(port)
     }
 
     #[inline(always)]
     pub fn port(&self, port_num: u8) -> Result<Port> {
-        let cached = self.ports.get(usize::from(port_num).wrapping_sub(1));
-        match cached.map(|cached| cached.load(Ordering::Relaxed)) {
-            Some(packed @ 1..) => Ok(Port(packed)),
+        match self.ports.get(usize::from(port_num).wrapping_sub(1)).map(AtomicCell::load) {
+            Some(port) if port.is_known => Ok(port),
             _ => self.refresh_port(port_num),
         }
     }
@@ -175,39 +144,22 @@ impl<F: Family> Drop for Context<F> {
 }
 
 pub unsafe extern "C" fn query_device<F: Family>(
-    context: &'static Opened<F>,
+    context: &Opened<F>,
     input: Option<&Opaque>,
     attr: *mut MaybeUninit<u8>,
     size: usize,
 ) -> c_int {
     // SAFETY: libibverbs passes as much of `struct ibv_device_attr_ex` as the program knows.
-    let attr = unsafe { slice::from_raw_parts_mut(attr, size) };
-    let result = F::query_device(&context.kernel, input, attr).map(|details| {
-        let mut set = |offset: usize, bytes: &[u8]| {
-            if let Some(field) = attr.get_mut(offset..offset + bytes.len()) {
-                field.write_copy_of_slice(bytes);
-            }
-        };
-        let [major, minor, patch] = [32, 16, 0].map(|shift| details.firmware >> shift & 0xffff);
-        let (mut version, digits) = ([0; 64], F::FIRMWARE_DIGITS);
-        log::format_into(&mut version, format_args!("{major}.{minor}.{patch:0digits$}"));
-        set(offset_of!(DeviceAttr, fw_ver), &version);
-        set(offset_of!(DeviceAttrEx, tso_caps), details.tso.map(u32::to_ne_bytes).as_flattened());
-        set(offset_of!(DeviceAttrEx, rx_hash_fields_mask), &details.rx_hash_fields.to_ne_bytes());
-        set(offset_of!(DeviceAttrEx, rx_hash_function), &[details.rx_hash_function]);
-    });
-    status("ibv_query_device", result)
+    let attr = DeviceAttrOut(unsafe { slice::from_raw_parts_mut(attr, size) });
+    status("ibv_query_device", F::query_device(&context.kernel, input, attr))
 }
 
 pub unsafe extern "C" fn query_port<F: Family>(
-    context: &'static Opened<F>,
+    context: &Opened<F>,
     port_num: u8,
     attr: *mut c_void,
 ) -> c_int {
     // SAFETY: libibverbs passes a structure of its own release.
-    let result = unsafe { context.kernel.query_port_into(port_num, attr) };
-    result.map_or_else(
-        |error| explain("ibv_query_port", error, || context.check_port(port_num)),
-        |()| 0,
-    )
+    let Err(error) = (unsafe { context.kernel.query_port_into(port_num, attr) }) else { return 0 };
+    explain("ibv_query_port", error, || context.check_port(port_num))
 }

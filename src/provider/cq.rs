@@ -1,18 +1,19 @@
 //! Creating, arming, resizing and destroying a CQ.
 
 use std::ffi::c_int;
-use std::sync::Mutex;
 
 use super::poll::{self, Current};
-use super::{Context, Family, Opened, Placement};
+use super::{Context, Family, Placement};
+use crate::dma::DmaRing;
 use crate::error::{Error, Result};
-use crate::ibv::refusal::{created, status};
-use crate::ibv::verbs::{self, CqInitAttrEx, Ptr};
-use crate::ibv::{Object, Owned};
+use crate::ibv::Object;
+use crate::ibv::verbs::{self, CqInitAttrEx};
 use crate::queue::{CompletionQueue, Consumer, CqFormat};
-use crate::sync::{Lock, Locking, lock_mutex};
+use crate::sync::{Lock, Locking};
+use crate::wqe::cqe::CQE_BYTES;
 
 pub type Cq<F> = Object<verbs::Cq, CqState<F>>;
+pub type CqRing = DmaRing<CQE_BYTES>;
 
 #[repr(C)]
 pub struct CqState<F: Family> {
@@ -20,7 +21,6 @@ pub struct CqState<F: Family> {
     /// Held by the program from `ibv_start_poll` to `ibv_end_poll`.
     pub current: Lock<Current>,
     pub context: &'static Context<F>,
-    key: Mutex<F::RingKey>,
     placement: Placement,
 }
 
@@ -38,21 +38,25 @@ impl<F: Family> Cq<F> {
         let last_vector = context.kernel.num_comp_vectors().saturating_sub(1);
         Error::at_most("comp_vector", attr.comp_vector, "the last completion vector", last_vector)?;
         let count = ring_count(context, attr.cqe)?;
-        let parent = match attr.comp_mask & Attr::HAS_PARENT_DOMAIN {
-            0 => None,
-            _ => context.pd(attr.parent_domain, "parent_domain")?,
-        };
+        let parent = attr.parent_domain.only_if(attr.comp_mask & Attr::HAS_PARENT_DOMAIN != 0);
+        let parent = parent.non_null().map(|pd| context.pd(pd, "parent_domain")).transpose()?;
 
-        let placement = Placement::new(context, parent);
-        let (ring, key) = F::new_cq_ring(context, &placement, count)?;
-        let consumer = Consumer::new(ring)?;
         Self::create(&context.kernel, |raw| {
+            let placement = Placement::new(context, parent);
+            let consumer = Consumer::new(context.family.new_cq_ring(&placement, count)?)?;
             let attr = Attr { cqe: count - 1, comp_mask: 0, ..*attr };
-            let format = F::create_cq(context, raw, &attr, (&consumer.ring, &key))?;
+            let format = F::create_cq(context, raw, &attr, &consumer.ring)?;
             let queue = CompletionQueue::new(consumer, format);
             let current = Lock::new(Current::default(), Locking::BIASED);
-            Ok(CqState { queue, current, context, key: Mutex::new(key), placement })
+            Ok(CqState { queue, current, context, placement })
         })
+    }
+
+    /// The same, with the functions of `struct ibv_cq_ex`.
+    pub fn new_ex(context: &'static Context<F>, attr: &CqInitAttrEx) -> Result<Box<Self>> {
+        let mut cq = Self::new(context, attr)?;
+        cq.set_poll_ops(poll::ops());
+        Ok(cq)
     }
 
     pub fn resize(&self, cqe: u32) -> Result<()> {
@@ -63,10 +67,9 @@ impl<F: Family> Cq<F> {
         }
         let pending = consumer.count_pending::<<F::Cq as CqFormat>::Cqe>();
         Error::at_most("the number of unpolled completions", pending, "the new size", count - 1)?;
-        let (ring, key) = F::new_cq_ring(self.context, &self.placement, count)?;
-        let cq = (&self.raw, &self.queue.format);
-        consumer.index = F::resize_cq(&self.context.kernel, cq, &consumer, (&ring, &key))?;
-        (consumer.ring, *lock_mutex(&self.key)) = (ring, key);
+        let ring = self.context.family.new_cq_ring(&self.placement, count)?;
+        consumer.index = F::resize_cq(self, &consumer, &ring)?;
+        consumer.ring = ring;
         Ok(())
     }
 }
@@ -80,25 +83,6 @@ fn ring_count<F: Family>(context: &Context<F>, cqe: u32) -> Result<u32> {
     Ok((cqe + 1).next_power_of_two())
 }
 
-pub extern "C" fn create_cq<F: Family>(
-    context: &'static Opened<F>,
-    cqe: u32,
-    channel: Ptr,
-    comp_vector: u32,
-) -> Option<Box<Cq<F>>> {
-    let attr = CqInitAttrEx { cqe, channel, comp_vector, ..CqInitAttrEx::default() };
-    created("ibv_create_cq", Cq::new(context, &attr))
-}
-
-pub extern "C" fn create_cq_ex<F: Family>(
-    context: &'static Opened<F>,
-    attr: &CqInitAttrEx,
-) -> Option<Box<Cq<F>>> {
-    let mut cq = created("ibv_create_cq_ex", Cq::new(context, attr))?;
-    cq.set_poll_ops(poll::ops());
-    Some(cq)
-}
-
 pub extern "C" fn req_notify_cq<F: Family>(cq: &Cq<F>, solicited_only: c_int) -> c_int {
     cq.queue.format.arm(solicited_only != 0);
     0
@@ -106,12 +90,4 @@ pub extern "C" fn req_notify_cq<F: Family>(cq: &Cq<F>, solicited_only: c_int) ->
 
 pub extern "C" fn cq_event<F: Family>(cq: &Cq<F>) {
     cq.queue.format.count_event();
-}
-
-pub extern "C" fn resize_cq<F: Family>(cq: &Cq<F>, cqe: u32) -> c_int {
-    status("ibv_resize_cq", cq.resize(cqe))
-}
-
-pub extern "C" fn destroy_cq<F: Family>(cq: Owned<Cq<F>>) -> c_int {
-    cq.destroy("ibv_destroy_cq", |cq| cq.context.kernel.destroy_cq(&cq.raw))
 }

@@ -1,13 +1,11 @@
 //! Memory regions.
 
-use std::ffi::c_int;
-
+use super::ops::Mr;
 use super::{Family, Pd};
 use crate::dma::page_size;
 use crate::error::{Error, Result};
-use crate::ibv::ops::Mr;
+use crate::ibv::Region;
 use crate::ibv::refusal::explain;
-use crate::ibv::{Owned, Registration};
 use crate::request::Access;
 
 pub extern "C" fn reg_mr<F: Family>(
@@ -17,18 +15,13 @@ pub extern "C" fn reg_mr<F: Family>(
     iova: u64,
     access: Access,
 ) -> Option<Box<Mr>> {
-    let (kernel, range) = (&pd.context.kernel, Registration { start, length, iova, access });
-    let register = |raw: &_| kernel.reg_mr(raw, &pd.raw, range, F::RegMrCommand::default());
-    let mr = Mr::create(kernel, |raw| register(raw).map(|()| kernel));
-    mr.map_err(|error| explain("ibv_reg_mr", error, || check(range))).ok()
-}
-
-pub extern "C" fn dereg_mr(mr: Owned<Mr>) -> c_int {
-    mr.destroy("ibv_dereg_mr", |mr| mr.dereg_mr(&mr.raw))
+    let (region, driver) = (Region { start, length, iova, access }, F::RegMrCommand::default());
+    let mr = Mr::new(&pd.context.kernel, |kernel, mr| kernel.reg_mr(mr, &pd.raw, region, driver));
+    mr.map_err(|error| explain("ibv_reg_mr", error, || check(region))).ok()
 }
 
 /// The rules of a registration that we can see. The kernel enforces them, and answers only EINVAL.
-fn check(Registration { start, length, iova, access }: Registration) -> Result<()> {
+fn check(Region { start, length, iova, access }: Region) -> Result<()> {
     if access.has(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC) && !access.has(Access::LOCAL_WRITE)
     {
         let rule = "remote write and atomic access also need IBV_ACCESS_LOCAL_WRITE";

@@ -1,16 +1,14 @@
 //! Protection domains, thread domains, and the parent domains that combine them.
 #![expect(unsafe_code)]
 
-use std::ffi::c_int;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::{Context, Family, Opened};
+use super::{Context, Family};
 use crate::dma::{Allocator, Buffer, Purpose};
 use crate::error::{Error, Result};
 use crate::heap::Arc;
-use crate::ibv::refusal::created;
 use crate::ibv::verbs::{self, ParentDomainInitAttr};
-use crate::ibv::{Object, Owned};
+use crate::ibv::{Kernel, Object};
 use crate::sync::{Locking, lock_mutex};
 
 pub type Pd<F> = Object<verbs::Pd, ProtectionDomain<F>>;
@@ -69,21 +67,20 @@ impl<F: Family> Pd<F> {
         })
     }
 
-    fn new_parent(context: &'static Context<F>, attr: &ParentDomainInitAttr) -> Result<Box<Self>> {
+    pub fn new_parent(
+        context: &'static Context<F>,
+        attr: &ParentDomainInitAttr,
+    ) -> Result<Box<Self>> {
         let known = ParentDomainInitAttr::HAS_ALLOCATORS | ParentDomainInitAttr::HAS_PD_CONTEXT;
         Error::only_bits("comp_mask", attr.comp_mask, known)?;
-        let base = context.pd(attr.pd, "pd")?.ok_or(Error::Missing { field: "pd" })?;
+        let base = context.pd(attr.pd, "pd")?;
         if base.parent.is_some() {
             return Err(Error::Misuse { rule: "pd is itself a parent domain" });
         }
-        let td = context.td(attr.td, "td")?;
+        let td = attr.td.non_null().map(|td| context.td(td, "td")).transpose()?;
         Self::create(&context.kernel, |raw| {
             // SAFETY: the attributes are the program's, and each queue keeps the domain in use.
-            let allocator = unsafe { Allocator::of_domain(attr, raw, context.driver_id) };
-            let allocator = match attr.comp_mask & ParentDomainInitAttr::HAS_ALLOCATORS {
-                0 => None,
-                _ => Some(allocator.ok_or(Error::Missing { field: "alloc or free" })?),
-            };
+            let allocator = unsafe { Allocator::of_domain(attr, raw, context.kernel.driver_id) }?;
             // SAFETY: the program has not seen the new domain yet, and the base never changes.
             // With the base's handle, the new one stands for it in commands.
             unsafe { (*raw.get()).handle = (*base.raw.get()).handle };
@@ -99,43 +96,27 @@ impl<F: Family> Pd<F> {
     pub fn family(&'static self) -> &'static F::PdState {
         &self.parent.as_ref().map_or(self, |parent| parent.base).family
     }
-}
 
-pub extern "C" fn alloc_pd<F: Family>(context: &'static Opened<F>) -> Option<Box<Pd<F>>> {
-    created("ibv_alloc_pd", Pd::new(context))
-}
-
-pub extern "C" fn alloc_parent_domain<F: Family>(
-    context: &'static Opened<F>,
-    attr: &ParentDomainInitAttr,
-) -> Option<Box<Pd<F>>> {
-    created("ibv_alloc_parent_domain", Pd::new_parent(context, attr))
-}
-
-pub extern "C" fn dealloc_pd<F: Family>(pd: Owned<Pd<F>>) -> c_int {
-    pd.destroy("ibv_dealloc_pd", |pd| match pd.parent {
-        Some(_) => pd.users.check_none("a QP, SRQ, WQ or CQ"),
-        None => {
-            pd.users.check_none("a parent domain")?;
-            pd.context.kernel.dealloc_pd(&pd.raw)
+    pub fn dealloc(&self) -> Result<()> {
+        if self.parent.is_some() {
+            return self.users.check_none("a QP, SRQ, WQ or CQ");
         }
-    })
+        self.users.check_none("a parent domain")?;
+        self.context.kernel.dealloc_pd(&self.raw)
+    }
 }
 
-pub extern "C" fn alloc_td<F: Family>(
-    context: &'static Opened<F>,
-    comp_mask: &u32,
-) -> Option<Box<Td>> {
-    let td = Td::create(&context.kernel, |_| {
-        Error::only_bits("comp_mask", *comp_mask, 0u32)?;
+impl Td {
+    pub fn new(kernel: &Kernel, comp_mask: u32) -> Result<Box<Self>> {
+        Error::only_bits("comp_mask", comp_mask, 0u32)?;
         // SAFETY: a thread domain is the program's promise to use its queues one call at a time.
-        Ok(ThreadDomain { locking: unsafe { Locking::none() }, users: Users::default() })
-    });
-    created("ibv_alloc_td", td)
-}
+        let locking = unsafe { Locking::none() };
+        Self::create(kernel, |_| Ok(ThreadDomain { locking, users: Users::default() }))
+    }
 
-pub extern "C" fn dealloc_td(td: Owned<Td>) -> c_int {
-    td.destroy("ibv_dealloc_td", |td| td.users.check_none("a parent domain"))
+    pub fn dealloc(&self) -> Result<()> {
+        self.users.check_none("a parent domain")
+    }
 }
 
 /// Where a queue's memory comes from, and whether posting to it needs a lock. A queue keeps its

@@ -5,15 +5,13 @@ use std::ffi::c_int;
 
 use crossbeam_utils::CachePadded;
 
-use super::{
-    Context, Cq, Family, NewQp, Opened, Pd, Placement, Queues, Series, Srq, transition, wr,
-};
+use super::{Context, Cq, Family, Pd, Placement, Queues, Series, Srq, transition, wr};
 use crate::error::{Error, Result};
-use crate::ibv::refusal::{created, explain, status};
+use crate::ibv::refusal::explain;
 use crate::ibv::verbs::{
     self, DeviceAttr, Opaque, QpAttr, QpInitAttr, QpInitAttrEx, qp_mask, qp_state,
 };
-use crate::ibv::{Object, Owned};
+use crate::ibv::{Object, Raw};
 use crate::queue::{RecvQueue, RecvSource, SendFormat, SendQueue, SendRoute};
 use crate::request::{QpCap, QpType};
 use crate::sync::Lock;
@@ -46,38 +44,81 @@ pub struct Sq<F: Family> {
     pub queue: Lock<SendQueue<F::Sq>>,
 }
 
-/// The objects that a new QP is tied to. Each type of QP ignores some of the attributes' pointers.
-struct Peers<F: Family> {
-    pd: Option<&'static Pd<F>>,
+/// A QP that is being created, with the objects that it is tied to.
+pub struct NewQp<'a, F: Family> {
+    pub context: &'static Context<F>,
+    pub raw: &'a Raw<verbs::Qp>,
+    pub qp_type: QpType,
+    pub options: F::QpOptions,
+    pub placement: Placement,
+    /// An XRC receive QP has none.
+    pub pd: Option<&'static Pd<F>>,
     send_cq: Option<&'static Cq<F>>,
     recv_cq: Option<&'static Cq<F>>,
     srq: Option<&'static Srq<F>>,
 }
 
-impl<F: Family> Peers<F> {
-    const NONE: Self = Self { pd: None, send_cq: None, recv_cq: None, srq: None };
+impl<'a, F: Family> NewQp<'a, F> {
+    fn new(context: &'static Context<F>, raw: &'a Raw<verbs::Qp>, qp_type: QpType) -> Self {
+        let (options, pd, send_cq, recv_cq, srq) = Default::default();
+        let placement = Placement::new(context, None);
+        Self { context, raw, qp_type, options, placement, pd, send_cq, recv_cq, srq }
+    }
 
-    fn find(context: &Context<F>, attr: &QpInitAttrEx, qp_type: QpType) -> Result<Self> {
-        let mut peers = Self::NONE;
-        if qp_type == QpType::XrcReceive {
-            let has_xrcd = attr.has(QpInitAttrEx::HAS_XRCD) && !attr.xrcd.is_null();
-            return has_xrcd.then_some(peers).ok_or(Error::Missing { field: "xrcd" });
+    /// Each type of QP ignores some of the attributes' pointers.
+    fn find_objects(&mut self, attr: &QpInitAttrEx) -> Result<()> {
+        let context = self.context;
+        if self.qp_type == QpType::XrcReceive {
+            let xrcd = attr.xrcd.only_if(attr.has(QpInitAttrEx::HAS_XRCD));
+            return xrcd.non_null().map(drop).ok_or(Error::Missing { field: "xrcd" });
         }
-        let pd = if attr.has(QpInitAttrEx::HAS_PD) { context.pd(attr.pd, "pd")? } else { None };
-        peers.pd = Some(pd.ok_or(Error::Missing { field: "pd" })?);
+        self.pd = Some(context.pd(attr.pd.only_if(attr.has(QpInitAttrEx::HAS_PD)), "pd")?);
+        self.placement = Placement::new(context, self.pd);
         if attr.has(QpInitAttrEx::HAS_IND_TABLE) {
-            return Ok(peers);
+            return Ok(());
         }
-        let cq = |named, field| context.cq(named, field)?.ok_or(Error::Missing { field });
-        peers.send_cq = Some(cq(attr.send_cq, "send_cq")?);
-        if qp_type != QpType::XrcSend {
-            peers.recv_cq = Some(cq(attr.recv_cq, "recv_cq")?);
-            peers.srq = context.srq(attr.srq, "srq")?;
-            if peers.srq.is_some_and(|srq| srq.xrc_cq.is_some()) {
+        self.send_cq = Some(context.cq(attr.send_cq, "send_cq")?);
+        if self.qp_type != QpType::XrcSend {
+            self.recv_cq = Some(context.cq(attr.recv_cq, "recv_cq")?);
+            self.srq = attr.srq.non_null().map(|srq| context.srq(srq, "srq")).transpose()?;
+            if self.srq.is_some_and(|srq| srq.xrc_cq.is_some()) {
                 return Err(Error::Misuse { rule: "srq is an XRC SRQ, which no QP can name" });
             }
         }
-        Ok(peers)
+        Ok(())
+    }
+
+    pub fn has_rq(&self) -> bool {
+        self.recv_cq.is_some() && self.srq.is_none()
+    }
+
+    /// Once the kernel has numbered the QP, enters its queues in their CQs' tables.
+    fn finish(self, attr: &QpInitAttrEx, Queues { sq, rq, memory }: Queues<F>) -> QueuePair<F> {
+        let Self { context, qp_type, placement, send_cq, recv_cq, .. } = self;
+        let qp_num = self.raw.qp_num();
+        if let Some((cq, sq)) = send_cq.zip(sq.as_ref()) {
+            let (queue, is_datagram) = (sq.producer.queue().clone(), qp_type == QpType::Ud);
+            cq.queue.consumer.lock().qps.add_sender(qp_num, SendRoute { queue, is_datagram });
+        }
+        let shared = self.srq.map(|srq| RecvSource::Srq(srq.list.clone()));
+        let source = shared.or(rq.as_ref().map(|rq| RecvSource::Own(rq.producer.queue().clone())));
+        if let Some((cq, source)) = recv_cq.zip(source) {
+            cq.queue.consumer.lock().qps.add_receiver(QueueId::Receive(qp_num), source);
+        }
+        let transport = if qp_type == QpType::Uc { QpType::Rc } else { qp_type };
+        QueuePair {
+            sq: sq.map(|sq| Sq { transport, queue: Lock::new(sq, placement.locking) }),
+            rq: rq.map(|rq| Lock::new(rq, placement.locking)).into(),
+            context,
+            qp_type,
+            cap: attr.cap,
+            sq_sig_all: attr.sq_sig_all != 0,
+            is_extended: attr.has(QpInitAttrEx::HAS_SEND_OPS),
+            send_cq,
+            recv_cq,
+            _memory: memory,
+            _placement: placement,
+        }
     }
 }
 
@@ -103,42 +144,6 @@ fn check_cap(asked: &QpCap, limits: &DeviceAttr) -> Result<()> {
     Error::at_most("max_recv_sge", asked.max_recv_sge, "max_sge", limits.max_sge)
 }
 
-impl<F: Family> QueuePair<F> {
-    /// Also enters the queues in their CQs' tables.
-    fn assemble(
-        (context, qp_num, qp_type): (&'static Context<F>, u32, QpType),
-        attr: &QpInitAttrEx,
-        peers: &Peers<F>,
-        queues: Queues<F>,
-        placement: Placement,
-    ) -> Self {
-        let Queues { sq, rq, memory } = queues;
-        if let Some((cq, sq)) = peers.send_cq.zip(sq.as_ref()) {
-            let (queue, is_datagram) = (sq.producer.queue().clone(), qp_type == QpType::Ud);
-            cq.queue.consumer.lock().qps.add_sender(qp_num, SendRoute { queue, is_datagram });
-        }
-        let shared = peers.srq.map(|srq| RecvSource::Srq(srq.list.clone()));
-        let source = shared.or(rq.as_ref().map(|rq| RecvSource::Own(rq.producer.queue().clone())));
-        if let Some((cq, source)) = peers.recv_cq.zip(source) {
-            cq.queue.consumer.lock().qps.add_receiver(QueueId::Receive(qp_num), source);
-        }
-        let transport = if qp_type == QpType::Uc { QpType::Rc } else { qp_type };
-        Self {
-            sq: sq.map(|sq| Sq { transport, queue: Lock::new(sq, placement.locking) }),
-            rq: rq.map(|rq| Lock::new(rq, placement.locking)).into(),
-            context,
-            qp_type,
-            cap: attr.cap,
-            sq_sig_all: attr.sq_sig_all != 0,
-            is_extended: attr.has(QpInitAttrEx::HAS_SEND_OPS),
-            send_cq: peers.send_cq,
-            recv_cq: peers.recv_cq,
-            _memory: memory,
-            _placement: placement,
-        }
-    }
-}
-
 impl<F: Family> Qp<F> {
     pub fn new(
         context: &'static Context<F>,
@@ -146,30 +151,19 @@ impl<F: Family> Qp<F> {
         options: F::QpOptions,
     ) -> Result<Box<Self>> {
         let qp_type = check_attr::<F>(&attr)?;
-        let peers = Peers::find(context, &attr, qp_type)?;
-        let has_rq = peers.recv_cq.is_some() && peers.srq.is_none();
-        if qp_type == QpType::XrcReceive {
-            attr.cap = QpCap::default();
-        } else if peers.send_cq.is_some() && !has_rq {
-            (attr.cap.max_recv_wr, attr.cap.max_recv_sge) = (0, 0);
-        }
-        check_cap(&attr.cap, &context.limits)?;
-
         let mut qp = Self::create(&context.kernel, |raw| {
-            let (pd, placement) = (peers.pd, Placement::new(context, peers.pd));
-            let _locks = context.lock_to_create(Series::Qp);
-            for cq in peers.send_cq.iter().chain(&peers.recv_cq) {
-                cq.queue.consumer.lock().qps.reserve()?;
+            let mut new = NewQp { options, ..NewQp::new(context, raw, qp_type) };
+            new.find_objects(&attr)?;
+            if qp_type == QpType::XrcReceive {
+                attr.cap = QpCap::default();
+            } else if new.send_cq.is_some() && !new.has_rq() {
+                (attr.cap.max_recv_wr, attr.cap.max_recv_sge) = (0, 0);
             }
-            let new = NewQp { context, pd, placement: &placement, raw, qp_type, has_rq, options };
+            check_cap(&attr.cap, &context.limits)?;
+            let cqs = new.send_cq.into_iter().chain(new.recv_cq);
+            let _locks = context.lock_to_create(Series::Qp, cqs)?;
             let queues = F::create_qp(&new, &mut attr)?;
-            Ok(QueuePair::assemble(
-                (context, raw.qp_num(), qp_type),
-                &attr,
-                &peers,
-                queues,
-                placement,
-            ))
+            Ok(new.finish(&attr, queues))
         })?;
         if qp.is_extended {
             qp.set_closed(true);
@@ -178,6 +172,15 @@ impl<F: Family> Qp<F> {
             }
         }
         Ok(qp)
+    }
+
+    /// For `ibv_create_qp`. It leaves the granted capabilities in `basic`.
+    pub fn new_basic(pd: &'static Pd<F>, basic: &mut QpInitAttr) -> Result<Box<Self>> {
+        let QpInitAttr { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all } = *basic;
+        let given = QpInitAttrEx { qp_context, send_cq, recv_cq, srq, cap, ..Default::default() };
+        let comp_mask = QpInitAttrEx::HAS_PD;
+        let attr = QpInitAttrEx { qp_type, sq_sig_all, comp_mask, pd: (&pd.raw).into(), ..given };
+        Self::new(pd.context, attr, Default::default()).inspect(|qp| basic.cap = qp.cap)
     }
 
     /// Like [`Qp::new`], and leaves the granted capabilities in `attr`.
@@ -206,10 +209,8 @@ impl<F: Family> Qp<F> {
     pub fn open(context: &'static Context<F>, attr: &Opaque) -> Result<Box<Self>> {
         Self::create(&context.kernel, |raw| {
             context.kernel.open_qp(raw, attr)?;
-            let (identity, attr) =
-                ((context, raw.qp_num(), QpType::XrcReceive), Default::default());
-            let placement = Placement::new(context, None);
-            Ok(QueuePair::assemble(identity, &attr, &Peers::NONE, Queues::none(), placement))
+            let new = NewQp::new(context, raw, QpType::XrcReceive);
+            Ok(new.finish(&QpInitAttrEx::default(), Queues::none()))
         })
     }
 
@@ -259,7 +260,7 @@ impl<F: Family> Qp<F> {
     }
 
     fn port_features(&self, port_num: u8) -> Result<PortFeatures> {
-        let is_ethernet = self.context.refresh_port(port_num)?.is_ethernet();
+        let is_ethernet = self.context.refresh_port(port_num)?.is_ethernet;
         let checksums = match (self.qp_type, is_ethernet) {
             (QpType::Ud, false) => DeviceAttr::UD_IP_CSUM,
             (QpType::RawPacket, true) => DeviceAttr::RAW_IP_CSUM,
@@ -267,6 +268,13 @@ impl<F: Family> Qp<F> {
         };
         let has_checksums = self.context.limits.device_cap_flags & checksums != 0;
         Ok(PortFeatures { is_ethernet, has_checksums })
+    }
+
+    pub fn query(&self, attr: &mut QpAttr, mask: u32, init: &mut QpInitAttr) -> Result<()> {
+        self.context.kernel.query_qp(&self.raw, attr, mask, init)?;
+        // The kernel knows only the rings' sizes.
+        (attr.cap, init.cap) = (self.cap, self.cap);
+        Ok(())
     }
 
     pub fn destroy(&self) -> Result<()> {
@@ -277,55 +285,7 @@ impl<F: Family> Qp<F> {
     }
 }
 
-pub extern "C" fn create_qp<F: Family>(
-    pd: &'static Pd<F>,
-    basic: &mut QpInitAttr,
-) -> Option<Box<Qp<F>>> {
-    let QpInitAttr { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all } = *basic;
-    let given = QpInitAttrEx { qp_context, send_cq, recv_cq, srq, cap, ..Default::default() };
-    let attr = QpInitAttrEx {
-        qp_type,
-        sq_sig_all,
-        comp_mask: QpInitAttrEx::HAS_PD,
-        pd: (&pd.raw).into(),
-        ..given
-    };
-    let qp = Qp::new(pd.context, attr, Default::default());
-    created("ibv_create_qp", qp.inspect(|qp| basic.cap = qp.cap))
-}
-
-pub unsafe extern "C" fn create_qp_ex<F: Family>(
-    context: &'static Opened<F>,
-    attr: *mut QpInitAttrEx,
-) -> Option<Box<Qp<F>>> {
-    // SAFETY: it is the program's structure.
-    created("ibv_create_qp_ex", unsafe { Qp::new_ex(context, attr, Default::default()) })
-}
-
 pub extern "C" fn modify_qp<F: Family>(qp: &Qp<F>, attr: &QpAttr, mask: u32) -> c_int {
     let find_rule = || transition::check(qp.context, qp.qp_type, qp.raw.state(), attr, mask);
     qp.modify(attr, mask).map_or_else(|error| explain("ibv_modify_qp", error, find_rule), |()| 0)
-}
-
-pub extern "C" fn query_qp<F: Family>(
-    qp: &Qp<F>,
-    attr: &mut QpAttr,
-    mask: u32,
-    init: &mut QpInitAttr,
-) -> c_int {
-    let result = qp.context.kernel.query_qp(&qp.raw, attr, mask, init);
-    // The kernel knows only the rings' sizes.
-    status("ibv_query_qp", result.map(|()| (attr.cap, init.cap) = (qp.cap, qp.cap)))
-}
-
-pub extern "C" fn attach_mcast<F: Family>(qp: &Qp<F>, gid: &Opaque, lid: u16) -> c_int {
-    status("ibv_attach_mcast", qp.context.kernel.attach_mcast(&qp.raw, gid, lid))
-}
-
-pub extern "C" fn detach_mcast<F: Family>(qp: &Qp<F>, gid: &Opaque, lid: u16) -> c_int {
-    status("ibv_detach_mcast", qp.context.kernel.detach_mcast(&qp.raw, gid, lid))
-}
-
-pub extern "C" fn destroy_qp<F: Family>(qp: Owned<Qp<F>>) -> c_int {
-    qp.destroy("ibv_destroy_qp", Qp::destroy)
 }

@@ -95,27 +95,19 @@ pub fn check<F: Family>(
         return Err(Error::invalid("path_mtu", attr.path_mtu, rule));
     }
     let limits = &context.limits;
-    let at_most = |bit, field, value: u16, limit_name, limit| match has(bit) {
-        true => Error::at_most(field, value.into(), limit_name, limit),
-        false => Ok(()),
-    };
-    let (initiator, responder) = (attr.max_rd_atomic, attr.max_dest_rd_atomic);
-    let last_pkey = u32::from(limits.max_pkeys).saturating_sub(1);
-    at_most(
-        MAX_QP_RD_ATOMIC,
-        "max_rd_atomic",
-        initiator.into(),
-        "max_qp_init_rd_atom",
-        limits.max_qp_init_rd_atom,
-    )?;
-    at_most(
-        MAX_DEST_RD_ATOMIC,
-        "max_dest_rd_atomic",
-        responder.into(),
-        "max_qp_rd_atom",
-        limits.max_qp_rd_atom,
-    )?;
-    at_most(PKEY_INDEX, "pkey_index", attr.pkey_index, "the last P_Key index", last_pkey)
+    if has(MAX_QP_RD_ATOMIC) {
+        let (asked, limit) = (attr.max_rd_atomic.into(), limits.max_qp_init_rd_atom);
+        Error::at_most("max_rd_atomic", asked, "max_qp_init_rd_atom", limit)?;
+    }
+    if has(MAX_DEST_RD_ATOMIC) {
+        let asked = attr.max_dest_rd_atomic.into();
+        Error::at_most("max_dest_rd_atomic", asked, "max_qp_rd_atom", limits.max_qp_rd_atom)?;
+    }
+    if has(PKEY_INDEX) {
+        let last = u32::from(limits.max_pkeys).saturating_sub(1);
+        Error::at_most("pkey_index", attr.pkey_index.into(), "the last P_Key index", last)?;
+    }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -73,7 +73,7 @@ fn a_freed_record_is_zeroed_but_a_freed_address_vector_is_not() {
     let rules = PoolRules { cell: 32, cells: 128, is_descending: false, keeps_pages: true };
     let pool = Box::leak(Box::new(Pool::new(rules)));
     let page = || Ok((Buffer::new(4096, Allocator::default(), Purpose::Pool)?, 0));
-    let [vector, record] = [(); 2].map(|()| pool.lease(page, |_| ()).unwrap().0);
+    let [vector, record] = [(); 2].map(|()| pool.lease(page).unwrap().0);
     let starts = [&vector, &record].map(|cell| usize::try_from(cell.address()).unwrap());
     starts.iter().for_each(|&start| write(start, &[7; 8]));
     drop((vector, Dbrec(record)));

@@ -14,7 +14,7 @@ use crate::dma::page_size;
 use crate::error::Result;
 use crate::ibv::Kernel;
 use crate::ibv::stand_in::{self, STATE, State};
-use crate::ibv::verbs::{CqInitAttrEx, DeviceAttr, QpInitAttrEx, SrqAttr, SrqInitAttrEx};
+use crate::ibv::verbs::{CqInitAttrEx, QpInitAttrEx, SrqAttr, SrqInitAttrEx};
 use crate::mlx4::provider::ConnectX;
 use crate::mthca::provider::{Arbel, InfiniHost, Table, Tavor};
 use crate::provider::{Context, Cq, Family, Pd, Qp, Srq};
@@ -31,21 +31,21 @@ pub enum Card {
 pub trait Model: Family {
     const CARD: Card;
 
-    fn open(kernel: &Kernel) -> Result<(Self, DeviceAttr)>;
+    fn open(kernel: Kernel) -> Result<Context<Self>>;
 }
 
 impl Model for ConnectX {
     const CARD: Card = Card::ConnectX;
 
-    fn open(kernel: &Kernel) -> Result<(Self, DeviceAttr)> {
-        Self::open(kernel, 4)
+    fn open(kernel: Kernel) -> Result<Context<Self>> {
+        Self::open(kernel)
     }
 }
 
 impl Model for InfiniHost<Tavor> {
     const CARD: Card = Card::Tavor;
 
-    fn open(kernel: &Kernel) -> Result<(Self, DeviceAttr)> {
+    fn open(kernel: Kernel) -> Result<Context<Self>> {
         Self::open(kernel, Tavor)
     }
 }
@@ -53,7 +53,7 @@ impl Model for InfiniHost<Tavor> {
 impl Model for InfiniHost<Arbel> {
     const CARD: Card = Card::Arbel;
 
-    fn open(kernel: &Kernel) -> Result<(Self, DeviceAttr)> {
+    fn open(kernel: Kernel) -> Result<Context<Self>> {
         Self::open(kernel, Arbel(Table::new(1 << 18)))
     }
 }
@@ -165,8 +165,7 @@ impl<F: Model> Rig<F> {
         let pages = memory_file();
         pages.set_len(2 * page_size() as u64).unwrap();
         let kernel = stand_in::open(pages.as_raw_fd());
-        let (family, limits) = <F as Model>::open(&kernel).unwrap();
-        let context = &*Box::leak(Box::new(Context::new(kernel, 0, family, limits)));
+        let context = &*Box::leak(Box::new(<F as Model>::open(kernel).unwrap()));
         let pd = Box::leak(Pd::new(context).unwrap());
         let init = CqInitAttrEx { cqe: CQ_ENTRIES / 2, ..CqInitAttrEx::default() };
         let cq = Box::leak(Cq::new(context, &init).unwrap());

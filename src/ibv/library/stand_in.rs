@@ -8,14 +8,13 @@ use std::os::fd::RawFd;
 use std::sync::LazyLock;
 use std::{mem, slice};
 
-use super::{Bytes, Changed, Functions, Library};
+use super::{Bytes, Functions, Library};
+use crate::ibv::command::Commands;
 use crate::ibv::driver::{CommandFd, Device};
 use crate::ibv::release::{Abi, Release};
 use crate::ibv::verbs::*;
 use crate::ibv::{Function, Kernel, Raw};
 use crate::request::{Access, AhAttr};
-
-const IP_BASED_GIDS: u32 = 1 << 26;
 
 #[derive(Default)]
 pub struct State {
@@ -43,40 +42,52 @@ thread_local! {
 static LIBRARY: LazyLock<Library> = LazyLock::new(|| Library {
     release: Release::find(Abi { private: 34, public: 14 }).ok().unwrap(),
     call: functions(),
-    get_context: Changed::Old(get_context),
-    create_cq: Changed::Old(create_cq),
-    create_qp: Changed::Old(create_qp),
+    commands: commands(),
     register_driver: ignore,
     qp_mask_word: 0,
 });
 
 pub fn open(pages: RawFd) -> Kernel {
-    // SAFETY: all zeroes is a valid device, and nothing reads it.
-    Kernel::open(&LIBRARY, Box::leak(Box::new(unsafe { mem::zeroed() })), CommandFd(pages), 0)
-        .unwrap()
+    // SAFETY: all zeroes is a valid device.
+    let device: &mut Device = Box::leak(Box::new(unsafe { mem::zeroed() }));
+    device.kernel_abi = 4;
+    Kernel::open(&LIBRARY, device, CommandFd(pages), 0).unwrap()
 }
 
-fn functions() -> Functions {
+/// A table whose functions all refuse.
+///
+/// # Safety
+/// Every field of `Table` is a C function. C lets one ignore its arguments.
+unsafe fn refusing<Table>() -> Table {
     extern "C" fn refuse() -> c_int {
         libc::ENOSYS
     }
-    let all = [refuse as Function; size_of::<Functions>() / size_of::<Function>()];
+    // SAFETY: the caller's promise, and `transmute_copy` checks that there are enough.
+    unsafe { mem::transmute_copy(&[refuse as Function; 64]) }
+}
+
+fn functions() -> Functions {
     Functions {
         _verbs_init_and_alloc_context: allocate_context,
+        ibv_cmd_get_context: get_context,
         ibv_cmd_query_device_any: query_device,
         ibv_cmd_query_port: query_port,
         ibv_resolve_eth_l2_from_gid: resolve,
         ibv_cmd_alloc_pd: alloc_pd,
         ibv_cmd_reg_mr: reg_mr,
+        ibv_cmd_create_cq_ex: create_cq,
         ibv_cmd_resize_cq: resize_cq,
         ibv_cmd_create_srq_ex: create_srq,
-        ibv_cmd_modify_qp: modify_qp,
-        ibv_cmd_dereg_mr: agree,
-        ibv_cmd_destroy_srq: agree,
-        ibv_cmd_destroy_qp: agree,
-        // SAFETY: every field is a C function, and C lets one ignore its arguments.
-        ..unsafe { mem::transmute::<[Function; _], Functions>(all) }
+        ibv_cmd_create_qp_ex2: create_qp,
+        // SAFETY: it is a table of functions.
+        ..unsafe { refusing() }
     }
+}
+
+fn commands() -> Commands {
+    // SAFETY: it is a table of functions.
+    let others = unsafe { refusing() };
+    Commands { modify_qp, dereg_mr: agree, destroy_srq: agree, destroy_qp: agree, ..others }
 }
 
 extern "C" fn ignore<T>(_: T) {}
@@ -126,7 +137,7 @@ commands! {
     query_port(_: &Raw<Context>, _: u8, out: Bytes, _: Bytes, _: usize) {
         let is_ethernet = STATE.with_borrow(|state| state.is_ethernet);
         let port = &mut *out.cast::<PortAttr>();
-        (port.link_layer, port.port_cap_flags) = (1 + u8::from(is_ethernet), IP_BASED_GIDS);
+        (port.link_layer, port.port_cap_flags) = (1 + u8::from(is_ethernet), PortAttr::IP_BASED_GIDS);
     }
 
     alloc_pd(_: &Raw<Context>, pd: &Raw<Pd>, _: Bytes, _: usize, _: Bytes, _: usize) {

@@ -74,27 +74,20 @@ pub struct PortAttr {
 }
 
 impl PortAttr {
+    pub const GRH_REQUIRED: u8 = 1 << 0;
+    pub const IP_BASED_GIDS: u32 = 1 << 26;
+
     pub fn is_ethernet(&self) -> bool {
         self.link_layer == 2
     }
 
-    pub fn requires_grh(&self) -> bool {
-        self.is_ethernet() || self.flags & 1 != 0
-    }
-
-    /// In units of 2.5 Gb/s, up to QDR.
-    pub fn rate(&self) -> u32 {
-        let lanes = match self.active_width {
+    pub fn lanes(&self) -> u32 {
+        match self.active_width {
             2 => 4,
             4 => 8,
             8 => 12,
             _ => 1,
-        };
-        lanes * u32::from(self.active_speed)
-    }
-
-    pub fn has_ip_based_gids(&self) -> bool {
-        self.port_cap_flags & 1 << 26 != 0
+        }
     }
 }
 

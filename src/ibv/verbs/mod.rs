@@ -30,6 +30,15 @@ impl<T> Ptr<T> {
     pub fn is_null(self) -> bool {
         self.0.is_null()
     }
+
+    /// Null unless `is_set`, for a field that means something only if a mask says so.
+    pub fn only_if(self, is_set: bool) -> Self {
+        if is_set { self } else { Self::default() }
+    }
+
+    pub fn non_null(self) -> Option<Self> {
+        (!self.is_null()).then_some(self)
+    }
 }
 
 impl<T> Clone for Ptr<T> {

@@ -1,6 +1,10 @@
 //! The driver's part of each kernel command, as in `<rdma/mlx4-abi.h>`.
+#![expect(unsafe_code)]
 
 use memoffset::offset_of;
+
+use crate::error::Result;
+use crate::ibv::{DeviceResponse, Kernel};
 
 /// Creates a CQ or an SRQ.
 #[repr(C)]
@@ -48,68 +52,51 @@ pub struct CreateWq {
 #[repr(C)]
 pub struct ModifyWq([u32; 2]);
 
+/// The answer to an extended device query.
+#[derive(Default)]
+#[repr(C)]
+pub struct QueryDevice {
+    pub comp_mask: u32,
+    response_length: u32,
+    /// Where the clock is in its page, if the mask has [`QueryDevice::HAS_CLOCK`].
+    pub hca_core_clock_offset: u64,
+    pub max_inl_recv_sz: u32,
+    pub rx_hash_fields_mask: u64,
+    pub rx_hash_function: u8,
+    reserved: [u8; 7],
+    /// `struct ibv_tso_caps`.
+    pub tso_caps: [u8; 8],
+}
+
+impl QueryDevice {
+    pub const HAS_CLOCK: u32 = 1 << 0;
+}
+
+// SAFETY: it holds only integers.
+unsafe impl DeviceResponse for QueryDevice {}
+
 const _: () = {
     assert!(size_of::<CreateQp>() == 24 && offset_of!(CreateQp, inl_recv_sz) == 20);
     assert!(size_of::<CreateRssQp>() == 64 && offset_of!(CreateRssQp, hash_key) == 16);
     assert!(size_of::<CreateWq>() == 24 && offset_of!(CreateWq, log_range_size) == 16);
+    assert!(size_of::<QueryDevice>() == 48 && offset_of!(QueryDevice, rx_hash_fields_mask) == 24);
 };
 
 /// The answer to the first command on a context.
-pub struct ContextResponse {
+pub struct GetContext {
     /// 0 if there is no BlueFlame.
     pub bf_reg_size: u32,
     pub cqe_size: u32,
 }
 
-impl ContextResponse {
-    /// The last version without a word of capabilities.
-    pub const OLD_ABI: u32 = 3;
-
-    pub fn from_old([_qp_table_size, blueflame]: [u32; 2]) -> Self {
-        Self { bf_reg_size: blueflame & 0xffff, cqe_size: 32 }
+pub fn get_context(kernel: &Kernel) -> Result<GetContext> {
+    const LARGE_CQE: u32 = 1 << 0;
+    // Up to version 3 the answer has no capabilities.
+    if kernel.abi <= 3 {
+        let [_qp_table_size, blueflame] = kernel.get_context()?;
+        return Ok(GetContext { bf_reg_size: blueflame & 0xffff, cqe_size: 32 });
     }
-
-    pub fn from_new([capabilities, qp_table_size, blueflame, cqe_size]: [u32; 4]) -> Self {
-        const LARGE_CQE: u32 = 1 << 0;
-        let old = Self::from_old([qp_table_size, blueflame]);
-        if capabilities & LARGE_CQE != 0 { Self { cqe_size, ..old } } else { old }
-    }
-}
-
-/// The driver's part of the answer to an extended device query.
-pub struct DeviceResponse {
-    /// Where the clock is in its page, if the program may read it.
-    pub clock_offset: Option<u32>,
-    pub max_inl_recv_sz: u32,
-    pub hash_fields: u64,
-    pub hash_function: u8,
-    /// The largest message that the card segments, and the types of QP on which it does.
-    pub tso: [u32; 2],
-}
-
-impl From<[u32; 12]> for DeviceResponse {
-    fn from(words: [u32; 12]) -> Self {
-        const HAS_CLOCK: u32 = 1 << 0;
-        let [
-            mask,
-            _,
-            clock,
-            _,
-            max_inl_recv_sz,
-            _,
-            fields_low,
-            fields_high,
-            function,
-            _,
-            max_tso,
-            tso_qp_types,
-        ] = words;
-        Self {
-            clock_offset: (mask & HAS_CLOCK != 0).then_some(clock),
-            max_inl_recv_sz,
-            hash_fields: u64::from(fields_high) << 32 | u64::from(fields_low),
-            hash_function: function.to_le_bytes()[0],
-            tso: [max_tso, tso_qp_types],
-        }
-    }
+    let [capabilities, _qp_table_size, blueflame, cqe_size] = kernel.get_context()?;
+    let cqe_size = if capabilities & LARGE_CQE != 0 { cqe_size } else { 32 };
+    Ok(GetContext { bf_reg_size: blueflame & 0xffff, cqe_size })
 }

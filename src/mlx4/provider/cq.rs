@@ -2,16 +2,11 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use super::{ConnectX, abi};
-use crate::dma::{Dbrec, DmaRing, Purpose, Register};
+use crate::dma::{Dbrec, DevicePage, Register};
 use crate::endian::{Be32, Be64};
-use crate::error::Result;
-use crate::ibv::verbs::{self, CqInitAttrEx};
-use crate::ibv::{Kernel, Raw};
-use crate::mem::{Geometry, Ring, barrier};
+use crate::mem::{Ring, barrier};
 use crate::mlx4::cqe::Mlx4Cqe;
-use crate::provider::{Context, Placement};
-use crate::queue::{Consumer, CqFormat};
+use crate::queue::CqFormat;
 use crate::wqe::cqe::{CQE_BYTES, CqeFormat};
 
 const DOORBELL: usize = 0x20;
@@ -28,59 +23,28 @@ pub struct Cq {
     doorbell: Register<Be64>,
 }
 
-/// The ring is handed over zeroed. The kernel or the card sets the owner bits.
-pub fn new_ring(card: &ConnectX, placement: &Placement, count: u32) -> Result<DmaRing<CQE_BYTES>> {
-    let geometry = Geometry { offset: 0, stride: card.cqe_size, count };
-    let ring = DmaRing::new(&placement.allocate(geometry.end(), Purpose::Cq)?, geometry)?;
-    // Only a 64-byte CQE has its data in the second half.
-    Ok(if card.cqe_size == 64 { ring.skip() } else { ring })
-}
-
 impl Cq {
-    pub fn create(
-        context: &'static Context<ConnectX>,
-        raw: &Raw<verbs::Cq>,
-        attr: &CqInitAttrEx,
-        ring: &DmaRing<CQE_BYTES>,
-    ) -> Result<Self> {
-        let dbrec = context.new_dbrec()?;
-        let command =
-            abi::CreateRing { buf_addr: ring.buffer().address(), db_addr: dbrec.0.address() };
-        let cqn = context.kernel.create_cq(raw, attr, command)?;
-        Ok(Self { dbrec, cqn, arm_sn: 1.into(), doorbell: context.family.uar.register(DOORBELL) })
+    pub fn new(uar: &'static DevicePage, dbrec: Dbrec, cqn: u32) -> Self {
+        Self { dbrec, cqn, arm_sn: 1.into(), doorbell: uar.register(DOORBELL) }
     }
 
-    pub fn resize(
-        &self,
-        kernel: &Kernel,
-        raw: &Raw<verbs::Cq>,
-        old: &Consumer,
-        new: &DmaRing<CQE_BYTES>,
-    ) -> Result<u32> {
-        kernel.resize_cq(
-            raw,
-            new.count() - 1,
-            abi::ResizeCq { buf_addr: new.buffer().address() },
-        )?;
-        let index = carry_over(&old.ring, new, old.index);
+    /// After a resize, moves the CQEs before the card's end marker. The marker has used up one
+    /// position, so each goes one further, to close up to what the card writes next. Returns the
+    /// new consumer index.
+    pub fn carry_over(&self, old: &Ring<CQE_BYTES>, new: &Ring<CQE_BYTES>, index: u32) -> u32 {
+        // The old ring is complete only once the resize command has returned.
+        barrier::from_device();
+        for position in (0..old.count()).map(|ahead| index.wrapping_add(ahead)) {
+            let cqe =
+                Mlx4Cqe::pending(old, position).filter(|&cqe| !Mlx4Cqe::is_resize_marker(cqe));
+            let (Some(cqe), moved) = (cqe, position.wrapping_add(1)) else { break };
+            Mlx4Cqe::copy(new.wrapping(moved), cqe.slot, moved & new.count() != 0);
+        }
         // The moved CQEs must be in place before the card learns where the consumer is.
         barrier::to_device();
-        self.publish(index, 1);
-        Ok(index)
+        self.publish(index.wrapping_add(1), 1);
+        index.wrapping_add(1)
     }
-}
-
-/// Moves the CQEs before the card's end marker. The marker has used up one position, so each goes
-/// one further, to close up to what the card writes next. Returns the new consumer index.
-fn carry_over(old: &Ring<CQE_BYTES>, new: &Ring<CQE_BYTES>, index: u32) -> u32 {
-    // The old ring is complete only once the resize command has returned.
-    barrier::from_device();
-    for position in (0..old.count()).map(|ahead| index.wrapping_add(ahead)) {
-        let cqe = Mlx4Cqe::pending(old, position).filter(|&cqe| !Mlx4Cqe::is_resize_marker(cqe));
-        let (Some(cqe), moved) = (cqe, position.wrapping_add(1)) else { break };
-        Mlx4Cqe::copy(new.wrapping(moved), cqe.slot, moved & new.count() != 0);
-    }
-    index.wrapping_add(1)
 }
 
 impl CqFormat for Cq {

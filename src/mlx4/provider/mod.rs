@@ -9,27 +9,26 @@ mod send;
 mod verbs;
 mod wq;
 
-use std::mem::MaybeUninit;
 use std::sync::atomic::AtomicU8;
 
-use self::abi::{ContextResponse, DeviceResponse};
+use memoffset::offset_of;
+
 use self::blueflame::BlueFlame;
 use super::av::{self, Neighbour};
-use super::cqe::Mlx4Cqe;
 use super::sizing;
 use crate::dma::{Buffer, Dbrec, DevicePage, DmaRing, Pool, PoolRules, Purpose, page_size};
 use crate::error::{Error, Result};
-use crate::ibv::ops::Installed;
-use crate::ibv::verbs::{self as c, CqInitAttrEx, DeviceAttr, Opaque, QpInitAttrEx, SrqInitAttrEx};
-use crate::ibv::{Kernel, Raw};
-use crate::provider::{
-    self, Context, DeviceDetails, Family, NewQp, NewSrq, Pd, Placement, Port, Queues,
+use crate::ibv::verbs::{
+    self as c, CqInitAttrEx, DeviceAttrEx, Opaque, QpInitAttrEx, SrqInitAttrEx,
 };
-use crate::queue::{Consumer, Counted, FreeList, SharedQueue};
+use crate::ibv::{DeviceAttrOut, Installed, Kernel, Raw};
+use crate::mem::Geometry;
+use crate::provider::ops::ContextOps;
+use crate::provider::{self, Context, Cq, CqRing, Family, NewQp, Pd, Placement, Port, Queues};
+use crate::queue::{Consumer, Counted};
 use crate::request::{AddressVector, AhAttr, QpType};
 use crate::sync::lock_mutex;
 use crate::wqe::SEGMENT;
-use crate::wqe::cqe::CQE_BYTES;
 
 const UAR_PAGE: u8 = 0;
 const BLUEFLAME_PAGE: u8 = 1;
@@ -41,43 +40,39 @@ pub struct ConnectX {
     /// The page, and the clock's offset in it.
     clock: Option<(DevicePage, usize)>,
     cqe_size: u32,
-    dbrecs: Pool<u32>,
+    dbrecs: Pool,
     max_inl_recv_sz: u32,
     /// The next work queue opens a range of 2^n numbers.
     log_wq_range: AtomicU8,
 }
 
-pub fn open(kernel: Kernel, driver_id: u32, kernel_abi: u32) -> Result<Installed> {
-    let card = ConnectX::open(&kernel, kernel_abi)?;
-    provider::install(kernel, driver_id, card, &verbs::ops())
+pub fn open(kernel: Kernel) -> Result<Installed> {
+    provider::install(ConnectX::open(kernel)?)
 }
 
 impl ConnectX {
-    pub fn open(kernel: &Kernel, kernel_abi: u32) -> Result<(Self, DeviceAttr)> {
-        let ContextResponse { bf_reg_size, cqe_size } = match kernel_abi {
-            ..=ContextResponse::OLD_ABI => ContextResponse::from_old(kernel.get_context()?),
-            _ => ContextResponse::from_new(kernel.get_context()?),
-        };
-        let (limits, response) = kernel.limits()?;
-        let DeviceResponse { clock_offset, max_inl_recv_sz, .. } = response.into();
+    #[expect(clippy::cast_possible_truncation, reason = "only 64-bit targets compile")]
+    pub fn open(kernel: Kernel) -> Result<Context<Self>> {
+        let abi::GetContext { bf_reg_size, cqe_size } = abi::get_context(&kernel)?;
+        let (limits, device) = kernel.limits::<abi::QueryDevice>()?;
+        let has_clock = device.comp_mask & abi::QueryDevice::HAS_CLOCK != 0;
 
         let map = |page, protection| DevicePage::map(kernel.fd(), page, protection);
         let uar = map(UAR_PAGE, libc::PROT_WRITE)?;
         // The card works without these two.
         let blueflame = (bf_reg_size > 0).then(|| map(BLUEFLAME_PAGE, libc::PROT_WRITE).ok());
-        let blueflame = blueflame.flatten().map(|page| BlueFlame::new(page, bf_reg_size));
-        let clock = clock_offset
-            .and_then(|offset| Some((map(CLOCK_PAGE, libc::PROT_READ).ok()?, offset as usize)));
-
-        // A cache line each, so that threads which post to different queues do not slow each other.
-        let cells = u32::try_from(page_size() / 64).unwrap_or_default();
-        let dbrecs =
-            Pool::new(PoolRules { cell: 64, cells, is_descending: false, keeps_pages: false });
-        let log_wq_range = 0.into();
-        Ok((
-            Self { uar, blueflame, clock, cqe_size, dbrecs, max_inl_recv_sz, log_wq_range },
-            limits,
-        ))
+        let clock = has_clock.then(|| map(CLOCK_PAGE, libc::PROT_READ).ok());
+        let card = Self {
+            uar,
+            blueflame: blueflame.flatten().map(|page| BlueFlame::new(page, bf_reg_size)),
+            clock: clock.flatten().map(|page| (page, device.hca_core_clock_offset as usize)),
+            cqe_size,
+            // A cache line each, so that threads which post to different queues do not slow each other.
+            dbrecs: Pool::new(PoolRules::cells_of(64)),
+            max_inl_recv_sz: device.max_inl_recv_sz,
+            log_wq_range: 0.into(),
+        };
+        Ok(Context::new(kernel, card, limits))
     }
 }
 
@@ -85,7 +80,7 @@ impl Context<ConnectX> {
     fn new_dbrec(&'static self) -> Result<Dbrec> {
         let allocator = *lock_mutex(&self.allocator);
         let page = || Ok((Buffer::new(page_size(), allocator, Purpose::Pool)?, 0));
-        Ok(Dbrec(self.family.dbrecs.lease(page, |_| ())?.0))
+        Ok(Dbrec(self.family.dbrecs.lease(page)?.0))
     }
 }
 
@@ -94,7 +89,6 @@ impl Family for ConnectX {
     type Rq = Counted<0>;
     type Srq = Counted<SEGMENT>;
     type Cq = cq::Cq;
-    type RingKey = ();
     type QpMemory = ();
     type AhMemory = ();
     type PdState = ();
@@ -111,74 +105,69 @@ impl Family for ConnectX {
         QpType::XrcReceive,
     ];
     const WC_FLAGS: u64 = CqInitAttrEx::STANDARD_FIELDS | CqInitAttrEx::TIMESTAMP;
-    const FIRMWARE_DIGITS: usize = 3;
+    const OPS: ContextOps<Self> = verbs::OPS;
 
     fn query_device(
         kernel: &Kernel,
         input: Option<&Opaque>,
-        attr: &mut [MaybeUninit<u8>],
-    ) -> Result<DeviceDetails> {
-        let (firmware, response) = kernel.query_device(input, attr)?;
-        let DeviceResponse { hash_fields, hash_function, tso, .. } = response.into();
-        Ok(DeviceDetails {
-            firmware,
-            rx_hash_fields: hash_fields,
-            rx_hash_function: hash_function,
-            tso,
-        })
+        mut attr: DeviceAttrOut,
+    ) -> Result<()> {
+        let device: abi::QueryDevice = kernel.query_device(input, &mut attr, 3)?;
+        let hash_fields = device.rx_hash_fields_mask.to_ne_bytes();
+        attr.set(offset_of!(DeviceAttrEx, rx_hash_fields_mask), &hash_fields);
+        attr.set(offset_of!(DeviceAttrEx, rx_hash_function), &[device.rx_hash_function]);
+        attr.set(offset_of!(DeviceAttrEx, tso_caps), &device.tso_caps);
+        Ok(())
     }
 
     #[inline(always)]
     fn create_av(pd: &'static Pd<Self>, port: Port, attr: &AhAttr) -> Result<(AddressVector, ())> {
-        match port.is_ethernet() {
-            true => Ok((
-                av::ethernet(pd.pdn, attr, find_neighbour(&pd.context.kernel, port, attr)?),
-                (),
-            )),
-            false => Ok((av::infiniband(pd.pdn, attr), ())),
-        }
+        let av = match port.is_ethernet {
+            true => av::ethernet(pd.pdn, attr, find_neighbour(&pd.context.kernel, port, attr)?),
+            false => av::infiniband(pd.pdn, attr),
+        };
+        Ok((av, ()))
     }
 
-    fn new_cq_ring(
-        context: &'static Context<Self>,
-        placement: &Placement,
-        count: u32,
-    ) -> Result<(DmaRing<CQE_BYTES>, ())> {
-        Ok((cq::new_ring(&context.family, placement, count)?, ()))
+    /// The ring is handed over zeroed. The kernel or the card sets the owner bits.
+    fn new_cq_ring(&self, placement: &Placement, count: u32) -> Result<CqRing> {
+        let geometry = Geometry { offset: 0, stride: self.cqe_size, count };
+        let ring = DmaRing::new(&placement.allocate(geometry.end(), Purpose::Cq)?, geometry)?;
+        // Only a 64-byte CQE has its data in the second half.
+        Ok(if self.cqe_size == 64 { ring.skip() } else { ring })
     }
 
     fn create_cq(
         context: &'static Context<Self>,
         raw: &Raw<c::Cq>,
         attr: &CqInitAttrEx,
-        (ring, ()): (&DmaRing<CQE_BYTES>, &()),
+        ring: &CqRing,
     ) -> Result<cq::Cq> {
-        cq::Cq::create(context, raw, attr, ring)
+        let (buf_addr, dbrec) = (ring.buffer().address(), context.new_dbrec()?);
+        let command = abi::CreateRing { buf_addr, db_addr: dbrec.0.address() };
+        let cqn = context.kernel.create_cq(raw, attr, command)?;
+        Ok(cq::Cq::new(&context.family.uar, dbrec, cqn))
     }
 
-    fn resize_cq(
-        kernel: &Kernel,
-        (raw, cq): (&Raw<c::Cq>, &cq::Cq),
-        old: &Consumer,
-        (new, ()): (&DmaRing<CQE_BYTES>, &()),
-    ) -> Result<u32> {
-        cq.resize(kernel, raw, old, new)
+    fn resize_cq(cq: &Cq<Self>, old: &Consumer, new: &CqRing) -> Result<u32> {
+        let command = abi::ResizeCq { buf_addr: new.buffer().address() };
+        cq.context.kernel.resize_cq(&cq.raw, new.count() - 1, command)?;
+        Ok(cq.queue.format.carry_over(&old.ring, new, old.index))
+    }
+
+    fn srq_ring(max_wr: u32, max_sge: u32) -> Result<Geometry> {
+        sizing::srq_ring(max_wr, max_sge)
     }
 
     fn create_srq(
         pd: &'static Pd<Self>,
-        placement: &Placement,
         raw: &Raw<c::Srq>,
         attr: &mut SrqInitAttrEx,
-    ) -> Result<NewSrq<Self>> {
-        let (max_sge, geometry) =
-            (attr.attr.max_sge, sizing::srq_ring(attr.attr.max_wr, attr.attr.max_sge)?);
-        let (buffer, dbrec) =
-            (placement.allocate(geometry.end(), Purpose::Srq)?, pd.context.new_dbrec()?);
-        let list = FreeList::new::<Mlx4Cqe>(DmaRing::new(&buffer, geometry)?)?;
-        let command = abi::CreateRing { buf_addr: buffer.address(), db_addr: dbrec.0.address() };
-        let srqn = pd.context.kernel.create_srq(raw, attr, command)?;
-        Ok(NewSrq { srqn, queue: SharedQueue::new(list, max_sge, Counted(dbrec)), key: () })
+        ring: &Buffer,
+    ) -> Result<(u32, Self::Srq)> {
+        let dbrec = pd.context.new_dbrec()?;
+        let command = abi::CreateRing { buf_addr: ring.address(), db_addr: dbrec.0.address() };
+        Ok((pd.context.kernel.create_srq(raw, attr, command)?, Counted(dbrec)))
     }
 
     fn create_qp(new: &NewQp<Self>, attr: &mut QpInitAttrEx) -> Result<Queues<Self>> {
@@ -188,7 +177,7 @@ impl Family for ConnectX {
 
 #[inline(never)]
 fn find_neighbour(kernel: &Kernel, port: Port, attr: &AhAttr) -> Result<Neighbour> {
-    if port.has_ip_based_gids() {
+    if port.has_ip_based_gids {
         let (mac, vlan_id) = kernel.resolve_ethernet(attr)?;
         return Ok(Neighbour { mac, vlan_id, is_derived_multicast: false });
     }

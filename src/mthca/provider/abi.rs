@@ -7,13 +7,13 @@ use memoffset::offset_of;
 #[derive(Default)]
 #[repr(C)]
 pub struct RegMr {
-    pub flags: u32,
-    pub zero: u32,
+    flags: u32,
+    zero: u32,
 }
 
 impl RegMr {
     /// A write to the region flushes the card's other writes, as a CQE must.
-    pub const ORDERS_DMA: u32 = 1;
+    pub const ORDERING_DMA: Self = Self { flags: 1, zero: 0 };
 }
 
 #[repr(C)]

@@ -32,8 +32,8 @@ impl Kind {
 /// The kinds that go with a doorbell grow up from the start of the table, and the others down from
 /// its end.
 pub struct Table {
-    rising: Pool<u32>,
-    falling: Pool<u32>,
+    rising: Pool,
+    falling: Pool,
     unused_pages: Mutex<Range<u32>>,
 }
 
@@ -49,14 +49,11 @@ impl Table {
         let (cell, cells) = (RECORD, PAGE / RECORD);
         let pool =
             |is_descending| Pool::new(PoolRules { cell, cells, is_descending, keeps_pages: true });
-        Self {
-            rising: pool(false),
-            falling: pool(true),
-            unused_pages: Mutex::new(0..table_bytes / PAGE),
-        }
+        let unused_pages = Mutex::new(0..table_bytes / PAGE);
+        Self { rising: pool(false), falling: pool(true), unused_pages }
     }
 
-    pub fn allocate(&'static self, kind: Kind) -> Result<(Dbrec, Location)> {
+    pub fn allocate(&'static self, kind: Kind) -> Result<(NewDbrec, Location)> {
         let rises = matches!(kind, Kind::Arm | Kind::Sq);
         let add_page = || {
             let buffer = Buffer::new(PAGE as usize, Allocator::default(), Purpose::Pool)?;
@@ -72,16 +69,20 @@ impl Table {
             Ok((buffer, page.ok_or(Error::Kernel { command, errno: libc::ENOMEM, hint })?))
         };
         let pool = if rises { &self.rising } else { &self.falling };
-        let (cell, page_number) = pool.lease(add_page, |&number| number)?;
+        let (cell, page_number) = pool.lease(add_page)?;
         let offset = cell.offset_in_page();
         let (index, page) =
             ((page_number * PAGE + offset) / RECORD, cell.address() - u64::from(offset));
-        Ok((Dbrec(cell), Location { index, page }))
+        Ok((NewDbrec(Dbrec(cell), kind), Location { index, page }))
     }
 }
 
-/// Labels a record, now that its queue has a number.
-pub fn assign(dbrec: Dbrec, kind: Kind, queue_num: u32) -> Dbrec {
-    dbrec.set_second(Be32::new(kind.label(queue_num)));
-    dbrec
+/// A record whose queue has no number yet.
+pub struct NewDbrec(Dbrec, Kind);
+
+impl NewDbrec {
+    pub fn assign(self, queue_num: u32) -> Dbrec {
+        self.0.set_second(Be32::new(self.1.label(queue_num)));
+        self.0
+    }
 }

@@ -4,32 +4,26 @@ mod abi;
 mod chip;
 mod cq;
 mod dbrec;
-mod key;
 mod qp;
 mod recv;
 mod send;
 
-use std::mem::MaybeUninit;
-
 pub use self::chip::{Arbel, Chip, Tavor};
 use self::dbrec::Kind;
 pub use self::dbrec::Table;
-use self::key::{Key, RingKey};
 use super::cqe::MthcaCqe;
 use super::{Generation, av, sizing};
 use crate::dma::{
     Allocator, Buffer, DevicePage, DmaRing, Lease, Pool, PoolRules, Purpose, page_size,
 };
 use crate::error::Result;
-use crate::ibv::ops::Installed;
-use crate::ibv::verbs::{self, CqInitAttrEx, DeviceAttr, Opaque, QpInitAttrEx, SrqInitAttrEx};
-use crate::ibv::{Kernel, Object, Raw};
+use crate::heap::Arc;
+use crate::ibv::verbs::{self, CqInitAttrEx, Opaque, QpInitAttrEx, SrqInitAttrEx};
+use crate::ibv::{DeviceAttrOut, Installed, Kernel, Object, Raw};
 use crate::mem::Geometry;
-use crate::provider::{
-    self, Context, DeviceDetails, Family, NewQp, NewSrq, Pd, Placement, Port, Queues,
-};
-use crate::queue::{Consumer, FreeList, SharedQueue};
-use crate::request::{AddressVector, AhAttr, QpType};
+use crate::provider::{self, Context, Cq, CqRing, Family, NewQp, Pd, Placement, Port, Queues};
+use crate::queue::Consumer;
+use crate::request::{Access, AddressVector, AhAttr, QpType};
 use crate::wqe::cqe::{CQE_BYTES, CqeFormat};
 use crate::wqe::{SEGMENT, Segment};
 
@@ -41,49 +35,52 @@ pub struct InfiniHost<C> {
     cq_pd: Box<Object<verbs::Pd, u32>>,
 }
 
-pub fn open(kernel: Kernel, driver_id: u32, _kernel_abi: u32) -> Result<Installed> {
-    fn install<C: Chip>(kernel: Kernel, driver_id: u32, chip: C) -> Result<Installed> {
-        let card = InfiniHost::open(&kernel, chip)?;
-        provider::install(kernel, driver_id, card, &provider::common_ops())
-    }
+pub fn open(kernel: Kernel) -> Result<Installed> {
     // The table of doorbell records has size 0 exactly when the card runs in Tavor mode.
     match kernel.get_context()? {
-        [_qp_table_size, 0] => install(kernel, driver_id, Tavor),
-        [_qp_table_size, table_bytes] => install(kernel, driver_id, Arbel(Table::new(table_bytes))),
+        [_qp_table_size, 0] => provider::install(InfiniHost::open(kernel, Tavor)?),
+        [_, bytes] => provider::install(InfiniHost::open(kernel, Arbel(Table::new(bytes)))?),
     }
 }
 
-impl<C> InfiniHost<C> {
-    pub fn open(kernel: &Kernel, chip: C) -> Result<(Self, DeviceAttr)> {
-        let (limits, []) = kernel.limits()?;
+impl<C: Chip> InfiniHost<C> {
+    pub fn open(kernel: Kernel, chip: C) -> Result<Context<Self>> {
+        let (limits, ()) = kernel.limits()?;
         let uar = DevicePage::map(kernel.fd(), 0, libc::PROT_WRITE)?;
-        Ok((Self { chip, uar, cq_pd: Object::create(kernel, |raw| kernel.alloc_pd(raw))? }, limits))
+        let cq_pd = Object::create(&kernel, |raw| kernel.alloc_pd(raw))?;
+        Ok(Context::new(kernel, Self { chip, uar, cq_pd }, limits))
     }
+}
+
+/// The card reaches our own buffers through memory regions, as it does the program's. A ring is
+/// registered at 0, since links name its WQEs by their offset. Returns the key.
+fn register<F: Family>(pd: &Pd<F>, buffer: &Buffer, iova: u64) -> Result<u32> {
+    buffer.register(&pd.context.kernel, &pd.raw, iova, Access::default(), abi::RegMr::default())
+}
+
+/// A CQ's ring is the only one that the card writes.
+fn register_cq<C: Chip>(context: &'static Context<InfiniHost<C>>, ring: &CqRing) -> Result<u32> {
+    let (pd, command) = (&context.family.cq_pd.raw, abi::RegMr::ORDERING_DMA);
+    ring.buffer().register(&context.kernel, pd, 0, Access::LOCAL_WRITE, command)
 }
 
 /// A PD's pages of Tavor's address vectors.
-pub struct AvPool(Pool<Key>);
+pub struct AvPool(Pool);
 
 impl Default for AvPool {
     fn default() -> Self {
-        let (cell, page) = (2 * SEGMENT, u32::try_from(page_size()).unwrap_or_default());
-        Self(Pool::new(PoolRules {
-            cell,
-            cells: page / cell,
-            is_descending: false,
-            keeps_pages: false,
-        }))
+        Self(Pool::new(PoolRules::cells_of(2 * SEGMENT)))
     }
 }
 
 impl<C: Chip> Family for InfiniHost<C> {
     type Sq = send::Sq;
-    type Rq = C::Rq;
-    type Srq = C::Srq;
+    type Rq = C::Rq<false>;
+    type Srq = C::Rq<true>;
     type Cq = C::Cq;
-    type RingKey = RingKey;
-    type QpMemory = qp::QpMemory<C>;
-    type AhMemory = Option<Lease<Key>>;
+    /// The region of its rings and the records of its queues, which it needs even at depth 0.
+    type QpMemory = Option<(Arc<Buffer>, Option<Self::Sq>, Option<Self::Rq>)>;
+    type AhMemory = Option<Lease>;
     type PdState = AvPool;
     type Wq = ();
     type RegMrCommand = abi::RegMr;
@@ -91,7 +88,6 @@ impl<C: Chip> Family for InfiniHost<C> {
 
     const QP_TYPES: &[QpType] = &[QpType::Rc, QpType::Uc, QpType::Ud];
     const WC_FLAGS: u64 = CqInitAttrEx::STANDARD_FIELDS;
-    const FIRMWARE_DIGITS: usize = 1;
 
     fn close(&self, kernel: &Kernel) {
         // If a CQ was left open this fails, and closing the device frees both.
@@ -101,11 +97,10 @@ impl<C: Chip> Family for InfiniHost<C> {
     fn query_device(
         kernel: &Kernel,
         input: Option<&Opaque>,
-        attr: &mut [MaybeUninit<u8>],
-    ) -> Result<DeviceDetails> {
+        mut attr: DeviceAttrOut,
+    ) -> Result<()> {
         // This driver refuses the query if there is room for an answer of its own.
-        let (firmware, []) = kernel.query_device(input, attr)?;
-        Ok(DeviceDetails { firmware, ..DeviceDetails::default() })
+        kernel.query_device::<()>(input, &mut attr, 1)
     }
 
     #[inline(always)]
@@ -113,46 +108,40 @@ impl<C: Chip> Family for InfiniHost<C> {
         pd: &'static Pd<Self>,
         port: Port,
         attr: &AhAttr,
-    ) -> Result<(AddressVector, Option<Lease<Key>>)> {
+    ) -> Result<(AddressVector, Option<Lease>)> {
         let av =
-            av::vector(pd.pdn, attr, av::rate_code(C::GENERATION, attr.static_rate, port.rate()));
+            av::vector(pd.pdn, attr, av::rate_code(C::GENERATION, attr.static_rate, port.rate));
         if C::GENERATION == Generation::Arbel {
             return Ok((av, None));
         }
         let add_page = || {
             let buffer = Buffer::new(page_size(), Allocator::default(), Purpose::Pool)?;
-            let key = Key::new(&pd.context.kernel, &pd.raw, &buffer, buffer.address(), false)?;
-            Ok((buffer, key))
+            register(pd, &buffer, buffer.address()).map(|lkey| (buffer, lkey))
         };
-        let (cell, lkey) = pd.family().0.lease(add_page, Key::lkey)?;
+        let (cell, lkey) = pd.family().0.lease(add_page)?;
         Segment(av.words[0]).store(cell.slot(), 0);
         Segment(av.words[1]).store(cell.slot(), SEGMENT);
         Ok((av::stored_at(lkey, cell.address()), Some(cell)))
     }
 
-    fn new_cq_ring(
-        context: &'static Context<Self>,
-        placement: &Placement,
-        count: u32,
-    ) -> Result<(DmaRing<CQE_BYTES>, RingKey)> {
+    fn new_cq_ring(&self, placement: &Placement, count: u32) -> Result<CqRing> {
         let geometry = Geometry { offset: 0, stride: CQE_BYTES, count };
-        let buffer = placement.allocate(geometry.end(), Purpose::Cq)?;
-        let ring = DmaRing::new(&buffer, geometry)?;
+        let ring = DmaRing::new(&placement.allocate(geometry.end(), Purpose::Cq)?, geometry)?;
         ring.slots().for_each(|(_, cqe)| MthcaCqe::hand_back(cqe));
-        Ok((ring, RingKey::new(&context.kernel, &context.family.cq_pd.raw, &buffer, true)?))
+        Ok(ring)
     }
 
     fn create_cq(
         context: &'static Context<Self>,
         raw: &Raw<verbs::Cq>,
         attr: &CqInitAttrEx,
-        (_, ring): (&DmaRing<CQE_BYTES>, &RingKey),
+        ring: &CqRing,
     ) -> Result<C::Cq> {
-        let card = &context.family;
-        let ((set_ci, set_ci_at), (arm, arm_at)) =
-            (card.chip.new_dbrec(Kind::ConsumerIndex)?, card.chip.new_dbrec(Kind::Arm)?);
+        let (card, lkey) = (&context.family, register_cq(context, ring)?);
+        let (set_ci, set_ci_at) = card.chip.new_dbrec(Kind::ConsumerIndex)?;
+        let (arm, arm_at) = card.chip.new_dbrec(Kind::Arm)?;
         let command = abi::CreateCq {
-            lkey: ring.key.lkey(),
+            lkey,
             pdn: **card.cq_pd,
             arm_db_page: arm_at.page,
             set_db_page: set_ci_at.page,
@@ -160,40 +149,30 @@ impl<C: Chip> Family for InfiniHost<C> {
             set_db_index: set_ci_at.index,
         };
         let cqn = context.kernel.create_cq(raw, attr, command)?;
-        Ok(C::cq(
-            &card.uar,
-            C::assign(set_ci, Kind::ConsumerIndex, cqn),
-            C::assign(arm, Kind::Arm, cqn),
-            cqn,
-        ))
+        Ok(C::cq(&card.uar, set_ci, arm, cqn))
     }
 
-    fn resize_cq(
-        kernel: &Kernel,
-        (raw, _): (&Raw<verbs::Cq>, &C::Cq),
-        old: &Consumer,
-        (new, ring): (&DmaRing<CQE_BYTES>, &RingKey),
-    ) -> Result<u32> {
-        kernel.resize_cq(raw, new.count() - 1, abi::ResizeCq { lkey: ring.key.lkey(), zero: 0 })?;
+    fn resize_cq(cq: &Cq<Self>, old: &Consumer, new: &CqRing) -> Result<u32> {
+        let command = abi::ResizeCq { lkey: register_cq(cq.context, new)?, zero: 0 };
+        cq.context.kernel.resize_cq(&cq.raw, new.count() - 1, command)?;
         Ok(cq::carry_over(C::GENERATION, old, new))
+    }
+
+    fn srq_ring(max_wr: u32, max_sge: u32) -> Result<Geometry> {
+        sizing::srq_ring(C::GENERATION, max_wr, max_sge)
     }
 
     fn create_srq(
         pd: &'static Pd<Self>,
-        placement: &Placement,
         raw: &Raw<verbs::Srq>,
         attr: &mut SrqInitAttrEx,
-    ) -> Result<NewSrq<Self>> {
-        let (card, kernel, max_sge) = (&pd.context.family, &pd.context.kernel, attr.attr.max_sge);
-        let geometry = sizing::srq_ring(C::GENERATION, attr.attr.max_wr, max_sge)?;
-        let buffer = placement.allocate(geometry.end(), Purpose::Srq)?;
-        let list = FreeList::new::<MthcaCqe>(DmaRing::new(&buffer, geometry)?)?;
-        let (key, (dbrec, at)) =
-            (RingKey::new(kernel, &pd.raw, &buffer, false)?, card.chip.new_dbrec(Kind::Srq)?);
-        let command = abi::CreateSrq { lkey: key.key.lkey(), db_index: at.index, db_page: at.page };
-        let srqn = kernel.create_srq(raw, attr, command)?;
-        let format = C::srq(&card.uar, C::assign(dbrec, Kind::Srq, srqn), srqn);
-        Ok(NewSrq { srqn, queue: SharedQueue::new(list, max_sge, format), key })
+        ring: &Buffer,
+    ) -> Result<(u32, Self::Srq)> {
+        let (card, lkey) = (&pd.context.family, register(pd, ring, 0)?);
+        let (dbrec, at) = card.chip.new_dbrec(Kind::Srq)?;
+        let command = abi::CreateSrq { lkey, db_index: at.index, db_page: at.page };
+        let srqn = pd.context.kernel.create_srq(raw, attr, command)?;
+        Ok((srqn, C::rq(&card.uar, dbrec, srqn)))
     }
 
     fn create_qp(new: &NewQp<Self>, attr: &mut QpInitAttrEx) -> Result<Queues<Self>> {

@@ -1,8 +1,7 @@
 //! The queues of a QP, and the command that creates them.
 
 use super::dbrec::Kind;
-use super::key::RingKey;
-use super::{Chip, InfiniHost, abi};
+use super::{Chip, InfiniHost, abi, register};
 use crate::dma::{Buffer, DmaRing, Purpose};
 use crate::error::{Error, Result};
 use crate::heap::Arc;
@@ -13,9 +12,6 @@ use crate::mthca::{dialect, wqe};
 use crate::provider::{NewQp, Queues};
 use crate::queue::{Batch, Producer, RecvQueue, SendQueue};
 use crate::wqe::SendLimits;
-
-/// The key of the rings, and the records that Arbel wants even for a queue of depth 0.
-pub type QpMemory<C> = Option<(RingKey, [Option<<C as Chip>::Dbrec>; 2])>;
 
 fn new_producer<const MIN: u32>(
     buffer: &Arc<Buffer>,
@@ -38,11 +34,11 @@ pub fn create<C: Chip>(
         (new_producer(&buffer, layout.sq())?, new_producer(&buffer, layout.rq())?);
     let is_extended = attr.has(QpInitAttrEx::HAS_SEND_OPS);
     let batch = sends.as_ref().map(|producer| Batch::new(producer, is_extended)).transpose()?;
-    let key = RingKey::new(kernel, &pd.raw, &buffer, false)?;
-    let ((sq_dbrec, sq_at), (rq_dbrec, rq_at)) =
-        (card.chip.new_dbrec(Kind::Sq)?, card.chip.new_dbrec(Kind::Rq)?);
+    let lkey = register(pd, &buffer, 0)?;
+    let (sq_dbrec, sq_at) = card.chip.new_dbrec(Kind::Sq)?;
+    let (rq_dbrec, rq_at) = card.chip.new_dbrec(Kind::Rq)?;
     let command = abi::CreateQp {
-        lkey: key.key.lkey(),
+        lkey,
         zero: 0,
         sq_db_page: sq_at.page,
         rq_db_page: rq_at.page,
@@ -63,21 +59,21 @@ pub fn create<C: Chip>(
     let (cap, room) = (&mut attr.cap, layout.send_limits());
     cap.max_send_sge = cap.max_send_sge.min(room.max_sge);
     cap.max_inline_data = cap.max_inline_data.min(room.max_inline_data);
-    cap.max_recv_sge = cap.max_recv_sge.min(if new.has_rq { layout.max_recv_sge() } else { 0 });
+    cap.max_recv_sge = cap.max_recv_sge.min(if new.has_rq() { layout.max_recv_sge() } else { 0 });
     let (max_sge, max_inline_data) = (cap.max_send_sge, cap.max_inline_data);
     let encoder =
         dialect::encoder(new.qp_type, SendLimits { max_sge, max_sge_rd: max_sge, max_inline_data });
 
     let qp_num = new.raw.qp_num();
-    let mut sq_dbrec = Some(C::assign(sq_dbrec, Kind::Sq, qp_num));
-    let mut rq_dbrec = Some(C::assign(rq_dbrec, Kind::Rq, qp_num));
+    let mut sq_format = Some(C::sq(&card.uar, sq_dbrec, qp_num));
+    let mut rq_format = Some(C::rq(&card.uar, rq_dbrec, qp_num));
     let sq = sends.zip(batch).and_then(|(producer, batch)| {
         wqe::prepare_sq(C::GENERATION, producer.ring());
-        Some(SendQueue::new(producer, encoder, C::sq(&card.uar, sq_dbrec.take()?, qp_num), batch))
+        Some(SendQueue::new(producer, encoder, sq_format.take()?, batch))
     });
     let rq = receives.and_then(|producer| {
         wqe::prepare_rq(C::GENERATION, producer.ring(), cap.max_recv_sge);
-        Some(RecvQueue::new(producer, cap.max_recv_sge, C::rq(&card.uar, rq_dbrec.take()?, qp_num)))
+        Some(RecvQueue::new(producer, cap.max_recv_sge, rq_format.take()?))
     });
-    Ok(Queues { sq, rq, memory: Some((key, [sq_dbrec, rq_dbrec])) })
+    Ok(Queues { sq, rq, memory: Some((buffer, sq_format, rq_format)) })
 }

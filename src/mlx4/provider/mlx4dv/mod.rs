@@ -76,19 +76,19 @@ macro_rules! leave_to_stock {
 ///
 /// # Safety
 /// `exchange` is the program's, and `T` is the state that a ConnectX keeps behind an `H`.
-unsafe fn describe<H: Header + 'static, T: 'static, Out>(
+unsafe fn describe<H: Header + 'static, T: Send + Sync + 'static, Out>(
     exchange: &Exchange<H, Out>,
     optional: Option<usize>,
     description: fn(&Object<H, T>) -> Out,
 ) -> Result<()> {
-    let (missing, out) = (Error::Missing { field: "in or out" }, exchange.out.cast::<u8>());
+    let out = exchange.out.cast::<u8>();
     if exchange.r#in.is_null() || out.is_null() {
-        return Err(missing);
+        return Err(Error::Missing { field: "in or out" });
     }
     let kernel = &ours(exchange.r#in.context())?.kernel;
     // SAFETY: the caller's promise, and `out` is as long as its mask says.
     unsafe {
-        let description = description(Object::named(kernel, exchange.r#in, "in")?.ok_or(missing)?);
+        let description = description(Object::named(kernel, exchange.r#in, "in")?);
         let mask = optional.map(|offset| out.add(offset).cast::<u64>().sub(1));
         let wanted = mask.map_or(0, |mask| mask.read() & 1);
         let length = optional.filter(|_| wanted == 0).unwrap_or(size_of::<Out>());

@@ -2,6 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 
+use crate::dma::{ContextAlloc, ContextFree};
 use crate::endian::Be32;
 use crate::ibv::verbs::{self, Ptr};
 
@@ -116,14 +117,11 @@ pub struct Context {
 pub const SET_LOG_WQ_RANGE: c_int = 0;
 pub const SET_ALLOCATORS: c_int = 1;
 
-type Allocate = unsafe extern "C" fn(usize, *mut c_void) -> *mut c_void;
-type Release = unsafe extern "C" fn(*mut c_void, *mut c_void);
-
 /// `struct mlx4dv_ctx_allocators`.
 #[repr(C)]
 pub struct Allocators {
-    pub alloc: Option<Allocate>,
-    pub free: Option<Release>,
+    pub alloc: Option<ContextAlloc>,
+    pub free: Option<ContextFree>,
     pub data: *mut c_void,
 }
 
