@@ -178,6 +178,16 @@ fn another_familys_dump_is_refused_by_name() {
 }
 
 #[test]
+fn a_boot_log_is_no_dump() {
+    let boot = "[    0.278858] Fallback order for Node 0: 0 1 \n\
+                [    0.278861] Fallback order for Node 1: 1 0 \n";
+    decode("--file dump", boot.as_bytes()).exited_with(2).stderr_has("found no error message");
+    for error in [STOCK_MLX4, STOCK_MTHCA] {
+        assert_eq!(explained("", &format!("{boot}{error}")), explained("", error));
+    }
+}
+
+#[test]
 fn says_what_a_log_lacks() {
     for (text, reason) in [
         (&STOCK_MLX4[..56], "cut short"),

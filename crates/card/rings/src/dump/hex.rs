@@ -145,9 +145,12 @@ fn colon_label(line: &str) -> Option<Line<'_>> {
             .strip_suffix('>')
             .and_then(|text| text.rsplit_once('<'))
             .map_or(before, |(text, _)| text);
-        let label = before.split_whitespace().next_back()?;
-        let data_follows =
-            data.split_whitespace().next().is_some_and(|word| is_hex(digits_of(word)));
+        let mut prefix = before.split_whitespace();
+        let label = prefix.next_back()?;
+        let first = data.split_whitespace().next().unwrap_or_default();
+        // A boot log has sentences such as `Fallback order for Node 0: 0 1`.
+        let is_sentence = prefix.next().is_some() && first.len() == 1;
+        let data_follows = is_hex(digits_of(first)) && !is_sentence;
         labelled(label, data)
             .filter(|_| data.starts_with(char::is_whitespace) && (data_follows || label.len() >= 8))
     })
