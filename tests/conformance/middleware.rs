@@ -1,6 +1,8 @@
 //! libfabric, UCX, Open MPI and MPICH on our provider, with no finding. The card's counters show
 //! that it carried the data.
 
+use std::process::Command;
+
 use crate::support::*;
 
 /// UCX would wait a second for each message that `scripts/test-faults` has the card lose.
@@ -8,6 +10,12 @@ const UCX_TIMEOUT: (&str, &str) = ("UCX_RC_TIMEOUT", "20ms");
 
 fn fabric() -> Fabric {
     Fabric::new(Card::ConnectX3, Provider::Ferrule)
+}
+
+/// What an installed tool says about itself.
+fn output_of(program: &str, option: &str) -> String {
+    let output = Command::new(program).arg(option).output().expect(program);
+    String::from_utf8_lossy(&output.stdout).into_owned()
 }
 
 /// Asserts that at least `bytes` arrive through the card while `work` runs.
@@ -49,11 +57,14 @@ fn ucx_perftest() {
         ("rc_verbs", "get", "zcopy", 65536),
         ("ud_verbs", "am_lat", "bcopy", 2048),
     ];
+    // Where it is built with MPI, it expects a launcher unless its input is a terminal.
+    let has_mpi = output_of("ucx_perftest", "-h").contains("MPI mode");
     for (transport, test, layout, size) in tests {
         let fabric = fabric();
         let job = fabric.job("ucx_perftest").flags(["--strict"]).env(UCX_TIMEOUT.0, UCX_TIMEOUT.1);
         let job = job.args(["-d", "mlx4_0:1", "-x", transport, "-t", test]);
         let job = job.args(["-D", layout, "-s", &size.to_string(), "-n", "50", "-w", "5"]);
+        let job = if has_mpi { job.args(["-P", "0"]) } else { job };
         carries(&fabric, 50 * size, || drop(job.pair_passes()));
     }
 }
@@ -74,14 +85,24 @@ fn open_mpi_job_of_four_ranks() {
 
 #[test]
 fn open_mpi_job_on_libfabric() {
-    let settings = [
+    let mut settings = vec![
         ("OMPI_MCA_pml", "cm"),
         ("OMPI_MCA_mtl", "ofi"),
-        ("OMPI_MCA_osc", "pt2pt"),
         ("OMPI_MCA_btl", "self"),
         ("OMPI_MCA_mtl_ofi_provider_include", "verbs;ofi_rxm"),
         ("OMPI_MCA_oob_tcp_if_include", "lo"),
     ];
+    if output_of("ompi_info", "--parsable").contains("osc:pt2pt") {
+        settings.push(("OMPI_MCA_osc", "pt2pt"));
+    } else {
+        settings.extend([
+            ("OMPI_MCA_osc", "ucx"),
+            ("OMPI_MCA_opal_common_ucx_tls", "any"),
+            ("OMPI_MCA_opal_common_ucx_devices", "any"),
+            // With Open MPI 5, the cache keeps registrations of memory that has been freed.
+            ("FI_MR_CACHE_MAX_COUNT", "0"),
+        ]);
+    }
     mpi_job("mpi_job", &["mpirun.openmpi", "--oversubscribe"], &settings);
 }
 

@@ -9,8 +9,8 @@ use serde_json::Value;
 
 use crate::support::*;
 
-/// Outside the files for mlx5, EFA and CUDA.
-const TESTS: usize = 170;
+/// Outside the files for mlx5, EFA and CUDA, in Debian 12. Later releases add some.
+const LEAST_TESTS: usize = 170;
 const LEAST_PASSES: usize = 100;
 
 /// What a real ConnectX-3 lacks, each as part of a test's name and part of its reason to skip.
@@ -59,7 +59,7 @@ impl Results {
         let traces: String = failed.iter().map(|(test, why)| format!("{test}\n{why}\n")).collect();
         assert!(failed.is_empty(), "on {} with {}:\n{traces}", card.name(), provider.name());
         let passed: BTreeSet<String> = serde_json::from_value(summary["passed"].take()).unwrap();
-        assert_eq!(passed.len() + skipped.len(), TESTS);
+        assert!(passed.len() + skipped.len() >= LEAST_TESTS);
         Self { passed, skipped }
     }
 

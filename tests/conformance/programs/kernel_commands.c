@@ -20,7 +20,9 @@ static void announce(const char *call)
 #pragma GCC diagnostic ignored "-Wunused-function"
 #include "life_cycle.h"
 
-enum { PAGE = 4096, EXTENDED = IB_USER_VERBS_CMD_FLAG_EXTENDED };
+/* Apart, because from GCC 13 on the flag would make PAGE unsigned too. */
+enum { PAGE = 4096 };
+enum { EXTENDED = IB_USER_VERBS_CMD_FLAG_EXTENDED };
 
 /* The program opens no file of its own. */
 static bool is_device(int fd)

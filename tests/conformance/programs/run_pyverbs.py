@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import random
+import subprocess
 import sys
 import unittest
 from pathlib import Path
@@ -21,6 +22,11 @@ def unpack(folder):
             (folder / source.name.removesuffix(".gz")).write_bytes(packed.read())
 
 
+def without_rdma_netlink(check_output):
+    """Later releases ask `rdma link` for a port's interface, and turn to sysfs if it lists none."""
+    return lambda command, **options: b"[]" if command[:2] == ["rdma", "link"] else check_output(command, **options)
+
+
 class Results(unittest.TestResult):
     def __init__(self):
         super().__init__()
@@ -36,6 +42,7 @@ def main():
     sys.path[:0] = [str(folder), str(folder.parent)]
     # The raw-packet tests skip unless they are root, because Linux asks for that. The software card does not.
     os.geteuid = lambda: 0
+    subprocess.check_output = without_rdma_netlink(subprocess.check_output)
     random.seed(0)
 
     from args_parser import parser
