@@ -15,9 +15,12 @@ const BOTH_LINKS: &[Card] = &[Card::ConnectX3, Card::Roce];
 type Fields = BTreeMap<String, String>;
 
 fn decimal(value: &str) -> String {
-    match value.strip_prefix("0x") {
-        Some(hex) => u64::from_str_radix(hex, 16).unwrap().to_string(),
-        None => value.to_owned(),
+    match (value, value.strip_prefix("0x")) {
+        (_, Some(hex)) => u64::from_str_radix(hex, 16).unwrap().to_string(),
+        // Wireshark 4.0 prints a flag as a digit, and 4.4 as a word.
+        ("False", _) => "0".to_owned(),
+        ("True", _) => "1".to_owned(),
+        _ => value.to_owned(),
     }
 }
 
