@@ -88,58 +88,41 @@ pub enum WcOpcode {
 #[repr(transparent)]
 pub struct WcStatus(pub u32);
 
-/// Each status with its syndrome in a CQE of either family, and its name.
-const STATUSES: [(u32, u8, &str); 19] = [
-    (0, 0x00, "success"),
-    (1, 0x01, "local length error"),
-    (2, 0x02, "local QP operation error"),
-    (3, 0x03, "local EE context operation error"),
-    (4, 0x04, "local protection error"),
-    (5, 0x05, "flushed"),
-    (6, 0x06, "memory window bind error"),
-    (7, 0x10, "bad response"),
-    (8, 0x11, "local access error"),
-    (9, 0x12, "remote invalid request"),
-    (10, 0x13, "remote access error"),
-    (11, 0x14, "remote operation error"),
-    (12, 0x15, "transport retries exceeded"),
-    (13, 0x16, "RNR retries exceeded"),
-    (14, 0x20, "local RDD violation"),
-    (15, 0x21, "remote invalid RD request"),
-    (16, 0x22, "remote abort"),
-    (17, 0x23, "invalid EE context number"),
-    (18, 0x24, "invalid EE context state"),
-];
+macro_rules! statuses {
+    ($($name:ident = $status:literal, $syndrome:literal, $meaning:literal;)*) => {
+        const STATUSES: &[(u32, u8, &str)] = &[$(($status, $syndrome, $meaning)),*];
+
+        impl WcStatus {$(
+            #[doc = concat!("`IBV_WC_", stringify!($name), "`.")]
+            pub const $name: Self = Self($status);
+        )*}
+    };
+}
+
+// Each status with its syndrome in a CQE of either family, and its meaning.
+statuses! {
+    SUCCESS = 0, 0x00, "success";
+    LOC_LEN_ERR = 1, 0x01, "local length error";
+    LOC_QP_OP_ERR = 2, 0x02, "local QP operation error";
+    LOC_EEC_OP_ERR = 3, 0x03, "local EE context operation error";
+    LOC_PROT_ERR = 4, 0x04, "local protection error";
+    WR_FLUSH_ERR = 5, 0x05, "flushed";
+    MW_BIND_ERR = 6, 0x06, "memory window bind error";
+    BAD_RESP_ERR = 7, 0x10, "bad response";
+    LOC_ACCESS_ERR = 8, 0x11, "local access error";
+    REM_INV_REQ_ERR = 9, 0x12, "remote invalid request";
+    REM_ACCESS_ERR = 10, 0x13, "remote access error";
+    REM_OP_ERR = 11, 0x14, "remote operation error";
+    RETRY_EXC_ERR = 12, 0x15, "transport retries exceeded";
+    RNR_RETRY_EXC_ERR = 13, 0x16, "RNR retries exceeded";
+    LOC_RDD_VIOL_ERR = 14, 0x20, "local RDD violation";
+    REM_INV_RD_REQ_ERR = 15, 0x21, "remote invalid RD request";
+    REM_ABORT_ERR = 16, 0x22, "remote abort";
+    INV_EECN_ERR = 17, 0x23, "invalid EE context number";
+    INV_EEC_STATE_ERR = 18, 0x24, "invalid EE context state";
+}
 
 impl WcStatus {
-    /// `IBV_WC_SUCCESS`.
-    pub const SUCCESS: Self = Self(0);
-    /// `IBV_WC_LOC_LEN_ERR`.
-    pub const LOC_LEN_ERR: Self = Self(1);
-    /// `IBV_WC_LOC_QP_OP_ERR`.
-    pub const LOC_QP_OP_ERR: Self = Self(2);
-    /// `IBV_WC_LOC_PROT_ERR`.
-    pub const LOC_PROT_ERR: Self = Self(4);
-    /// `IBV_WC_WR_FLUSH_ERR`.
-    pub const WR_FLUSH_ERR: Self = Self(5);
-    /// `IBV_WC_MW_BIND_ERR`.
-    pub const MW_BIND_ERR: Self = Self(6);
-    /// `IBV_WC_BAD_RESP_ERR`.
-    pub const BAD_RESP_ERR: Self = Self(7);
-    /// `IBV_WC_LOC_ACCESS_ERR`.
-    pub const LOC_ACCESS_ERR: Self = Self(8);
-    /// `IBV_WC_REM_INV_REQ_ERR`.
-    pub const REM_INV_REQ_ERR: Self = Self(9);
-    /// `IBV_WC_REM_ACCESS_ERR`.
-    pub const REM_ACCESS_ERR: Self = Self(10);
-    /// `IBV_WC_REM_OP_ERR`.
-    pub const REM_OP_ERR: Self = Self(11);
-    /// `IBV_WC_RETRY_EXC_ERR`.
-    pub const RETRY_EXC_ERR: Self = Self(12);
-    /// `IBV_WC_RNR_RETRY_EXC_ERR`.
-    pub const RNR_RETRY_EXC_ERR: Self = Self(13);
-    /// `IBV_WC_REM_ABORT_ERR`.
-    pub const REM_ABORT_ERR: Self = Self(16);
     /// `IBV_WC_GENERAL_ERR`: a syndrome that has no status of its own.
     pub const GENERAL_ERR: Self = Self(21);
 

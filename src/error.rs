@@ -8,142 +8,50 @@ use crate::request::{Opcode, QpType};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call was refused. It owns no memory, so the posting paths can make one without allocating.
+///
+/// A `field` is the name of an argument or of a structure's member, as `verbs.h` has it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[expect(missing_docs, reason = "each variant's sentence explains its fields")]
 pub enum Error {
-    /// An attribute exceeds a limit of the device.
-    AboveLimit {
-        /// The attribute's name.
-        field: &'static str,
-        /// What was asked for.
-        value: u64,
-        /// What the limit is called.
-        limit_name: &'static str,
-        /// The most that is allowed.
-        limit: u64,
-    },
-    /// A field has a value that makes no sense here.
-    Invalid {
-        /// The field's name.
-        field: &'static str,
-        /// Its value.
-        value: i64,
-        /// The rule that it breaks.
-        rule: &'static str,
-    },
-    /// A pointer that the call needs is null.
-    Missing {
-        /// The pointer's name.
-        field: &'static str,
-    },
-    /// An object belongs to another open device.
-    ForeignObject {
-        /// The field that names the object.
-        field: &'static str,
-    },
-    /// A mask or a choice asks for something that the card lacks.
-    Unsupported {
-        /// The field's name.
-        field: &'static str,
-        /// What was asked for.
-        value: u64,
-        /// What could have been.
-        supported: u64,
-    },
-    /// The card has no such feature at all.
-    Lacks {
-        /// The feature's name.
-        feature: &'static str,
-    },
-    /// The QP's type, or this family of cards, has no such operation.
-    BadOpcode {
-        /// The `enum ibv_wr_opcode` that was asked for.
-        opcode: u32,
-        /// The QP's type.
-        qp_type: QpType,
-    },
-    /// Every slot of a queue holds a request that has not been retired.
-    QueueFull {
-        /// The kind of queue.
-        queue: &'static str,
-        /// How many requests it holds.
-        depth: u32,
-        /// Why none has been retired.
-        backlog: Backlog,
-    },
-    /// A batch is longer than the free part of the send queue.
-    NoRoom {
-        /// How many requests would fit.
-        room: u32,
-    },
-    /// A request has more entries than a WQE holds.
-    TooManySges {
-        /// How many entries the request has.
-        count: u64,
-        /// What the limit is called.
-        limit_name: &'static str,
-        /// How many fit.
-        limit: u32,
-    },
-    /// A request has more inline data than a WQE holds.
-    TooMuchInline {
-        /// How many bytes the request has.
-        bytes: u64,
-        /// How many fit.
-        limit: u32,
-    },
-    /// The top bit of an entry's length would be read as the inline flag.
-    SgeTooLong {
-        /// The entry's length.
-        length: u32,
-    },
-    /// A call is out of order, or lacks a companion.
-    Misuse {
-        /// What is wrong, as a sentence.
-        rule: &'static str,
-    },
-    /// Other objects still depend on this one.
-    InUse {
-        /// The kind of object.
-        by: &'static str,
-    },
-    /// The QP state machine has no such edge.
-    BadTransition {
-        /// The QP's state.
-        from: &'static str,
-        /// The state that was asked for.
-        to: &'static str,
-    },
-    /// A transition lacks an attribute that it requires, or has one that it forbids.
-    BadAttribute {
-        /// The QP's state.
-        from: &'static str,
-        /// The state that was asked for.
-        to: &'static str,
-        /// The attribute's name, after `IBV_QP_`.
-        attribute: &'static str,
-        /// Whether it is missing, and not forbidden.
-        required: bool,
-    },
-    /// The card wrote a completion that no queue of this CQ can have caused.
-    StrayCompletion {
-        /// The QP or SRQ that it names.
-        number: u32,
-    },
-    /// The process could not get memory.
-    NoMemory {
-        /// How much was needed.
-        bytes: usize,
-    },
-    /// The kernel, or libibverbs on its behalf, refused.
-    Kernel {
-        /// What was being done.
-        command: &'static str,
-        /// The kernel's answer.
-        errno: i32,
-        /// The usual cause, or nothing.
-        hint: &'static str,
-    },
+    /// The `value` of `field` exceeds a `limit` of the device, which is called `limit_name`.
+    AboveLimit { field: &'static str, value: u64, limit_name: &'static str, limit: u64 },
+    /// The `value` of `field` makes no sense here, because of `rule`.
+    Invalid { field: &'static str, value: i64, rule: &'static str },
+    /// The call needs the pointer in `field`, and it is null.
+    Missing { field: &'static str },
+    /// The object in `field` belongs to another open device.
+    ForeignObject { field: &'static str },
+    /// The `value` of a mask or a choice asks for more than what is `supported`.
+    Unsupported { field: &'static str, value: u64, supported: u64 },
+    /// The card has no such `feature` at all.
+    Lacks { feature: &'static str },
+    /// This type of QP, or this family of cards, has no such `enum ibv_wr_opcode`.
+    BadOpcode { opcode: u32, qp_type: QpType },
+    /// This kind of `queue` holds its `depth` of requests, and `backlog` says why none is retired.
+    QueueFull { queue: &'static str, depth: u32, backlog: Backlog },
+    /// A batch is longer than the free part of the send queue, which has `room` for so many requests.
+    NoRoom { room: u32 },
+    /// A request has `count` entries, and a WQE holds only `limit`, which is called `limit_name`.
+    TooManySges { count: u64, limit_name: &'static str, limit: u32 },
+    /// A request has so many `bytes` of inline data, and a WQE holds only `limit`.
+    TooMuchInline { bytes: u64, limit: u32 },
+    /// The top bit of an entry's `length` would be read as the inline flag.
+    SgeTooLong { length: u32 },
+    /// A call is out of order, or lacks a companion. `rule` says so as a sentence.
+    Misuse { rule: &'static str },
+    /// The object is still used `by` others of this kind.
+    InUse { by: &'static str },
+    /// The QP state machine has no edge `from` the QP's state `to` the one that was asked for.
+    BadTransition { from: &'static str, to: &'static str },
+    /// A transition lacks `IBV_QP_<attribute>` where it is `required`, or has it where it is forbidden.
+    BadAttribute { from: &'static str, to: &'static str, attribute: &'static str, required: bool },
+    /// The card wrote a completion for a QP or SRQ `number` that cannot have caused one on this CQ.
+    StrayCompletion { number: u32 },
+    /// The process could not get so many `bytes` of memory.
+    NoMemory { bytes: usize },
+    /// The kernel, or libibverbs on its behalf, refused `command`. `hint` is the usual cause, or empty.
+    Kernel { command: &'static str, errno: i32, hint: &'static str },
 }
 
 /// What keeps a full queue full.

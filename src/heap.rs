@@ -48,7 +48,10 @@ impl<T> Arc<T> {
         Ok(Self(Box::leak(boxed(Counted { value, owners: AtomicUsize::new(1) })?).into()))
     }
 
-    #[inline(always)]
+    pub fn has_other_owners(&self) -> bool {
+        self.counted().owners.load(Ordering::Acquire) > 1
+    }
+
     fn counted(&self) -> &Counted<T> {
         // SAFETY: it is freed only when the last owner goes.
         unsafe { self.0.as_ref() }
@@ -65,7 +68,6 @@ impl<T> Clone for Arc<T> {
 impl<T> Deref for Arc<T> {
     type Target = T;
 
-    #[inline(always)]
     fn deref(&self) -> &T {
         &self.counted().value
     }

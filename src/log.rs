@@ -1,6 +1,5 @@
 //! What `FERRULE_LOG=1` prints. Nothing here allocates.
 
-use std::ffi::CStr;
 use std::fmt;
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -19,26 +18,15 @@ pub fn is_enabled() -> bool {
 /// Prints to stderr in one write, so that threads do not interleave.
 pub fn print(message: fmt::Arguments) {
     // Room for a WQE with the most entries.
-    let mut buffer = [0; 6144];
-    let length = format_into(&mut buffer, format_args!("ferrule: {message}\n"));
+    let line = c_string::<6144>(format_args!("ferrule: {message}\n"));
     // If stderr is closed there is nobody to tell.
-    let _ = io::stderr().write_all(buffer.get(..length).unwrap_or_default());
+    let _ = io::stderr().write_all(line.split(|&byte| byte == 0).next().unwrap_or_default());
 }
 
-/// Writes `text` as a C string, cut to fit, and returns its length.
-pub fn format_into<const N: usize>(buffer: &mut [u8; N], text: fmt::Arguments) -> usize {
-    let mut cursor = io::Cursor::new(buffer.get_mut(..N - 1).unwrap_or_default());
+/// `text`, cut to fit, then at least one zero.
+pub fn c_string<const N: usize>(text: fmt::Arguments) -> [u8; N] {
+    let mut buffer = [0; N];
     // The only possible error is that the text was cut.
-    let _ = cursor.write_fmt(text);
-    let length = usize::try_from(cursor.position()).unwrap_or_default();
-    if let Some(end) = buffer.get_mut(length) {
-        *end = 0;
-    }
-    length
-}
-
-/// Like [`format_into`], for a text that is handed to C at once.
-pub fn c_string<'a, const N: usize>(buffer: &'a mut [u8; N], text: fmt::Arguments) -> &'a CStr {
-    format_into(buffer, text);
-    CStr::from_bytes_until_nul(buffer).unwrap_or_default()
+    let _ = buffer.get_mut(..N - 1).unwrap_or_default().write_fmt(text);
+    buffer
 }

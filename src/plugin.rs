@@ -20,7 +20,8 @@ macro_rules! driver {
             fd: CommandFd,
             _: *mut c_void,
         ) -> Option<Installed> {
-            refusal::created("ibv_open_device", open_device(device, fd, $driver_id, $open))
+            let context = open_device(device, fd, $driver_id, $open);
+            context.map_err(|error| refusal::refuse("ibv_open_device", error)).ok()
         }
         Driver::new($name, $kernel_abi, $matches, open)
     }};
@@ -53,13 +54,10 @@ fn is_switched_on(variable: &CStr) -> bool {
 /// its device list, so this must not ask for devices.
 #[unsafe(no_mangle)]
 extern "C" fn ferrule_on_load() {
-    if !with_setting(c"FERRULE_PROVIDER", |value| value.eq_ignore_ascii_case(b"stock")) {
-        match Library::load() {
-            Ok(library) => driver::register(library, &DRIVERS),
-            Err(why) => {
-                log::print(format_args!("{why}; leaving the devices to the stock provider"))
-            }
-        }
+    if !with_setting(c"FERRULE_PROVIDER", |value| value.eq_ignore_ascii_case(b"stock"))
+        && let Some(library) = Library::load()
+    {
+        driver::register(library, &DRIVERS);
     }
 }
 
@@ -78,10 +76,7 @@ extern "C" fn ferrule_last_reason() -> *const c_char {
     thread_local! {
         static TEXT: Cell<[u8; REASON_BYTES]> = const { Cell::new([0; _]) };
     }
-    let mut text = [0; _];
-    if let Some(refusal) = refusal::LAST.get() {
-        log::format_into(&mut text, format_args!("{refusal}"));
-    }
+    let text = refusal::LAST.get().map_or([0; _], |last| log::c_string(format_args!("{last}")));
     TEXT.with(|cell| {
         cell.set(text);
         cell.as_ptr().cast_const().cast()

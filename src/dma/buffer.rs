@@ -214,7 +214,6 @@ impl<const MIN: u32> DmaRing<MIN> {
 impl<const MIN: u32> Deref for DmaRing<MIN> {
     type Target = Ring<'static, MIN>;
 
-    #[inline(always)]
     fn deref(&self) -> &Self::Target {
         &self.ring
     }

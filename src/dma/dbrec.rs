@@ -15,7 +15,6 @@ struct Words {
 pub struct Dbrec(pub Lease);
 
 impl Dbrec {
-    #[inline(always)]
     fn words(&self) -> &Words {
         // SAFETY: a cell is aligned and at least this long. It is ordinary memory, which the card
         // only reads.
@@ -26,12 +25,10 @@ impl Dbrec {
         self.words().first.read()
     }
 
-    #[inline(always)]
     pub fn set_first(&self, word: Be32) {
         write(&self.words().first, word);
     }
 
-    #[inline(always)]
     pub fn set_second(&self, word: Be32) {
         write(&self.words().second, word);
     }
@@ -58,7 +55,6 @@ impl Drop for Dbrec {
     }
 }
 
-#[inline(always)]
 fn write<T: Copy>(field: &RW<T>, value: T) {
     // SAFETY: a record holds no state that Rust relies on.
     unsafe {

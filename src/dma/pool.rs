@@ -113,7 +113,6 @@ unsafe impl Send for Lease {}
 unsafe impl Sync for Lease {}
 
 impl Lease {
-    #[inline(always)]
     pub(super) fn start(&self) -> NonNull<u8> {
         self.start
     }

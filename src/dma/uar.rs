@@ -1,12 +1,11 @@
 //! Pages of the card itself: the UAR with its doorbells, BlueFlame and the clock.
 
-use std::os::fd::RawFd;
 use std::ptr::{self, NonNull};
 
 use super::page_size;
 use crate::endian::Be32;
 use crate::error::Result;
-use crate::ibv::last_os_error;
+use crate::ibv::{Kernel, last_os_error};
 use crate::mem::{Slot, barrier};
 
 pub struct DevicePage(NonNull<u8>);
@@ -18,8 +17,8 @@ unsafe impl Sync for DevicePage {}
 
 impl DevicePage {
     /// Page number `page` of an open device, with `libc::PROT_READ` or `libc::PROT_WRITE`.
-    pub fn map(device: RawFd, page: u8, protection: i32) -> Result<Self> {
-        let length = page_size();
+    pub fn map(kernel: &Kernel, page: u8, protection: i32) -> Result<Self> {
+        let (device, length) = (kernel.context().cmd_fd(), page_size());
         let offset = libc::off_t::from(page) * libc::off_t::try_from(length).unwrap_or_default();
         // SAFETY: a new mapping disturbs nothing.
         let start = unsafe {

@@ -4,7 +4,6 @@ use std::any::TypeId;
 use std::ffi::c_void;
 use std::mem::{self, MaybeUninit};
 use std::ops::Deref;
-use std::os::fd::RawFd;
 use std::ptr::{self, NonNull};
 
 use super::command::{HEADER, Message, check, send};
@@ -93,16 +92,6 @@ impl Kernel {
         unsafe { self.context.byte_sub(self.library.release.context_offset) }.cast()
     }
 
-    pub fn fd(&self) -> RawFd {
-        // SAFETY: libibverbs set the field in `open`, and never changes it.
-        unsafe { (*self.context().get()).cmd_fd }
-    }
-
-    pub fn num_comp_vectors(&self) -> u32 {
-        // SAFETY: only the first command sets the field, before the program has the context.
-        unsafe { (*self.context().get()).num_comp_vectors }.cast_unsigned()
-    }
-
     /// The first command on a context. Returns the driver's response.
     pub fn get_context<const N: usize>(&self) -> Result<[u32; N]> {
         let mut command = Message::<{ HEADER + 8 }>::new(());
@@ -136,8 +125,7 @@ impl Kernel {
         check("QUERY_DEVICE", status)?;
         let firmware = u64::from_ne_bytes(response.core.first_chunk().copied().unwrap_or_default());
         let [major, minor, patch] = [32, 16, 0].map(|shift| firmware >> shift & 0xffff);
-        let mut version = [0; 64];
-        log::format_into(&mut version, format_args!("{major}.{minor}.{patch:0digits$}"));
+        let version = log::c_string::<64>(format_args!("{major}.{minor}.{patch:0digits$}"));
         attr.set(memoffset::offset_of!(DeviceAttr, fw_ver), &version);
         Ok(response.driver)
     }

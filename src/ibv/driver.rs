@@ -16,35 +16,29 @@ use crate::heap::boxed;
 #[repr(C)]
 pub struct Match {
     driver_data: usize,
-    key: MatchKey,
+    /// A modalias, or a driver's number.
+    key: *const c_char,
     vendor: u16,
     device: u16,
     kind: u8,
-}
-
-#[repr(C)]
-union MatchKey {
-    modalias: *const c_char,
-    driver_id: u64,
 }
 
 // SAFETY: it never changes, and points only at a static string.
 unsafe impl Sync for Match {}
 
 impl Match {
-    pub const END: Self =
-        Self { driver_data: 0, key: MatchKey { driver_id: 0 }, vendor: 0, device: 0, kind: 0 };
+    pub const END: Self = Self { driver_data: 0, key: ptr::null(), vendor: 0, device: 0, kind: 0 };
 
     pub const fn pci(vendor: u16, device: u16) -> Self {
         Self { vendor, device, kind: 1, ..Self::END }
     }
 
     pub const fn modalias(pattern: &'static CStr) -> Self {
-        Self { key: MatchKey { modalias: pattern.as_ptr() }, kind: 2, ..Self::END }
+        Self { key: pattern.as_ptr(), kind: 2, ..Self::END }
     }
 
-    pub const fn driver_id(driver_id: u64) -> Self {
-        Self { key: MatchKey { driver_id }, kind: 3, ..Self::END }
+    pub const fn driver_id(driver_id: usize) -> Self {
+        Self { key: ptr::without_provenance(driver_id), kind: 3, ..Self::END }
     }
 }
 
@@ -103,12 +97,16 @@ pub fn register(library: &Library, drivers: &'static [Driver]) {
     }
 }
 
-/// Whether one of our drivers serves a context that the program named.
-pub fn serves(context: Ptr<Context>) -> bool {
+/// The driver of a context that the program named, whichever provider's it is.
+pub fn of(context: Ptr<Context>) -> Option<*const Driver> {
     // SAFETY: the context is open, and every provider's device starts with `verbs_device`.
-    let driver = || unsafe { (*(*context.get()).device.cast::<Device>()).ops };
-    !context.is_null()
-        && REGISTERED.get().is_some_and(|ours| ours.as_ptr_range().contains(&driver()))
+    context.non_null().map(|context| unsafe { (*(*context.get()).device.cast::<Device>()).ops })
+}
+
+/// Whether that driver is one of ours.
+pub fn serves(context: Ptr<Context>) -> bool {
+    let ours = REGISTERED.get().map(|drivers| drivers.as_ptr_range());
+    ours.zip(of(context)).is_some_and(|(ours, driver)| ours.contains(&driver))
 }
 
 extern "C" fn alloc_device(found: &SysfsDevice) -> Option<Box<Device>> {

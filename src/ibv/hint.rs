@@ -2,17 +2,10 @@
 
 use libc::{EACCES, EAGAIN, EBUSY, EFAULT, EINVAL, EIO, ENOMEM, ENOSYS, EOPNOTSUPP, EPERM};
 
+const PIN_MEMORY: [&str; 7] =
+    ["REG_MR", "REREG_MR", "CREATE_CQ", "RESIZE_CQ", "CREATE_SRQ", "CREATE_QP", "CREATE_WQ"];
+
 pub fn for_failure(command: &str, errno: i32) -> &'static str {
-    let pins_memory = matches!(
-        command,
-        "REG_MR"
-            | "REREG_MR"
-            | "CREATE_CQ"
-            | "RESIZE_CQ"
-            | "CREATE_SRQ"
-            | "CREATE_QP"
-            | "CREATE_WQ"
-    );
     match (command, errno) {
         (_, EIO) => "the device has failed or been removed",
         ("GET_CONTEXT", EAGAIN) => "the device is not active yet",
@@ -21,7 +14,7 @@ pub fn for_failure(command: &str, errno: i32) -> &'static str {
             "raw-packet QPs need CAP_NET_RAW, and any QP a memlock limit above 0"
         }
         ("CREATE_FLOW", EPERM) => "flow steering needs CAP_NET_RAW",
-        (_, ENOMEM | EPERM) if pins_memory => {
+        (_, ENOMEM | EPERM) if PIN_MEMORY.contains(&command) => {
             "pinned memory counts against the memlock limit (ulimit -l), or the card has run out"
         }
         ("REG_MR" | "REREG_MR", EFAULT) => {

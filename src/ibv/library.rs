@@ -10,7 +10,7 @@ use std::{fmt, mem};
 
 use super::command::Commands;
 use super::driver::{Device, Driver};
-use super::release::{Abi, Release, UnknownRelease};
+use super::release::{Abi, Release};
 use super::verbs::*;
 use super::{Function, Raw, last_os_error, symbol_versions};
 use crate::error::Result;
@@ -32,9 +32,11 @@ macro_rules! functions {
 
         impl $table {
             pub(super) fn find(handle: *mut std::ffi::c_void) -> Option<Self> {
-                use super::library::symbol;
-                // SAFETY: each has this signature in every release on which we call it.
-                unsafe { Some(Self { $($name: symbol(handle, concat!($prefix, stringify!($name)))?),* }) }
+                Some(Self {$($name: {
+                    let name = concat!($prefix, stringify!($name)).split("_since_").next()?;
+                    // SAFETY: it has this signature in every release on which we call it.
+                    unsafe { super::library::symbol(handle, format_args!("{name}")) }?
+                }),*})
             }
         }
     };
@@ -94,26 +96,32 @@ impl Library {
         LIBRARY.get()
     }
 
-    pub fn load() -> Result<&'static Self, Unusable> {
+    /// If we cannot be a provider in this process, it says why on stderr.
+    pub fn load() -> Option<&'static Self> {
+        let step_aside = |why: &dyn fmt::Display| {
+            log::print(format_args!("{why}; leaving the devices to the stock provider"));
+            None
+        };
         // SAFETY: this finds the copy that is loading us, or loads the one that we will serve.
         let handle = unsafe { libc::dlopen(c"libibverbs.so.1".as_ptr(), libc::RTLD_NOW) };
         if handle.is_null() {
-            return Err(Unusable::NotFound);
+            return step_aside(&"libibverbs.so.1 was not found");
         }
         // SAFETY: the handle is open for good.
         let versions = unsafe { symbol_versions::defined_by(handle) };
         let abi = versions.map(Abi::from_versions).unwrap_or_default();
-        let release = Release::find(abi).map_err(Unusable::Unknown)?;
-        let library = Self::bind(handle, release).ok_or(Unusable::Incomplete)?;
-        Ok(LIBRARY.get_or_init(|| library))
+        match Release::find(abi).map(|release| Self::bind(handle, release)) {
+            Ok(Some(library)) => Some(LIBRARY.get_or_init(|| library)),
+            Ok(None) => step_aside(&"this libibverbs lacks part of its release's interface"),
+            Err(unknown) => step_aside(&unknown),
+        }
     }
 
     fn bind(handle: *mut c_void, release: &'static Release) -> Option<Self> {
         let (call, commands) = (Functions::find(handle)?, Commands::find(handle)?);
-        let (mut text, abi) = ([0; 64], release.abi.private);
-        let name = log::c_string(&mut text, format_args!("verbs_register_driver_{abi}"));
+        let name = format_args!("verbs_register_driver_{}", release.abi.private);
         // SAFETY: it has this signature in every release that we know.
-        let register_driver = unsafe { symbol(handle, name.to_str().ok()?) }?;
+        let register_driver = unsafe { symbol(handle, name) }?;
         Some(Self { release, qp_mask_word: find_qp_mask(&call)?, call, commands, register_driver })
     }
 
@@ -153,31 +161,10 @@ fn find_qp_mask(call: &Functions) -> Option<usize> {
 
 /// # Safety
 /// `handle` is open, and `F` is a function pointer, called only if it has the symbol's signature.
-pub(super) unsafe fn symbol<F>(handle: *mut c_void, name: &str) -> Option<F> {
-    let (name, mut text) = (name.split("_since_").next()?, [0; 64]);
+pub(super) unsafe fn symbol<F>(handle: *mut c_void, name: fmt::Arguments) -> Option<F> {
     // SAFETY: the caller's promise, and the name is a C string.
     unsafe {
-        let function =
-            libc::dlsym(handle, log::c_string(&mut text, format_args!("{name}")).as_ptr());
+        let function = libc::dlsym(handle, log::c_string::<64>(name).as_ptr().cast());
         (!function.is_null()).then(|| mem::transmute_copy(&function))
-    }
-}
-
-/// Why we cannot be a provider in this process.
-pub enum Unusable {
-    NotFound,
-    Unknown(UnknownRelease),
-    Incomplete,
-}
-
-impl fmt::Display for Unusable {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::NotFound => f.write_str("libibverbs.so.1 was not found"),
-            Self::Unknown(release) => release.fmt(f),
-            Self::Incomplete => {
-                f.write_str("this libibverbs lacks part of its release's interface")
-            }
-        }
     }
 }

@@ -23,7 +23,6 @@ unsafe impl<T> Send for Raw<T> {}
 unsafe impl<T> Sync for Raw<T> {}
 
 impl<T> Raw<T> {
-    #[inline(always)]
     pub fn get(&self) -> *mut T {
         self.0.get()
     }
@@ -40,7 +39,6 @@ impl<T> From<&'static Raw<T>> for Ptr<T> {
 macro_rules! getters {
     ($($structure:ident { $($field:ident: $type:ty),* })*) => {$(
         impl Raw<verbs::$structure> {$(
-            #[inline(always)]
             pub fn $field(&self) -> $type {
                 // SAFETY: it changes only in calls that verbs does not allow beside this one.
                 unsafe { (*self.get()).$field }
@@ -50,6 +48,7 @@ macro_rules! getters {
 }
 
 getters! {
+    Context { cmd_fd: i32, num_comp_vectors: u32 }
     Mr { lkey: u32 }
     Mw { rkey: u32 }
     Wq { wq_num: u32 }
@@ -127,7 +126,6 @@ impl<H: Header, T: Send + Sync> Object<H, T> {
 impl<H, T> Deref for Object<H, T> {
     type Target = T;
 
-    #[inline(always)]
     fn deref(&self) -> &T {
         &self.state
     }

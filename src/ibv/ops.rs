@@ -68,7 +68,6 @@ pub struct WrOps<Q: 'static> {
 pub struct Started<'a, T>(&'a T);
 
 impl<'a, T> Started<'a, T> {
-    #[inline(always)]
     pub fn get(&self) -> &'a T {
         self.0
     }

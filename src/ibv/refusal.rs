@@ -75,11 +75,10 @@ impl Refusal {
     #[inline(never)]
     fn tell_handler(&self) {
         if let Some(handler) = HANDLER.read().ok().and_then(|handler| *handler) {
-            let (mut call, mut reason) = ([0; 32], [0; REASON_BYTES]);
-            let call = log::c_string(&mut call, format_args!("{}", self.call));
-            let reason = log::c_string(&mut reason, format_args!("{self}"));
+            let call = log::c_string::<32>(format_args!("{}", self.call));
+            let reason = log::c_string::<REASON_BYTES>(format_args!("{self}"));
             // SAFETY: the program gave this function for two C strings, which outlive the call.
-            unsafe { handler(call.as_ptr(), errno(&self.error), reason.as_ptr()) };
+            unsafe { handler(call.as_ptr().cast(), errno(&self.error), reason.as_ptr().cast()) };
         }
     }
 }
@@ -125,13 +124,28 @@ pub fn explain(call: &'static str, error: Error, find_rule: impl FnOnce() -> Res
     }
 }
 
+/// What a verb's function gives, and the form in which C expects that.
+pub trait Outcome {
+    type C: Default;
+
+    /// A failure is reported as a refusal of `call`.
+    fn into_c(self, call: &'static str) -> Self::C;
+}
+
 /// 0, or a positive errno.
-pub fn status(call: &'static str, result: Result<()>) -> c_int {
-    result.map_or_else(|error| refuse(call, error), |()| 0)
+impl Outcome for Result<()> {
+    type C = c_int;
+
+    fn into_c(self, call: &'static str) -> c_int {
+        self.map_or_else(|error| refuse(call, error), |()| 0)
+    }
 }
 
 /// The object, which is now the program's, or null with errno set.
-#[inline(always)]
-pub fn created<T>(call: &'static str, result: Result<T>) -> Option<T> {
-    result.map_err(|error| refuse(call, error)).ok()
+impl<T> Outcome for Result<Box<T>> {
+    type C = Option<Box<T>>;
+
+    fn into_c(self, call: &'static str) -> Self::C {
+        self.map_err(|error| refuse(call, error)).ok()
+    }
 }

@@ -39,12 +39,13 @@ impl SendLayout {
         max_send_sge: u32,
         max_inline_data: u32,
     ) -> Result<Self> {
-        Self::with_reserve(qp_type, max_send_wr, max_send_sge, max_inline_data, 0)
+        let cap = QpCap { max_send_wr, max_send_sge, max_inline_data, ..QpCap::default() };
+        Self::for_qp(qp_type, &cap)
     }
 
     /// The ring that a QP gets when it asks for `cap`.
     pub fn for_qp(qp_type: QpType, cap: &QpCap) -> Result<Self> {
-        Self::new(qp_type, cap.max_send_wr, cap.max_send_sge, cap.max_inline_data)
+        Self::with_reserve(qp_type, cap, 0)
     }
 
     /// The layout of a ring that already exists, such as one that `mlx4dv_init_obj` describes.
@@ -64,13 +65,8 @@ impl SendLayout {
     }
 
     /// Makes the stride longer by `reserved` bytes, for a program that builds its own WQEs.
-    pub(super) fn with_reserve(
-        qp_type: QpType,
-        max_send_wr: u32,
-        max_send_sge: u32,
-        max_inline_data: u32,
-        reserved: u32,
-    ) -> Result<Self> {
+    pub(super) fn with_reserve(qp_type: QpType, cap: &QpCap, reserved: u32) -> Result<Self> {
+        let QpCap { max_send_wr, max_send_sge, max_inline_data, .. } = *cap;
         let (header, in_wqe) = (header_bytes(qp_type), "the most that a WQE holds");
         let most = limits(header + reserved, LARGEST_STRIDE);
         Error::at_most("max_send_sge", max_send_sge, in_wqe, most.max_sge)?;

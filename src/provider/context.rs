@@ -12,7 +12,7 @@ use super::pd::Td;
 use super::{Cq, Family, Opened, Pd, Srq};
 use crate::dma::Allocator;
 use crate::error::{Error, Result};
-use crate::ibv::refusal::{explain, status};
+use crate::ibv::refusal::{Outcome, explain};
 use crate::ibv::verbs::{self, DeviceAttr, Opaque, PortAttr, Ptr};
 use crate::ibv::{DeviceAttrOut, Kernel, Object};
 use crate::sync::lock_mutex;
@@ -151,7 +151,7 @@ pub unsafe extern "C" fn query_device<F: Family>(
 ) -> c_int {
     // SAFETY: libibverbs passes as much of `struct ibv_device_attr_ex` as the program knows.
     let attr = DeviceAttrOut(unsafe { slice::from_raw_parts_mut(attr, size) });
-    status("ibv_query_device", F::query_device(&context.kernel, input, attr))
+    F::query_device(&context.kernel, input, attr).into_c("ibv_query_device")
 }
 
 pub unsafe extern "C" fn query_port<F: Family>(

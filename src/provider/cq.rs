@@ -1,6 +1,7 @@
 //! Creating, arming, resizing and destroying a CQ.
 
 use std::ffi::c_int;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::poll::{self, Current};
 use super::{Context, Family, Placement};
@@ -21,6 +22,8 @@ pub struct CqState<F: Family> {
     /// Held by the program from `ibv_start_poll` to `ibv_end_poll`.
     pub current: Lock<Current>,
     pub context: &'static Context<F>,
+    /// Counts events, so that the card can tell a new request from one that it has served.
+    pub arm_sn: AtomicU32,
     placement: Placement,
 }
 
@@ -35,7 +38,7 @@ impl<F: Family> Cq<F> {
         // The timestamp takes the place of these two in the CQE.
         let displaced = if attr.wc_flags & Attr::TIMESTAMP != 0 { Attr::SLID_AND_SL } else { 0 };
         Error::only_bits("wc_flags", attr.wc_flags, F::WC_FLAGS & !displaced)?;
-        let last_vector = context.kernel.num_comp_vectors().saturating_sub(1);
+        let last_vector = context.kernel.context().num_comp_vectors().saturating_sub(1);
         Error::at_most("comp_vector", attr.comp_vector, "the last completion vector", last_vector)?;
         let count = ring_count(context, attr.cqe)?;
         let parent = attr.parent_domain.only_if(attr.comp_mask & Attr::HAS_PARENT_DOMAIN != 0);
@@ -48,7 +51,7 @@ impl<F: Family> Cq<F> {
             let format = F::create_cq(context, raw, &attr, &consumer.ring)?;
             let queue = CompletionQueue::new(consumer, format);
             let current = Lock::new(Current::default(), Locking::BIASED);
-            Ok(CqState { queue, current, context, placement })
+            Ok(CqState { queue, current, context, arm_sn: 1.into(), placement })
         })
     }
 
@@ -84,10 +87,10 @@ fn ring_count<F: Family>(context: &Context<F>, cqe: u32) -> Result<u32> {
 }
 
 pub extern "C" fn req_notify_cq<F: Family>(cq: &Cq<F>, solicited_only: c_int) -> c_int {
-    cq.queue.format.arm(solicited_only != 0);
+    cq.queue.format.arm(solicited_only != 0, cq.arm_sn.load(Ordering::Relaxed) & 3);
     0
 }
 
 pub extern "C" fn cq_event<F: Family>(cq: &Cq<F>) {
-    cq.queue.format.count_event();
+    cq.arm_sn.fetch_add(1, Ordering::Relaxed);
 }

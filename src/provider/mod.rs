@@ -2,7 +2,7 @@
 
 mod ah;
 mod context;
-mod cq;
+pub mod cq;
 mod family;
 mod mr;
 pub mod ops;

@@ -15,7 +15,7 @@ use crate::completion::Wc;
 use crate::error::Result;
 use crate::heap::boxed;
 use crate::ibv::ops::BadWr;
-use crate::ibv::refusal::{self, created, status};
+use crate::ibv::refusal::{self, Outcome};
 use crate::ibv::verbs::{self, Opaque, Ptr};
 use crate::ibv::wr::{PostedRecv, PostedSend};
 use crate::ibv::{self, Function, Installed, Kernel, KernelObject, Object, Owned, Verb};
@@ -188,27 +188,4 @@ pub fn install<F: Family>(context: Context<F>) -> Result<Installed> {
     refusal::prepare_thread();
     // SAFETY: `function_for` takes each verb's signature from its declaration in this file.
     Ok(unsafe { ibv::install(boxed(context)?, function_for::<F>) })
-}
-
-/// What a verb's function gives, and the form in which C expects that.
-trait Outcome {
-    type C: Default;
-
-    fn into_c(self, call: &'static str) -> Self::C;
-}
-
-impl Outcome for Result<()> {
-    type C = c_int;
-
-    fn into_c(self, call: &'static str) -> c_int {
-        status(call, self)
-    }
-}
-
-impl<T> Outcome for New<T> {
-    type C = Option<Box<T>>;
-
-    fn into_c(self, call: &'static str) -> Self::C {
-        created(call, self)
-    }
 }

@@ -1,8 +1,6 @@
 //! Protection domains, thread domains, and the parent domains that combine them.
 #![expect(unsafe_code)]
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-
 use super::{Context, Family};
 use crate::dma::{Allocator, Buffer, Purpose};
 use crate::error::{Error, Result};
@@ -12,58 +10,35 @@ use crate::ibv::{Kernel, Object};
 use crate::sync::{Locking, lock_mutex};
 
 pub type Pd<F> = Object<verbs::Pd, ProtectionDomain<F>>;
-pub type Td = Object<verbs::Td, ThreadDomain>;
+pub type Td = Object<verbs::Td, Arc<Locking>>;
 
+/// The kernel knows nothing of thread domains and parent domains. So whatever depends on a domain
+/// shares an `Arc` with it, and the domain is in use while that has other owners.
 pub struct ProtectionDomain<F: Family> {
     pub context: &'static Context<F>,
     /// The number by which the card knows it.
     pub pdn: u32,
-    family: F::PdState,
-    users: Users,
-    parent: Option<Parent<F>>,
+    /// A parent domain shares it with its PD.
+    pub family: Arc<F::PdState>,
+    parent: Option<Arc<Parent>>,
 }
 
 /// What a parent domain adds to the PD that it stands for.
-struct Parent<F: Family> {
-    base: &'static Pd<F>,
-    locking: Locking,
+struct Parent {
+    td: Option<Arc<Locking>>,
     allocator: Option<Allocator>,
-    _uses: (Use, Option<Use>),
 }
 
-pub struct ThreadDomain {
-    locking: Locking,
-    users: Users,
-}
-
-/// Counts the objects that depend on a domain unknown to the kernel.
-#[derive(Default)]
-struct Users(AtomicUsize);
-
-struct Use(&'static Users);
-
-impl Users {
-    fn add(&'static self) -> Use {
-        self.0.fetch_add(1, Ordering::Relaxed);
-        Use(self)
-    }
-
-    fn check_none(&self, by: &'static str) -> Result<()> {
-        if self.0.load(Ordering::Acquire) > 0 { Err(Error::InUse { by }) } else { Ok(()) }
-    }
-}
-
-impl Drop for Use {
-    fn drop(&mut self) {
-        self.0.0.fetch_sub(1, Ordering::Release);
-    }
+fn check_unused<T>(shared: &Arc<T>, by: &'static str) -> Result<()> {
+    if shared.has_other_owners() { Err(Error::InUse { by }) } else { Ok(()) }
 }
 
 impl<F: Family> Pd<F> {
     pub fn new(context: &'static Context<F>) -> Result<Box<Self>> {
         Self::create(&context.kernel, |raw| {
-            let (pdn, (family, users)) = (context.kernel.alloc_pd(raw)?, Default::default());
-            Ok(ProtectionDomain { context, pdn, family, users, parent: None })
+            let family = Arc::new(Default::default())?;
+            let pdn = context.kernel.alloc_pd(raw)?;
+            Ok(ProtectionDomain { context, pdn, family, parent: None })
         })
     }
 
@@ -84,24 +59,16 @@ impl<F: Family> Pd<F> {
             // SAFETY: the program has not seen the new domain yet, and the base never changes.
             // With the base's handle, the new one stands for it in commands.
             unsafe { (*raw.get()).handle = (*base.raw.get()).handle };
-            let locking = td.map_or(Locking::BIASED, |td| td.locking);
-            let _uses = (base.users.add(), td.map(|td| td.users.add()));
-            let (parent, (family, users)) =
-                (Parent { base, locking, allocator, _uses }, Default::default());
-            Ok(ProtectionDomain { context, pdn: base.pdn, family, users, parent: Some(parent) })
+            let parent = Some(Arc::new(Parent { td: td.map(|td| Arc::clone(td)), allocator })?);
+            Ok(ProtectionDomain { context, pdn: base.pdn, family: base.family.clone(), parent })
         })
     }
 
-    /// The family's state, which a parent domain shares with its PD.
-    pub fn family(&'static self) -> &'static F::PdState {
-        &self.parent.as_ref().map_or(self, |parent| parent.base).family
-    }
-
     pub fn dealloc(&self) -> Result<()> {
-        if self.parent.is_some() {
-            return self.users.check_none("a QP, SRQ, WQ or CQ");
+        if let Some(parent) = &self.parent {
+            return check_unused(parent, "a QP, SRQ, WQ or CQ");
         }
-        self.users.check_none("a parent domain")?;
+        check_unused(&self.family, "a parent domain")?;
         self.context.kernel.dealloc_pd(&self.raw)
     }
 }
@@ -110,12 +77,11 @@ impl Td {
     pub fn new(kernel: &Kernel, comp_mask: u32) -> Result<Box<Self>> {
         Error::only_bits("comp_mask", comp_mask, 0u32)?;
         // SAFETY: a thread domain is the program's promise to use its queues one call at a time.
-        let locking = unsafe { Locking::none() };
-        Self::create(kernel, |_| Ok(ThreadDomain { locking, users: Users::default() }))
+        Self::create(kernel, |_| Arc::new(unsafe { Locking::none() }))
     }
 
     pub fn dealloc(&self) -> Result<()> {
-        self.users.check_none("a parent domain")
+        check_unused(self, "a parent domain")
     }
 }
 
@@ -124,17 +90,19 @@ impl Td {
 pub struct Placement {
     pub locking: Locking,
     allocator: Allocator,
-    _use: Option<Use>,
+    _parent: Option<Arc<Parent>>,
 }
 
 impl Placement {
-    pub fn new<F: Family>(context: &Context<F>, pd: Option<&'static Pd<F>>) -> Self {
+    pub fn new<F: Family>(context: &Context<F>, pd: Option<&Pd<F>>) -> Self {
         let parent = pd.and_then(|pd| pd.parent.as_ref());
         let allocator = parent.and_then(|parent| parent.allocator);
         Self {
-            locking: parent.map_or(Locking::BIASED, |parent| parent.locking),
+            locking: parent
+                .and_then(|parent| parent.td.as_deref())
+                .map_or(Locking::BIASED, |td| *td),
             allocator: allocator.unwrap_or_else(|| *lock_mutex(&context.allocator)),
-            _use: parent.and(pd).map(|pd| pd.users.add()),
+            _parent: parent.cloned(),
         }
     }
 

@@ -26,10 +26,8 @@ pub trait CqFormat: Send + Sync {
     /// Tells the card that the consumer index has grown by `consumed`, which is not 0, to `index`.
     fn publish(&self, index: u32, consumed: u32);
 
-    fn arm(&self, solicited_only: bool);
-
-    /// The program has received a completion event.
-    fn count_event(&self);
+    /// `arm_sn` is two bits that change with each event.
+    fn arm(&self, solicited_only: bool, arm_sn: u32);
 }
 
 #[repr(C)]

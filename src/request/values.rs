@@ -5,37 +5,53 @@ use std::ops::BitOr;
 
 use crate::endian::Be64;
 
-/// `enum ibv_qp_type`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u32)]
-pub enum QpType {
-    /// Reliable connected.
-    Rc = 2,
-    /// Unreliable connected.
-    Uc = 3,
-    /// Unreliable datagram.
-    Ud = 4,
-    /// Ethernet frames.
-    RawPacket = 8,
-    /// The sending side of XRC.
-    XrcSend = 9,
-    /// The receiving side of XRC, which has no queues of its own.
-    XrcReceive = 10,
+/// Defines a C enum from each member's number, and the name that it prints as.
+macro_rules! c_enum {
+    ($(#[$doc:meta])* $type:ident { $($(#[$meaning:meta])* $member:ident = $raw:literal, $name:literal;)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[repr(u32)]
+        pub enum $type {
+            $($(#[$meaning])* #[doc = concat!("`", $name, "`.")] $member = $raw,)*
+        }
+
+        impl $type {
+            #[inline(always)]
+            pub(crate) const fn from_raw(raw: u32) -> Option<Self> {
+                match raw {
+                    $($raw => Some(Self::$member),)*
+                    _ => None,
+                }
+            }
+        }
+
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str(match self { $(Self::$member => $name,)* })
+            }
+        }
+    };
+}
+
+c_enum! {
+    /// `enum ibv_qp_type`.
+    QpType {
+        /// Reliable connected:
+        Rc = 2, "RC";
+        /// Unreliable connected:
+        Uc = 3, "UC";
+        /// Unreliable datagram:
+        Ud = 4, "UD";
+        /// Ethernet frames:
+        RawPacket = 8, "raw-packet";
+        /// The sending side of XRC:
+        XrcSend = 9, "XRC send";
+        /// The receiving side of XRC, which has no queues of its own:
+        XrcReceive = 10, "XRC receive";
+    }
 }
 
 impl QpType {
-    pub(crate) const fn from_raw(raw: u32) -> Option<Self> {
-        Some(match raw {
-            2 => Self::Rc,
-            3 => Self::Uc,
-            4 => Self::Ud,
-            8 => Self::RawPacket,
-            9 => Self::XrcSend,
-            10 => Self::XrcReceive,
-            _ => return None,
-        })
-    }
-
     /// The operations that the transport defines. A card may have fewer.
     pub(crate) const fn opcodes(self) -> Opcodes {
         use Opcode::*;
@@ -49,64 +65,25 @@ impl QpType {
     }
 }
 
-impl fmt::Display for QpType {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::Rc => "RC",
-            Self::Uc => "UC",
-            Self::Ud => "UD",
-            Self::RawPacket => "raw-packet",
-            Self::XrcSend => "XRC send",
-            Self::XrcReceive => "XRC receive",
-        })
+c_enum! {
+    /// The members of `enum ibv_wr_opcode` that some card here can post.
+    #[derive(PartialOrd, Ord)]
+    Opcode {
+        Write = 0, "IBV_WR_RDMA_WRITE";
+        WriteImmediate = 1, "IBV_WR_RDMA_WRITE_WITH_IMM";
+        Send = 2, "IBV_WR_SEND";
+        SendImmediate = 3, "IBV_WR_SEND_WITH_IMM";
+        Read = 4, "IBV_WR_RDMA_READ";
+        CompareSwap = 5, "IBV_WR_ATOMIC_CMP_AND_SWP";
+        FetchAdd = 6, "IBV_WR_ATOMIC_FETCH_AND_ADD";
+        LocalInvalidate = 7, "IBV_WR_LOCAL_INV";
+        BindWindow = 8, "IBV_WR_BIND_MW";
+        SendInvalidate = 9, "IBV_WR_SEND_WITH_INV";
     }
-}
-
-/// The members of `enum ibv_wr_opcode` that some card here can post.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[repr(u32)]
-pub enum Opcode {
-    /// `IBV_WR_RDMA_WRITE`.
-    Write,
-    /// `IBV_WR_RDMA_WRITE_WITH_IMM`.
-    WriteImmediate,
-    /// `IBV_WR_SEND`.
-    Send,
-    /// `IBV_WR_SEND_WITH_IMM`.
-    SendImmediate,
-    /// `IBV_WR_RDMA_READ`.
-    Read,
-    /// `IBV_WR_ATOMIC_CMP_AND_SWP`.
-    CompareSwap,
-    /// `IBV_WR_ATOMIC_FETCH_AND_ADD`.
-    FetchAdd,
-    /// `IBV_WR_LOCAL_INV`.
-    LocalInvalidate,
-    /// `IBV_WR_BIND_MW`.
-    BindWindow,
-    /// `IBV_WR_SEND_WITH_INV`.
-    SendInvalidate,
 }
 
 impl Opcode {
     pub(crate) const COUNT: usize = Self::SendInvalidate as usize + 1;
-
-    #[inline(always)]
-    pub(crate) const fn from_raw(raw: u32) -> Option<Self> {
-        Some(match raw {
-            0 => Self::Write,
-            1 => Self::WriteImmediate,
-            2 => Self::Send,
-            3 => Self::SendImmediate,
-            4 => Self::Read,
-            5 => Self::CompareSwap,
-            6 => Self::FetchAdd,
-            7 => Self::LocalInvalidate,
-            8 => Self::BindWindow,
-            9 => Self::SendInvalidate,
-            _ => return None,
-        })
-    }
 
     /// The control segment and those of the operation, on a connected QP.
     pub(crate) const fn header_segments(self) -> u8 {
@@ -132,23 +109,6 @@ impl Opcode {
 
     pub(crate) const fn has_immediate(self) -> bool {
         matches!(self, Self::SendImmediate | Self::WriteImmediate)
-    }
-}
-
-impl fmt::Display for Opcode {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::Write => "IBV_WR_RDMA_WRITE",
-            Self::WriteImmediate => "IBV_WR_RDMA_WRITE_WITH_IMM",
-            Self::Send => "IBV_WR_SEND",
-            Self::SendImmediate => "IBV_WR_SEND_WITH_IMM",
-            Self::Read => "IBV_WR_RDMA_READ",
-            Self::CompareSwap => "IBV_WR_ATOMIC_CMP_AND_SWP",
-            Self::FetchAdd => "IBV_WR_ATOMIC_FETCH_AND_ADD",
-            Self::LocalInvalidate => "IBV_WR_LOCAL_INV",
-            Self::BindWindow => "IBV_WR_BIND_MW",
-            Self::SendInvalidate => "IBV_WR_SEND_WITH_INV",
-        })
     }
 }
 

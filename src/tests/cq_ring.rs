@@ -13,6 +13,7 @@ use super::rig::{CQN, Card, Model, RESET, Rig, WRAPS, for_any, qp_init};
 use super::trace::Trace;
 use crate::error::{Backlog, Error};
 use crate::ibv::stand_in::STATE;
+use crate::provider::cq::{cq_event, req_notify_cq};
 use crate::queue::CqFormat;
 use crate::request::QpType;
 
@@ -206,7 +207,7 @@ fn arming_gives_the_index_and_the_sequence_number<F: Model>(rig: Rig<F>) {
     for (sequence, solicited_only) in
         [1, 2, 3, 0, 1].into_iter().zip([true, false, false, true, false])
     {
-        let ((), trace) = rig.trace(|| rig.cq.queue.format.arm(solicited_only));
+        let (_, trace) = rig.trace(|| req_notify_cq(rig.cq, solicited_only.into()));
         let command = if solicited_only { 1 } else { 2 };
         let request = sequence << 28 | command << 24;
         let (high, low) = match rig.card {
@@ -227,7 +228,7 @@ fn arming_gives_the_index_and_the_sequence_number<F: Model>(rig: Rig<F>) {
             trace.device_stores(),
             [(0x20, 8, u64::from(high | CQN) << 32 | u64::from(low))]
         );
-        rig.cq.queue.format.count_event();
+        cq_event(rig.cq);
     }
 }
 

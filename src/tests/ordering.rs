@@ -1,8 +1,6 @@
 //! Each barrier and each stamp, in its place between the stores. See [`Trace::outline`] for the
 //! notation.
 
-use std::os::fd::AsRawFd;
-
 use super::cq_ring::resize;
 use super::requests::{REMOTE, entries, pieces, receives};
 use super::rig::{Model, RESET, Rig, qp_init};
@@ -80,7 +78,7 @@ fn a_poll<F: Model>(rig: Rig<F>) {
 }
 
 fn arming<F: Model>(rig: Rig<F>) {
-    let ((), trace) = rig.trace(|| rig.cq.queue.format.arm(false));
+    let ((), trace) = rig.trace(|| rig.cq.queue.format.arm(false, 1));
     let outlines = ["arm[0..4] W device[0x20]:8", "device[0x20]:8", "arm[0..8] W device[0x20]:8"];
     assert_outline(&rig, &trace, outlines);
     assert!(trace.stores().count() <= 2, "the card must never see half of a record");
@@ -148,7 +146,7 @@ fn stamping_reaches_only_as_far_as_the_last_wqe_and_skips_narrow_rings() {
 #[test]
 fn reads_of_the_clock_keep_their_order() {
     let rig = Rig::connectx();
-    let page = DevicePage::map(rig.pages.as_raw_fd(), 0, libc::PROT_READ).unwrap();
+    let page = DevicePage::map(&rig.context.kernel, 0, libc::PROT_READ).unwrap();
     let register = Box::leak(Box::new(page)).register::<Be32>(0);
     let (_, trace) = rig.trace(|| register.read());
     assert_eq!((trace.loads(), trace.outline().as_str()), (1, "R"));

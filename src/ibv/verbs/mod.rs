@@ -22,7 +22,6 @@ impl<T> Ptr<T> {
         Self(pointer.cast_mut())
     }
 
-    #[inline(always)]
     pub fn get(self) -> *mut T {
         self.0
     }

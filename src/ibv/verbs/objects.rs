@@ -13,7 +13,7 @@ pub struct Context {
     pub ops: super::InlineOps,
     pub cmd_fd: c_int,
     pub async_fd: c_int,
-    pub num_comp_vectors: c_int,
+    pub num_comp_vectors: u32,
     pub mutex: pthread_mutex_t,
     pub abi_compat: *mut c_void,
 }

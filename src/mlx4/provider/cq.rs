@@ -1,7 +1,5 @@
 //! The ring of a CQ: the consumer index, arming and resizing.
 
-use std::sync::atomic::{AtomicU32, Ordering};
-
 use crate::dma::{Dbrec, DevicePage, Register};
 use crate::endian::{Be32, Be64};
 use crate::mem::{Ring, barrier};
@@ -18,14 +16,12 @@ pub struct Cq {
     /// The consumer index, then the last request for an event.
     pub dbrec: Dbrec,
     pub cqn: u32,
-    /// Counts events, so that the card can tell a new request from one that it has served.
-    pub arm_sn: AtomicU32,
     doorbell: Register<Be64>,
 }
 
 impl Cq {
     pub fn new(uar: &'static DevicePage, dbrec: Dbrec, cqn: u32) -> Self {
-        Self { dbrec, cqn, arm_sn: 1.into(), doorbell: uar.register(DOORBELL) }
+        Self { dbrec, cqn, doorbell: uar.register(DOORBELL) }
     }
 
     /// After a resize, moves the CQEs before the card's end marker. The marker has used up one
@@ -57,17 +53,13 @@ impl CqFormat for Cq {
         self.dbrec.set_first(Be32::new(index & INDEX));
     }
 
-    fn arm(&self, solicited_only: bool) {
+    fn arm(&self, solicited_only: bool, arm_sn: u32) {
         let command = if solicited_only { ARM_FOR_SOLICITED } else { ARM_FOR_ANY };
-        let request = (self.arm_sn.load(Ordering::Relaxed) & 3) << 28 | command;
+        let request = arm_sn << 28 | command;
         let index = self.dbrec.first().get() & INDEX;
         self.dbrec.set_second(Be32::new(request | index));
         // The card reads the record if it drops the doorbell.
         barrier::to_device();
         self.doorbell.write(Be64::join(request | self.cqn, index));
-    }
-
-    fn count_event(&self) {
-        self.arm_sn.fetch_add(1, Ordering::Relaxed);
     }
 }

@@ -57,7 +57,7 @@ impl ConnectX {
         let (limits, device) = kernel.limits::<abi::QueryDevice>()?;
         let has_clock = device.comp_mask & abi::QueryDevice::HAS_CLOCK != 0;
 
-        let map = |page, protection| DevicePage::map(kernel.fd(), page, protection);
+        let map = |page, protection| DevicePage::map(&kernel, page, protection);
         let uar = map(UAR_PAGE, libc::PROT_WRITE)?;
         // The card works without these two.
         let blueflame = (bf_reg_size > 0).then(|| map(BLUEFLAME_PAGE, libc::PROT_WRITE).ok());

@@ -68,16 +68,14 @@ fn layouts(
     new: &NewQp<ConnectX>,
     attr: &QpInitAttrEx,
 ) -> Result<(SendLayout, Option<ReceiveLayout>)> {
-    let QpCap { max_send_wr, max_recv_wr, max_send_sge, max_recv_sge, max_inline_data } = attr.cap;
     let tso_header = attr.has(QpInitAttrEx::HAS_TSO_HEADER).then_some(attr.max_tso_header);
     let tso = tso_header.map_or(0, |bytes| (4 + u32::from(bytes)).next_multiple_of(SEGMENT));
-    let send =
-        SendLayout::with_reserve(new.qp_type, max_send_wr, max_send_sge, max_inline_data, tso)?;
+    let send = SendLayout::with_reserve(new.qp_type, &attr.cap, tso)?;
 
     let inl_recv_sz = new.options.inl_recv_sz.unwrap_or(0);
     let most = if new.has_rq() { new.context.family.max_inl_recv_sz } else { 0 };
     Error::at_most("inl_recv_sz", inl_recv_sz, "this QP's max_inl_recv_sz", most)?;
-    let receive = ReceiveLayout::new(max_recv_wr, max_recv_sge, inl_recv_sz)?;
+    let receive = ReceiveLayout::new(attr.cap.max_recv_wr, attr.cap.max_recv_sge, inl_recv_sz)?;
     let (max_qp_wr, max_sge) = (new.context.limits.max_qp_wr, new.context.limits.max_sge);
     Ok((
         send.within(max_qp_wr, max_sge),

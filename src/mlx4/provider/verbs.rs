@@ -8,7 +8,7 @@ use super::wq::Wq;
 use crate::endian::{Be32, Be64};
 use crate::error::{Error, Result};
 use crate::ibv::Kernel;
-use crate::ibv::refusal::{explain, status};
+use crate::ibv::refusal::{Outcome, explain};
 use crate::ibv::verbs::{MwBind, ValuesEx};
 use crate::ibv::wr::PostedSend;
 use crate::provider::ops::{ContextOps, Flow, Mw, RwqIndTable, Xrcd};
@@ -73,7 +73,7 @@ extern "C" fn query_rt_values(context: &'static Opened<ConnectX>, values: &mut V
         }),
         mask => Err(Error::invalid("comp_mask", mask, "only the raw clock (1) can be read")),
     };
-    status("ibv_query_rt_values_ex", result)
+    result.into_c("ibv_query_rt_values_ex")
 }
 
 extern "C" fn alloc_mw(pd: &'static Pd<ConnectX>, mw_type: u32) -> Option<Box<Mw>> {

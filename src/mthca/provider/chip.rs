@@ -78,6 +78,6 @@ impl Chip for Arbel {
 
     fn cq(uar: &'static DevicePage, set_ci: NewDbrec, arm: NewDbrec, cqn: u32) -> Self::Cq {
         let (set_ci, arm) = (set_ci.assign(cqn), arm.assign(cqn));
-        cq::ArbelCq { set_ci, arm, arm_sn: 1.into(), doorbell: uar.register(CQ_DOORBELL), cqn }
+        cq::ArbelCq { set_ci, arm, doorbell: uar.register(CQ_DOORBELL), cqn }
     }
 }

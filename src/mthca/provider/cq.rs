@@ -1,7 +1,5 @@
 //! The ring of a CQ: the consumer index, arming and resizing.
 
-use std::sync::atomic::{AtomicU32, Ordering};
-
 use super::dbrec::Kind;
 use crate::dma::{Dbrec, Register};
 use crate::endian::{Be32, Be64};
@@ -54,19 +52,15 @@ impl CqFormat for TavorCq {
         self.doorbell.write(tavor_consume_doorbell(self.cqn, consumed));
     }
 
-    fn arm(&self, solicited_only: bool) {
+    fn arm(&self, solicited_only: bool, _arm_sn: u32) {
         let command = if solicited_only { 3 } else { 2 };
         self.doorbell.write(Be64::join(command << 24 | self.cqn, u32::MAX));
     }
-
-    fn count_event(&self) {}
 }
 
 pub struct ArbelCq {
     pub set_ci: Dbrec,
     pub arm: Dbrec,
-    /// Counts events, so that the card can tell a new request from one that it has served.
-    pub arm_sn: AtomicU32,
     pub doorbell: Register<Be64>,
     pub cqn: u32,
 }
@@ -82,17 +76,12 @@ impl CqFormat for ArbelCq {
         barrier::flush();
     }
 
-    fn arm(&self, solicited_only: bool) {
+    fn arm(&self, solicited_only: bool, arm_sn: u32) {
         let command = if solicited_only { 1 } else { 2 };
-        let (sequence, index) =
-            (self.arm_sn.load(Ordering::Relaxed) & 3, self.set_ci.first().get());
-        self.arm.set_both(Be64::join(index, Kind::Arm.label(self.cqn) | sequence << 3 | command));
+        let index = self.set_ci.first().get();
+        self.arm.set_both(Be64::join(index, Kind::Arm.label(self.cqn) | arm_sn << 3 | command));
         // The card reads the record if it drops the doorbell.
         barrier::to_device();
-        self.doorbell.write(Be64::join(sequence << 28 | command << 24 | self.cqn, index));
-    }
-
-    fn count_event(&self) {
-        self.arm_sn.fetch_add(1, Ordering::Relaxed);
+        self.doorbell.write(Be64::join(arm_sn << 28 | command << 24 | self.cqn, index));
     }
 }

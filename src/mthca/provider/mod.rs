@@ -46,7 +46,7 @@ pub fn open(kernel: Kernel) -> Result<Installed> {
 impl<C: Chip> InfiniHost<C> {
     pub fn open(kernel: Kernel, chip: C) -> Result<Context<Self>> {
         let (limits, ()) = kernel.limits()?;
-        let uar = DevicePage::map(kernel.fd(), 0, libc::PROT_WRITE)?;
+        let uar = DevicePage::map(&kernel, 0, libc::PROT_WRITE)?;
         let cq_pd = Object::create(&kernel, |raw| kernel.alloc_pd(raw))?;
         Ok(Context::new(kernel, Self { chip, uar, cq_pd }, limits))
     }
@@ -118,7 +118,7 @@ impl<C: Chip> Family for InfiniHost<C> {
             let buffer = Buffer::new(page_size(), Allocator::default(), Purpose::Pool)?;
             register(pd, &buffer, buffer.address()).map(|lkey| (buffer, lkey))
         };
-        let (cell, lkey) = pd.family().0.lease(add_page)?;
+        let (cell, lkey) = pd.family.0.lease(add_page)?;
         Segment(av.words[0]).store(cell.slot(), 0);
         Segment(av.words[1]).store(cell.slot(), SEGMENT);
         Ok((av::stored_at(lkey, cell.address()), Some(cell)))

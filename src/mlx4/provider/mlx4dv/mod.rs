@@ -4,7 +4,6 @@
 //! the stock provider, which takes over where we step aside, are passed on to it.
 #![expect(unsafe_code)]
 
-mod describe;
 mod structs;
 
 use std::arch::global_asm;
@@ -19,7 +18,7 @@ use super::ConnectX;
 use super::qp::QpOptions;
 use crate::dma::Allocator;
 use crate::error::{Error, Result};
-use crate::ibv::refusal::{created, status};
+use crate::ibv::refusal::Outcome;
 use crate::ibv::verbs::{self, Ptr, QpInitAttrEx};
 use crate::ibv::{Header, Object, driver};
 use crate::provider::{Context, Opened, Qp};
@@ -40,13 +39,11 @@ fn ours(context: Ptr<verbs::Context>) -> Result<&'static Context<ConnectX>> {
 
 /// The function `name` of the other provider that serves `context`, if it has one.
 fn stock_function(context: Ptr<verbs::Context>, name: &CStr) -> Option<*mut c_void> {
-    if context.is_null() || driver::serves(context) {
-        return None;
-    }
-    // SAFETY: the context is open, and libibverbs never unloads a provider.
+    let driver = driver::of(context).filter(|_| !driver::serves(context))?;
+    // SAFETY: a driver is a static of its provider, which libibverbs never unloads.
     unsafe {
         let mut place: libc::Dl_info = mem::zeroed();
-        if libc::dladdr((*context.get()).ops.post_send? as *const c_void, &mut place) == 0 {
+        if libc::dladdr(driver.cast(), &mut place) == 0 {
             return None;
         }
         let library = libc::dlopen(place.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD);
@@ -104,26 +101,23 @@ unsafe extern "C" fn mlx4dv_init_obj(objects: &dv::Objects, kinds: u64) -> c_int
     // SAFETY: the program has filled in the members that `kinds` names.
     let describe_one = |bit: u32| unsafe {
         match bit {
-            0 => describe(&objects.qp, Some(offset_of!(dv::Qp, uar_mmap_offset)), describe::qp),
-            1 => describe(&objects.cq, Some(offset_of!(dv::Cq, cq_uar)), describe::cq),
-            2 => describe(&objects.srq, None, describe::srq),
-            _ => describe(&objects.rwq, None, describe::wq),
+            0 => describe(&objects.qp, Some(offset_of!(dv::Qp, uar_mmap_offset)), dv::describe_qp),
+            1 => describe(&objects.cq, Some(offset_of!(dv::Cq, cq_uar)), dv::describe_cq),
+            2 => describe(&objects.srq, None, dv::describe_srq),
+            _ => describe(&objects.rwq, None, dv::describe_wq),
         }
     };
-    status("mlx4dv_init_obj", (0..4).filter(|bit| kinds >> bit & 1 != 0).try_for_each(describe_one))
+    (0..4).filter(|bit| kinds >> bit & 1 != 0).try_for_each(describe_one).into_c("mlx4dv_init_obj")
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn mlx4dv_query_device(context: Ptr<verbs::Context>, out: &mut dv::Context) -> c_int {
     leave_to_stock!(context, c"mlx4dv_query_device"(context: _, out: _));
     let result = ours(context).map(|context| {
-        *out = dv::Context {
-            version: 0,
-            max_inl_recv_sz: context.family.max_inl_recv_sz,
-            comp_mask: 0,
-        };
+        let max_inl_recv_sz = context.family.max_inl_recv_sz;
+        *out = dv::Context { version: 0, max_inl_recv_sz, comp_mask: 0 };
     });
-    status("mlx4dv_query_device", result)
+    result.into_c("mlx4dv_query_device")
 }
 
 #[unsafe(no_mangle)]
@@ -150,7 +144,7 @@ unsafe extern "C" fn mlx4dv_create_qp(
         }
         Ok(qp)
     };
-    created("mlx4dv_create_qp", create()).map_or(ptr::null_mut(), Box::into_raw)
+    create().into_c("mlx4dv_create_qp").map_or(ptr::null_mut(), Box::into_raw)
 }
 
 #[unsafe(no_mangle)]
@@ -177,5 +171,5 @@ unsafe extern "C" fn mlx4dv_set_context_attr(
         }
         Ok(())
     });
-    status("mlx4dv_set_context_attr", result)
+    result.into_c("mlx4dv_set_context_attr")
 }

@@ -1,24 +1,38 @@
-//! The structures of `mlx4dv.h`.
+//! The structures of `mlx4dv.h`, which describe the rings to a program that drives them itself.
 
 use std::ffi::{c_int, c_void};
+use std::sync::atomic::Ordering;
 
-use crate::dma::{ContextAlloc, ContextFree};
+use crate::dma::{ContextAlloc, ContextFree, DmaRing};
 use crate::endian::Be32;
 use crate::ibv::verbs::{self, Ptr};
+use crate::mem::Geometry;
+use crate::mlx4::provider::{ConnectX, wq};
+use crate::mlx4::sizing::place_rings;
+use crate::mlx4::wqe::SEND_DOORBELL;
+use crate::provider;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 #[repr(C)]
 pub struct Buffer {
     pub buf: u64,
     pub length: usize,
 }
 
-#[derive(Clone, Copy, Default)]
+fn buffer<const MIN: u32>(ring: &DmaRing<MIN>) -> Buffer {
+    Buffer { buf: ring.buffer().address(), length: ring.buffer().len() }
+}
+
+#[derive(Default)]
 #[repr(C)]
 pub struct Queue {
     pub wqe_cnt: u32,
     pub wqe_shift: u32,
     pub offset: u32,
+}
+
+fn queue(ring: Geometry) -> Queue {
+    Queue { wqe_cnt: ring.count, wqe_shift: ring.stride.trailing_zeros(), offset: ring.offset }
 }
 
 /// `struct mlx4dv_qp`. Addresses are integers here, since only the program follows them.
@@ -36,6 +50,22 @@ pub struct Qp {
     pub uar_mmap_offset: libc::off_t,
 }
 
+pub fn describe_qp(qp: &provider::Qp<ConnectX>) -> Qp {
+    let sdb = qp.context.family.uar.address() + SEND_DOORBELL as u64;
+    let mut out = Qp { sdb, ..Qp::default() };
+    if let Some(sq) = qp.sq.as_ref().map(|sq| sq.queue.lock()) {
+        let (ring, geometry) = (sq.producer.ring(), sq.producer.ring().geometry());
+        // A QP without a receive queue has an empty one after its send queue.
+        let [_, empty] = place_rings(geometry.stride, geometry.count, None);
+        (out.sq, out.rq) = (queue(geometry), queue(empty));
+        (out.buf, out.doorbell_qpn) = (buffer(ring), sq.format.doorbell_qpn);
+    }
+    if let Some(rq) = qp.rq.as_ref().map(|rq| rq.lock()) {
+        (out.rq, out.rdb) = (queue(rq.producer.ring().geometry()), rq.format().0.0.address());
+    }
+    out
+}
+
 /// `struct mlx4dv_cq`.
 #[repr(C)]
 pub struct Cq {
@@ -51,6 +81,23 @@ pub struct Cq {
     pub cq_uar: u64,
 }
 
+/// From here on the consumer index is the program's.
+pub fn describe_cq(cq: &provider::Cq<ConnectX>) -> Cq {
+    cq.queue.is_direct.store(true, Ordering::Relaxed);
+    let (ring, format) = (&cq.queue.consumer.lock().ring, &cq.queue.format);
+    Cq {
+        buf: buffer(ring),
+        cqe_cnt: ring.count(),
+        cqn: format.cqn,
+        set_ci_db: format.dbrec.0.address(),
+        arm_db: format.dbrec.0.address() + size_of::<Be32>() as u64,
+        arm_sn: cq.arm_sn.load(Ordering::Relaxed),
+        cqe_size: ring.geometry().stride,
+        comp_mask: 0,
+        cq_uar: cq.context.family.uar.address(),
+    }
+}
+
 /// `struct mlx4dv_srq`.
 #[repr(C)]
 pub struct Srq {
@@ -62,6 +109,13 @@ pub struct Srq {
     pub comp_mask: u64,
 }
 
+pub fn describe_srq(srq: &provider::Srq<ConnectX>) -> Srq {
+    let (ring, posting) = (&srq.list.wqes.ring, srq.queue.lock());
+    let (head, tail, db) = (posting.front.first, srq.list.last(), posting.format().0.0.address());
+    let wqe_shift = queue(ring.geometry()).wqe_shift;
+    Srq { buf: buffer(ring), wqe_shift, head, tail, db, comp_mask: 0 }
+}
+
 /// `struct mlx4dv_rwq`.
 #[repr(C)]
 pub struct Wq {
@@ -69,6 +123,12 @@ pub struct Wq {
     pub rq: Queue,
     pub buf: Buffer,
     pub comp_mask: u64,
+}
+
+pub fn describe_wq(wq: &wq::Wq) -> Wq {
+    let rq = wq.rq.lock();
+    let (ring, rdb) = (rq.producer.ring(), rq.format().0.0.address());
+    Wq { rdb, rq: queue(ring.geometry()), buf: buffer(ring), comp_mask: 0 }
 }
 
 #[repr(C)]
@@ -125,26 +185,30 @@ pub struct Allocators {
     pub data: *mut c_void,
 }
 
-#[test]
-fn they_match_the_headers() {
+#[cfg(test)]
+mod tests {
+    use super::*;
     use crate::ibv::layout::{Claims, constants, structures};
 
-    let mut claims = Claims::default();
-    structures! { claims:
-        Qp = mlx4dv_qp + size_of {
-            sdb, doorbell_qpn, sq.wqe_cnt, sq.wqe_shift, sq.offset, rq, buf.buf, buf.length, comp_mask, uar_mmap_offset
+    #[test]
+    fn they_match_the_headers() {
+        let mut claims = Claims::default();
+        structures! { claims:
+            Qp = mlx4dv_qp + size_of {
+                sdb, doorbell_qpn, sq.wqe_cnt, sq.wqe_shift, sq.offset, rq, buf.buf, buf.length, comp_mask, uar_mmap_offset
+            }
+            Cq = mlx4dv_cq + size_of { cqe_cnt, cqn, set_ci_db, arm_db, arm_sn, cqe_size, comp_mask, cq_uar }
+            Srq = mlx4dv_srq + size_of { wqe_shift, head, tail, db }
+            Wq = mlx4dv_rwq + size_of { rq, buf }
+            Objects = mlx4dv_obj + size_of { qp.out, cq, srq, rwq }
+            QpInit = mlx4dv_qp_init_attr + size_of { inl_recv_sz }
+            Context = mlx4dv_context + size_of { max_inl_recv_sz, comp_mask }
+            Allocators = mlx4dv_ctx_allocators + size_of { alloc, free, data }
         }
-        Cq = mlx4dv_cq + size_of { cqe_cnt, cqn, set_ci_db, arm_db, arm_sn, cqe_size, comp_mask, cq_uar }
-        Srq = mlx4dv_srq + size_of { wqe_shift, head, tail, db }
-        Wq = mlx4dv_rwq + size_of { rq, buf }
-        Objects = mlx4dv_obj + size_of { qp.out, cq, srq, rwq }
-        QpInit = mlx4dv_qp_init_attr + size_of { inl_recv_sz }
-        Context = mlx4dv_context + size_of { max_inl_recv_sz, comp_mask }
-        Allocators = mlx4dv_ctx_allocators + size_of { alloc, free, data }
+        constants! { claims:
+            MLX4DV_SET_CTX_ATTR_LOG_WQS_RANGE_SZ = SET_LOG_WQ_RANGE,
+            MLX4DV_SET_CTX_ATTR_BUF_ALLOCATORS = SET_ALLOCATORS,
+        }
+        assert_eq!(claims.objections(), "");
     }
-    constants! { claims:
-        MLX4DV_SET_CTX_ATTR_LOG_WQS_RANGE_SZ = SET_LOG_WQ_RANGE,
-        MLX4DV_SET_CTX_ATTR_BUF_ALLOCATORS = SET_ALLOCATORS,
-    }
-    assert_eq!(claims.objections(), "");
 }
