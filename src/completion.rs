@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use crate::endian::Be32;
-
 /// `struct ibv_wc`. After an error only `wr_id`, `status`, `vendor_err` and `qp_num` mean anything.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
@@ -45,17 +43,6 @@ impl Wc {
     pub const IP_CSUM_OK: u32 = 1 << 2;
     /// `IBV_WC_WITH_INV`: `imm_data` is an invalidated key.
     pub const WITH_INV: u32 = 1 << 3;
-
-    /// The immediate data that a receive brought.
-    pub fn immediate(&self) -> Option<Be32> {
-        let is_receive = matches!(self.opcode, WcOpcode::Receive | WcOpcode::ReceiveWriteImmediate);
-        (is_receive && self.wc_flags & Self::WITH_IMM != 0).then_some(Be32(self.imm_data))
-    }
-
-    /// The key that a receive's message invalidated.
-    pub fn invalidated_rkey(&self) -> Option<u32> {
-        (self.wc_flags & Self::WITH_INV != 0).then_some(self.imm_data)
-    }
 }
 
 /// `enum ibv_wc_opcode`.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::completion::Wc;
+use crate::completion::{Wc, WcOpcode};
 use crate::endian::{Be16, Be32};
 use crate::error::{Error, Result};
 use crate::format::Format;
@@ -180,5 +180,18 @@ impl fmt::Debug for Cqe {
             .field("wqe", &self.wqe())
             .field("wc", &self.wc())
             .finish()
+    }
+}
+
+impl Wc {
+    /// The immediate data that a receive brought.
+    pub fn immediate(&self) -> Option<Be32> {
+        let is_receive = matches!(self.opcode, WcOpcode::Receive | WcOpcode::ReceiveWriteImmediate);
+        (is_receive && self.wc_flags & Self::WITH_IMM != 0).then_some(Be32(self.imm_data))
+    }
+
+    /// The key that a receive's message invalidated.
+    pub fn invalidated_rkey(&self) -> Option<u32> {
+        (self.wc_flags & Self::WITH_INV != 0).then_some(self.imm_data)
     }
 }

@@ -1,62 +1,13 @@
-//! Checks our declarations against the installed headers, by having the C compiler assert them.
+//! Checks our declarations against the installed headers.
 
-use std::fmt::Write as _;
-use std::io::Write as _;
 use std::mem::offset_of;
-use std::process::{Command, Stdio};
 
+use super::check_layout::{Claims, constants, structures};
 use super::ops::{PollOps, WrOps};
 use super::verbs::*;
 use super::wr::DataBuf;
 use crate::completion::{Wc, WcOpcode, WcStatus};
 use crate::request::{Access, AhAttr, GlobalRoute, Opcode, QpCap, QpType, SendFlags, Sge};
-
-/// C expressions, and the values that we take them to have.
-#[derive(Default)]
-pub struct Claims(Vec<(String, u64)>);
-
-impl Claims {
-    pub fn add(&mut self, expression: impl Into<String>, value: impl TryInto<u64>) {
-        self.0.push((expression.into(), value.try_into().ok().unwrap()));
-    }
-
-    /// What the compiler says against them.
-    pub fn objections(&self) -> String {
-        let mut source = "#include <stddef.h>\n#include <infiniband/mlx4dv.h>\n".to_owned();
-        for (expression, value) in &self.0 {
-            writeln!(source, "_Static_assert(({expression}) == {value}, \"\");").unwrap();
-        }
-        let mut compiler = Command::new("cc")
-            .args(["-fsyntax-only", "-xc", "-"])
-            .stdin(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-            .expect("a C compiler");
-        compiler.stdin.take().unwrap().write_all(source.as_bytes()).unwrap();
-        let output = compiler.wait_with_output().unwrap();
-        assert_eq!(output.status.success(), output.stderr.is_empty());
-        String::from_utf8(output.stderr).unwrap()
-    }
-}
-
-/// `Type = c_struct { field, our.field = their.field }`; a `+` after the name claims its size too.
-macro_rules! structures {
-    ($claims:ident: $($type:ty = $name:ident $(+ $size:tt)? { $($($ours:ident).+ $(= $($theirs:ident).+)?),* })*) => {$(
-        $($claims.add(concat!("sizeof(struct ", stringify!($name), ")"), $size::<$type>());)?
-        $(
-            let field = [$(stringify!($($theirs).+),)? stringify!($($ours).+)][0].replace("r#", "");
-            $claims.add(format!("offsetof(struct {}, {field})", stringify!($name)), std::mem::offset_of!($type, $($ours).+));
-        )*
-    )*};
-}
-
-macro_rules! constants {
-    ($claims:ident: $($name:ident = $value:expr),* $(,)?) => {
-        $($claims.add(stringify!($name), $value);)*
-    };
-}
-
-pub(crate) use {constants, structures};
 
 #[test]
 fn a_wrong_claim_is_caught() {
@@ -69,7 +20,7 @@ fn a_wrong_claim_is_caught() {
 fn objects_match_the_headers() {
     let mut claims = Claims::default();
     structures! { claims:
-        Context = ibv_context + size_of { device, cmd_fd, num_comp_vectors }
+        Context = ibv_context + size_of { device, ops, cmd_fd, num_comp_vectors }
         Pd = ibv_pd + size_of { context, handle }
         Td = ibv_td + size_of { context }
         Mr = ibv_mr { context, lkey, rkey }
@@ -104,22 +55,6 @@ fn each_function_has_its_slot() {
         wr_rdma_write_imm wr_send wr_send_imm wr_send_inv wr_send_tso wr_set_ud_addr wr_set_xrc_srqn
         wr_set_inline_data wr_set_inline_data_list wr_set_sge wr_set_sge_list wr_start wr_complete
         wr_abort
-    }
-    structures! { claims:
-        InlineOps = ibv_context_ops + size_of {
-            alloc_mw, dealloc_mw, poll_cq, post_srq_recv, post_send, post_recv
-        }
-    }
-    for (function, offset) in [
-        ("create_qp_ex", offset_of!(ExtendedOps, create_qp_ex)),
-        ("get_srq_num", offset_of!(ExtendedOps, get_srq_num)),
-        ("create_srq_ex", offset_of!(ExtendedOps, create_srq_ex)),
-        ("open_xrcd", offset_of!(ExtendedOps, open_xrcd)),
-        ("close_xrcd", offset_of!(ExtendedOps, close_xrcd)),
-    ] {
-        let [from, to] =
-            [function, "context"].map(|it| format!("offsetof(struct verbs_context, {it})"));
-        claims.add(format!("{to} - {from}"), size_of::<ExtendedOps>() - offset);
     }
     slots! { PollOps<()>, in Cq.poll_ops, "ibv_cq_ex":
         start_poll next_poll end_poll read_opcode read_vendor_err read_byte_len read_imm_data
@@ -201,7 +136,6 @@ fn attributes_match_the_headers() {
             max_dest_rd_atomic, port_num, qkey, dest_qp_num, qp_access_flags, min_rnr_timer, timeout,
             retry_cnt, rnr_retry
         }
-        XrcdInitAttr = ibv_xrcd_init_attr + size_of { fd, oflags }
         WqInitAttr = ibv_wq_init_attr + size_of { wq_type, max_wr, max_sge, pd, cq, comp_mask, create_flags }
         WqAttr = ibv_wq_attr + size_of { attr_mask, wq_state }
         ValuesEx = ibv_values_ex + size_of { raw_clock }
@@ -217,12 +151,6 @@ fn attributes_match_the_headers() {
         IBV_WC_STANDARD_FLAGS = CqInitAttrEx::STANDARD_FIELDS,
         IBV_WC_EX_WITH_COMPLETION_TIMESTAMP = CqInitAttrEx::TIMESTAMP,
         IBV_WQ_FLAGS_SCATTER_FCS = WqInitAttr::SCATTER_FCS,
-        IBV_ATOMIC_NONE = constants::ATOMIC_NONE, IBV_DEVICE_XRC = constants::DEVICE_XRC,
-        IBV_DEVICE_MEM_WINDOW_TYPE_2A = constants::DEVICE_MEM_WINDOW_TYPE_2A,
-        IBV_DEVICE_MEM_WINDOW_TYPE_2B = constants::DEVICE_MEM_WINDOW_TYPE_2B,
-        IBV_MW_TYPE_2 = constants::MW_TYPE_2, IBV_PORT_ACTIVE = constants::PORT_ACTIVE,
-        IBV_XRCD_INIT_ATTR_FD = constants::XRCD_INIT_ATTR_FD,
-        IBV_XRCD_INIT_ATTR_OFLAGS = constants::XRCD_INIT_ATTR_OFLAGS,
         IBV_QPF_GRH_REQUIRED = PortAttr::GRH_REQUIRED, IBV_PORT_IP_BASED_GIDS = PortAttr::IP_BASED_GIDS,
         IBV_DEVICE_UD_IP_CSUM = DeviceAttr::UD_IP_CSUM,
         IBV_DEVICE_RAW_IP_CSUM = DeviceAttr::RAW_IP_CSUM,

@@ -4,12 +4,14 @@
 //! public ones against the installed headers.
 #![expect(unsafe_code)]
 
+#[cfg(test)]
+pub mod check_layout;
 mod command;
 mod context;
 pub mod driver;
 mod hint;
 #[cfg(test)]
-pub mod layout;
+mod layout;
 mod library;
 mod object;
 pub mod ops;

@@ -1,18 +1,59 @@
-//! For library users: ConnectX's send WQEs and address handles, as values.
+//! For library users: ConnectX's ring layouts, send WQEs and address handles, as values.
 
 use super::av::{self, Neighbour};
 use super::dialect::{Mlx4, encoder};
-use super::sizing::SendLayout;
+use super::sizing::{LARGEST_STRIDE, ReceiveLayout, SendLayout, headroom};
 use super::wqe::{ODD_LAP, blueflame_marks, doorbell, publish};
 use crate::endian::Be64;
 use crate::error::{Error, Result};
 use crate::format::Format;
 use crate::mem::Slot;
-use crate::request::{AddressHandle, AhAttr, QpType, SendRequest};
+use crate::request::{AddressHandle, AhAttr, QpCap, QpType, SendRequest};
 use crate::wqe::builder::{self, check_ah_attr, check_number};
 use crate::wqe::control::Head;
+use crate::wqe::payload::CHUNK;
 use crate::wqe::send::Encoded;
-use crate::wqe::{PortFeatures, Wqe};
+use crate::wqe::{Geometry, PortFeatures, Wqe};
+
+impl SendLayout {
+    /// The ring that a QP gets when it asks for these capabilities. [`SendLayout::for_qp`] takes
+    /// them by name.
+    pub fn new(
+        qp_type: QpType,
+        max_send_wr: u32,
+        max_send_sge: u32,
+        max_inline_data: u32,
+    ) -> Result<Self> {
+        let cap = QpCap { max_send_wr, max_send_sge, max_inline_data, ..QpCap::default() };
+        Self::for_qp(qp_type, &cap)
+    }
+
+    /// The ring that a QP gets when it asks for `cap`.
+    pub fn for_qp(qp_type: QpType, cap: &QpCap) -> Result<Self> {
+        Self::with_reserve(qp_type, cap, 0)
+    }
+
+    /// The layout of a ring that already exists, such as one that `mlx4dv_init_obj` describes.
+    pub fn of_ring(qp_type: QpType, ring: Geometry) -> Result<Self> {
+        let Geometry { stride, count: slots, .. } = ring;
+        if !stride.is_power_of_two() || !(CHUNK..=LARGEST_STRIDE).contains(&stride) {
+            let rule = "it must be a power of two from 64 to 1024";
+            return Err(Error::invalid("the send ring's stride", stride, rule));
+        }
+        if !slots.is_power_of_two() || !(headroom(stride)..=1 << 16).contains(&slots) {
+            let rule = "it must be a power of two up to 65536, of slots that take more than 2 KiB";
+            return Err(Error::invalid("the send ring's count", slots, rule));
+        }
+        Ok(Self::of_slots(qp_type, stride, slots))
+    }
+}
+
+impl ReceiveLayout {
+    /// The ring that a QP gets when it asks for `cap`, and for no inline receives.
+    pub fn for_qp(cap: &QpCap) -> Result<Self> {
+        Self::new(cap.max_recv_wr, cap.max_recv_sge, 0)
+    }
+}
 
 /// What the builders need to know of a send queue. `Sender::from(layout)` makes one too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -12,7 +12,7 @@ use crate::wqe::{Geometry, INLINE_HEADER, SEGMENT, SendLimits};
 /// A WQE's size is six bits of segments, so it cannot fill a 1024-byte stride.
 pub const LARGEST_WQE: u32 = 63 * SEGMENT;
 
-const LARGEST_STRIDE: u32 = 1024;
+pub(super) const LARGEST_STRIDE: u32 = 1024;
 
 /// An RDMA read may take 512 bytes.
 const MAX_SGE_RD: u32 = 30;
@@ -31,37 +31,11 @@ pub struct SendLayout {
 }
 
 impl SendLayout {
-    /// The ring that a QP gets when it asks for these capabilities. [`SendLayout::for_qp`] takes
-    /// them by name.
-    pub fn new(
-        qp_type: QpType,
-        max_send_wr: u32,
-        max_send_sge: u32,
-        max_inline_data: u32,
-    ) -> Result<Self> {
-        let cap = QpCap { max_send_wr, max_send_sge, max_inline_data, ..QpCap::default() };
-        Self::for_qp(qp_type, &cap)
-    }
-
-    /// The ring that a QP gets when it asks for `cap`.
-    pub fn for_qp(qp_type: QpType, cap: &QpCap) -> Result<Self> {
-        Self::with_reserve(qp_type, cap, 0)
-    }
-
-    /// The layout of a ring that already exists, such as one that `mlx4dv_init_obj` describes.
-    pub fn of_ring(qp_type: QpType, ring: Geometry) -> Result<Self> {
-        let Geometry { stride, count: slots, .. } = ring;
-        if !stride.is_power_of_two() || !(CHUNK..=LARGEST_STRIDE).contains(&stride) {
-            let rule = "it must be a power of two from 64 to 1024";
-            return Err(Error::invalid("the send ring's stride", stride, rule));
-        }
-        if !slots.is_power_of_two() || !(headroom(stride)..=1 << 16).contains(&slots) {
-            let rule = "it must be a power of two up to 65536, of slots that take more than 2 KiB";
-            return Err(Error::invalid("the send ring's count", slots, rule));
-        }
+    /// The ring has at least its headroom.
+    pub(super) fn of_slots(qp_type: QpType, stride: u32, slots: u32) -> Self {
         let (max_send_wr, limits) =
             (slots - headroom(stride), limits(header_bytes(qp_type), stride));
-        Ok(Self { qp_type, stride, slots, max_send_wr, limits })
+        Self { qp_type, stride, slots, max_send_wr, limits }
     }
 
     /// Makes the stride longer by `reserved` bytes, for a program that builds its own WQEs.
@@ -84,9 +58,7 @@ impl SendLayout {
             if matches!(qp_type, QpType::Rc | QpType::XrcSend) { CHUNK } else { 3 * SEGMENT };
         let bytes = (header + data).max(least) + reserved;
         let stride = bytes.next_power_of_two().clamp(CHUNK, LARGEST_STRIDE);
-        let slots = (max_send_wr + headroom(stride)).next_power_of_two();
-        let max_send_wr = slots - headroom(stride);
-        Ok(Self { qp_type, stride, slots, max_send_wr, limits: limits(header, stride) })
+        Ok(Self::of_slots(qp_type, stride, (max_send_wr + headroom(stride)).next_power_of_two()))
     }
 
     /// Grants no more than the device reports, since it would refuse to be asked for more.
@@ -129,7 +101,7 @@ impl SendLayout {
     }
 }
 
-fn headroom(stride: u32) -> u32 {
+pub(super) fn headroom(stride: u32) -> u32 {
     PREFETCH_BYTES / stride + 1
 }
 
@@ -178,11 +150,6 @@ impl ReceiveLayout {
             (max_recv_wr.next_power_of_two(), max_recv_sge.next_power_of_two());
         let stride = (max_recv_sge * SEGMENT).max(inl_recv_sz.next_power_of_two());
         Ok(Self { stride, slots, max_recv_wr: slots, max_recv_sge })
-    }
-
-    /// The ring that a QP gets when it asks for `cap`, and for no inline receives.
-    pub fn for_qp(cap: &QpCap) -> Result<Self> {
-        Self::new(cap.max_recv_wr, cap.max_recv_sge, 0)
     }
 
     /// Grants no more than the device reports.

@@ -1,9 +1,9 @@
 //! Work requests as plain values, the same for any card.
 
-mod send;
+mod builder;
 mod values;
 
-pub use send::{AddressHandle, Destination, SendRequest};
+pub use builder::{AddressHandle, Destination, SendRequest};
 pub use values::{
     Access, AddressVector, AhAttr, Binding, GlobalRoute, Opcode, QpCap, QpType, Remote, SendFlags,
     Sge,

@@ -280,27 +280,6 @@ pub mod qp_mask {
     }
 }
 
-/// `struct ibv_xrcd_init_attr`.
-#[repr(C)]
-pub struct XrcdInitAttr {
-    pub comp_mask: u32,
-    pub fd: c_int,
-    pub oflags: c_int,
-}
-
-/// The constants that only the tool uses.
-#[allow(dead_code)]
-pub mod constants {
-    pub const ATOMIC_NONE: u32 = 0;
-    pub const DEVICE_MEM_WINDOW_TYPE_2A: u32 = 1 << 23;
-    pub const DEVICE_MEM_WINDOW_TYPE_2B: u32 = 1 << 24;
-    pub const DEVICE_XRC: u32 = 1 << 20;
-    pub const MW_TYPE_2: u32 = 2;
-    pub const PORT_ACTIVE: u32 = 4;
-    pub const XRCD_INIT_ATTR_FD: u32 = 1 << 0;
-    pub const XRCD_INIT_ATTR_OFLAGS: u32 = 1 << 1;
-}
-
 /// `struct ibv_wq_init_attr`.
 #[derive(Clone, Copy)]
 #[repr(C)]

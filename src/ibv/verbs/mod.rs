@@ -2,12 +2,10 @@
 //! tool. The few that the builders offer too are in `request` and `completion`.
 
 mod attr;
-mod inline;
 mod objects;
 mod wr;
 
 pub use attr::*;
-pub use inline::*;
 pub use objects::*;
 pub use wr::*;
 

@@ -10,7 +10,8 @@ use crate::completion::WcStatus;
 #[repr(C)]
 pub struct Context {
     pub device: *mut c_void,
-    pub ops: super::InlineOps,
+    /// `struct ibv_context_ops`, which libibverbs fills in.
+    pub ops: [usize; 32],
     pub cmd_fd: c_int,
     pub async_fd: c_int,
     pub num_comp_vectors: u32,

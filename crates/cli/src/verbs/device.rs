@@ -67,7 +67,9 @@ impl ProviderFile {
 
 impl Context<'_> {
     pub(super) fn ops(&self) -> &abi::InlineOps {
-        &self.object.fields().ops
+        const { assert!(size_of::<abi::InlineOps>() == size_of::<[usize; 32]>()) };
+        // SAFETY: the field is that table, and each of its functions is null or has its signature.
+        unsafe { &*(&raw const self.object.fields().ops).cast() }
     }
 
     pub fn served_by(&self) -> ProviderFile {

@@ -2,8 +2,6 @@
 //! needed, so that the tool starts on a machine without it.
 #![allow(unsafe_code)]
 
-#[allow(dead_code, reason = "the provider uses the rest")]
-#[path = "../../../../src/ibv/verbs/mod.rs"]
 pub mod abi;
 mod device;
 mod library;

@@ -188,7 +188,7 @@ pub struct Allocators {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ibv::layout::{Claims, constants, structures};
+    use crate::ibv::check_layout::{Claims, constants, structures};
 
     #[test]
     fn they_match_the_headers() {

@@ -1,4 +1,4 @@
-//! A send request, for programs that use the builders without a device.
+//! For library users: a send request, for programs that use the builders without a device.
 
 use std::fmt;
 
