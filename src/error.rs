@@ -71,6 +71,8 @@ pub enum Backlog {
 #[inline(always)]
 pub(crate) fn refuse<T>(error: Error) -> Result<T> {
     unlikely();
+    // It keeps each test a branch of its own, which is cheaper than combining their results.
+    std::hint::black_box(());
     Err(error)
 }
 

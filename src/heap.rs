@@ -133,15 +133,6 @@ impl<T> Cyclic<T> {
         unsafe { self.items.add(index & self.mask).as_ref() }
     }
 
-    /// The item that lies `fraction / 2^32` of the way to the last, with its index.
-    #[inline(always)]
-    #[expect(clippy::cast_possible_truncation, reason = "the length was made from a u32")]
-    pub fn at_fraction(&self, fraction: u32) -> (u32, &T) {
-        let index = (fraction as usize * self.mask) >> 32;
-        // SAFETY: the fraction is less than 1, so the index is at most the mask.
-        (index as u32, unsafe { self.items.add(index).as_ref() })
-    }
-
     #[inline(always)]
     pub fn at_mut(&mut self, index: u32) -> &mut T {
         // SAFETY: the mask keeps the index inside the array, which `self` borrows exclusively.

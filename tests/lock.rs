@@ -61,6 +61,10 @@ mod platform {
         }
     }
 
+    pub fn holds(word: &AtomicUsize, value: usize) -> bool {
+        word.load(Relaxed) == value
+    }
+
     pub fn light_fence() {
         fence(SeqCst);
     }
@@ -90,7 +94,7 @@ mod platform {
 }
 
 fn lock(lock: &RawLock) {
-    if !lock.try_lock_as_owner() {
+    if !lock.try_lock() {
         lock.lock_slowly();
     }
 }

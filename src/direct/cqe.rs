@@ -128,7 +128,7 @@ impl Cqe {
 
     fn read<T>(&self, connectx: impl FnOnce(Slot) -> T, infinihost: impl FnOnce(Slot) -> T) -> T {
         with_slot::<2, T>(|slot| {
-            slot.copy(0, &self.bytes);
+            (0..).zip(self.bytes).for_each(|(offset, byte)| slot.store(offset, byte));
             if self.format == Format::ConnectX { connectx(slot) } else { infinihost(slot) }
         })
     }

@@ -6,6 +6,7 @@ use std::marker::PhantomData;
 use std::ops::{Deref, Range};
 use std::ptr::NonNull;
 
+use crate::endian::Be64;
 use crate::error::{Error, Result};
 use crate::mem::{Geometry, Ring};
 use crate::wqe::SEGMENT;
@@ -123,8 +124,9 @@ impl<'a, const MIN: u32> OwnedRing<'a, MIN> {
     /// The same, with every slot cleared.
     pub fn zeroed(memory: Memory<'a>, geometry: Geometry) -> Result<Self> {
         let ring = Self::new(memory, geometry)?;
-        let zeroes = vec![0; geometry.stride as usize];
-        ring.slots().for_each(|(_, slot)| slot.copy(0, &zeroes));
+        for (_, slot) in ring.slots() {
+            (0..slot.len()).step_by(8).for_each(|offset| slot.store(offset, Be64::ZERO));
+        }
         Ok(ring)
     }
 

@@ -15,7 +15,7 @@ use crate::mthca::wqe::{link_tavor_receive, prepare_rq, tavor_receive_doorbell};
 use crate::request::Sge;
 use crate::wqe::builder::{check_number, check_scatter_list, scatter};
 use crate::wqe::cqe::CqeFormat;
-use crate::wqe::payload::end_list;
+use crate::wqe::payload::Payload;
 use crate::wqe::{END_OF_LIST, SEGMENT, Wqe};
 
 /// Writes receive WQEs into the slots that a queue chooses.
@@ -62,7 +62,7 @@ impl<'a> Writer<'a> {
         let room = if is_tavor && !self.is_srq { 0 } else { self.max_sge };
         let slot = self.ring.at(index);
         let used = scatter(slot, self.header(), sges)?;
-        let entries = used + u32::from(end_list(slot, self.header(), used, room));
+        let entries = used + u32::from(Payload::scatter(slot, self.header()).end(used, room));
         if is_tavor {
             let segments = link_tavor_receive([self.ring.at(self.newest), slot], used, self.is_srq);
             if self.unannounced == 0 {

@@ -5,32 +5,31 @@ use std::{ptr, slice};
 
 use super::verbs::{self, BindMw, MwBind, MwBindInfo, Ptr, RecvWr, SEND_INLINE, SendWr};
 use super::{Object, Raw};
-use crate::endian::Be32;
 use crate::error::{Error, Result, likely, refuse, unlikely};
-use crate::mem::Shuffle;
+use crate::mem::Piece;
 use crate::request::{AddressVector, Binding, Data, Opcode, Remote, SendFlags, Sge};
-use crate::wqe::payload::{Piece, is_plain};
-use crate::wqe::send::{Shape, WorkRequest};
-
-/// Which [`Shape`] a compiled copy of a posting function looks for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
-    One(Option<Shuffle>),
-    Few,
-    Inline,
-}
+use crate::wqe::payload::{Path, expect};
+use crate::wqe::send::WorkRequest;
 
 /// A request in a list.
 pub trait Posted {
-    fn wr_id(&self) -> u64;
+    /// The verb that posts it to a QP.
+    const VERB: &str;
+
+    fn wr_id(&self) -> &u64;
 
     fn next(&self) -> Option<&Self>;
 
-    /// The request's data, if that is of the `kind` asked for and the request has no unusual flag.
-    fn shape(&self, kind: Kind) -> Option<Shape<'_, InlineSge>>;
+    fn is_inline(&self) -> bool {
+        false
+    }
 
-    /// The only kind that its data can be of.
-    fn kind(&self) -> Kind;
+    fn is_bind(&self) -> bool {
+        false
+    }
+
+    /// It has one entry, and no flag but the three lowest.
+    fn is_common(&self) -> bool;
 }
 
 /// An `ibv_send_wr` that a program posted, so all that it points at is there during the call.
@@ -59,7 +58,6 @@ pub type AnyAh = Object<verbs::Ah, AddressVector>;
 ///
 /// # Safety
 /// `first` is the start of `count` values that live for `'a`, unless `count` is 0.
-#[inline(always)]
 pub unsafe fn array<'a, T>(first: *const T, count: usize) -> &'a [T] {
     // SAFETY: the caller's promise.
     if count == 0 { &[] } else { unsafe { slice::from_raw_parts(first, count) } }
@@ -68,7 +66,10 @@ pub unsafe fn array<'a, T>(first: *const T, count: usize) -> &'a [T] {
 /// # Safety
 /// `sg_list` is null, or the start of `num_sge` entries that live for `'a`.
 #[inline(always)]
-unsafe fn sges<'a>(sg_list: Ptr<Sge>, num_sge: i32) -> Result<&'a [Sge]> {
+unsafe fn sges<'a>(sg_list: Ptr<Sge>, num_sge: i32, path: Path) -> Result<&'a [Sge]> {
+    expect(num_sge == 1 || !path.has_one_entry())?;
+    expect((2..=4).contains(&num_sge) || path != Path::Few)?;
+    let num_sge = if path.has_one_entry() { 1 } else { num_sge };
     match usize::try_from(num_sge) {
         Ok(count) if !sg_list.is_null() => {
             // SAFETY: the caller's promise, and the list is not null.
@@ -82,92 +83,58 @@ unsafe fn sges<'a>(sg_list: Ptr<Sge>, num_sge: i32) -> Result<&'a [Sge]> {
     }
 }
 
-/// # Safety
-/// `sg_list` is as for [`sges`]. For [`Kind::Inline`], its entries are pointers.
-#[inline(always)]
-unsafe fn shape_of<'a>(
-    sg_list: Ptr<Sge>,
-    num_sge: i32,
-    kind: Kind,
-) -> Option<Shape<'a, InlineSge>> {
-    likely(if kind == Kind::Few { (0..=4).contains(&num_sge) } else { num_sge == 1 })?;
-    likely(kind == Kind::Few || !sg_list.is_null())?;
-    // SAFETY: the caller's promise.
-    let sges = unsafe { sges(sg_list, num_sge) }.ok()?;
-    match kind {
-        Kind::One(shuffle) => {
-            sges.first().and_then(|sge| likely(is_plain(sge)).map(|()| Shape::One(sge, shuffle)))
-        }
-        Kind::Few => Some(Shape::Few(sges)),
-        // SAFETY: the caller's promise.
-        Kind::Inline => unsafe { as_pieces(sges) }.first().map(Shape::Inline),
-    }
-}
-
 impl Posted for PostedRecv {
-    #[inline(always)]
-    fn wr_id(&self) -> u64 {
-        self.0.wr_id
+    const VERB: &str = "ibv_post_recv";
+
+    fn wr_id(&self) -> &u64 {
+        &self.0.wr_id
     }
 
-    #[inline(always)]
     fn next(&self) -> Option<&Self> {
         // SAFETY: the link is null, or leads to another posted receive.
         unsafe { self.0.next.get().cast::<Self>().as_ref() }
     }
 
-    #[inline(always)]
-    fn shape(&self, kind: Kind) -> Option<Shape<'_, InlineSge>> {
-        likely(kind != Kind::Inline)?;
-        // SAFETY: a posted receive's list is as long as it says.
-        unsafe { shape_of(self.0.sg_list, self.0.num_sge, kind) }
-    }
-
-    #[inline(always)]
-    fn kind(&self) -> Kind {
-        Kind::One(None)
+    fn is_common(&self) -> bool {
+        self.0.num_sge == 1
     }
 }
 
 impl PostedRecv {
-    #[inline(always)]
     pub fn num_sge(&self) -> i32 {
         self.0.num_sge
     }
 
     #[inline(always)]
-    pub fn sges(&self) -> Result<&[Sge]> {
+    pub fn sges(&self, path: Path) -> Result<&[Sge]> {
         // SAFETY: a posted receive's list is as long as it says.
-        unsafe { sges(self.0.sg_list, self.0.num_sge) }
+        unsafe { sges(self.0.sg_list, self.0.num_sge, path) }
     }
 }
 
 impl Posted for PostedSend {
-    #[inline(always)]
-    fn wr_id(&self) -> u64 {
-        self.0.wr_id
+    const VERB: &str = "ibv_post_send";
+
+    fn wr_id(&self) -> &u64 {
+        &self.0.wr_id
     }
 
-    #[inline(always)]
     fn next(&self) -> Option<&Self> {
         // SAFETY: the link is null, or leads to another posted send.
         unsafe { self.0.next.get().cast::<Self>().as_ref() }
     }
 
-    #[inline(always)]
-    fn shape(&self, kind: Kind) -> Option<Shape<'_, InlineSge>> {
-        let expected = if kind == Kind::Inline { SEND_INLINE.0 } else { 0 };
-        likely(self.0.send_flags.0.wrapping_sub(expected) < SEND_INLINE.0)?;
-        // SAFETY: a posted send's list is as long as it says, and has pointers if it is marked inline.
-        unsafe { shape_of(self.0.sg_list, self.0.num_sge, kind) }
+    fn is_inline(&self) -> bool {
+        self.0.send_flags.has(SEND_INLINE)
+    }
+
+    fn is_bind(&self) -> bool {
+        self.0.opcode == Opcode::BindWindow as u32
     }
 
     #[inline(always)]
-    fn kind(&self) -> Kind {
-        match likely(self.0.send_flags.0 < SEND_INLINE.0) {
-            Some(()) => likely(self.0.num_sge == 1).map_or(Kind::Few, |()| Kind::One(None)),
-            None => Kind::Inline,
-        }
+    fn is_common(&self) -> bool {
+        likely(self.0.send_flags.0 < SEND_INLINE.0).is_some() && self.0.num_sge == 1
     }
 }
 
@@ -184,57 +151,52 @@ impl PostedSend {
     }
 
     #[inline(always)]
-    fn sges(&self) -> Result<&[Sge]> {
+    fn sges(&self, path: Path) -> Result<&[Sge]> {
         // SAFETY: a posted send's list is as long as it says.
-        unsafe { sges(self.0.sg_list, self.0.num_sge) }
+        unsafe { sges(self.0.sg_list, self.0.num_sge, path) }
     }
 }
 
 impl WorkRequest for PostedSend {
     type Piece = InlineSge;
 
-    #[inline(always)]
     fn opcode(&self) -> u32 {
         self.0.opcode
     }
 
-    #[inline(always)]
     fn flags(&self) -> SendFlags {
         self.0.send_flags
     }
 
-    #[inline(always)]
-    fn immediate(&self) -> Be32 {
-        Be32(self.0.imm_data)
-    }
-
-    #[inline(always)]
-    fn invalidate_rkey(&self) -> u32 {
+    fn imm_data(&self) -> u32 {
         self.0.imm_data
     }
 
-    #[inline(always)]
     fn num_sge(&self) -> i32 {
         self.0.num_sge
     }
 
     #[inline(always)]
-    fn data(&self) -> Result<Data<'_, InlineSge>> {
-        let sges = self.sges()?;
-        Ok(match self.0.send_flags.has(SEND_INLINE) {
+    fn data(&self, path: Path) -> Result<Data<'_, InlineSge>> {
+        let is_inline = if path == Path::Any { self.is_inline() } else { path == Path::Inline };
+        expect(if path.has_one_entry() {
+            self.is_common()
+        } else {
+            is_inline == self.is_inline()
+        })?;
+        let sges = self.sges(path)?;
+        Ok(match is_inline {
             // SAFETY: the entries of a request that is marked inline are pointers.
             true => Data::Inline(unsafe { as_pieces(sges) }),
             false => Data::Gather(sges),
         })
     }
 
-    #[inline(always)]
     fn rdma(&self) -> Remote {
         // SAFETY: it holds integers, whichever member the program wrote.
         unsafe { self.0.wr.rdma }
     }
 
-    #[inline(always)]
     fn atomic(&self) -> (Remote, u64, u64) {
         // SAFETY: it holds integers, whichever member the program wrote.
         let verbs::Atomic { remote_addr, compare_add, swap, rkey } = unsafe { self.0.wr.atomic };
@@ -252,14 +214,12 @@ impl WorkRequest for PostedSend {
         av_of(unsafe { self.0.wr.ud.ah.get().cast::<AnyAh>().as_ref() })
     }
 
-    #[inline(always)]
     fn remote_qp(&self) -> (u32, u32) {
         // SAFETY: they are integers, whichever member the program wrote. The volatile load cannot
         // be merged with its neighbour; one load of two fresh stores would wait for both.
         unsafe { (self.0.wr.ud.remote_qpn, ptr::read_volatile(&self.0.wr.ud.remote_qkey)) }
     }
 
-    #[inline(always)]
     fn remote_srqn(&self) -> u32 {
         self.0.remote_srqn
     }
@@ -268,51 +228,38 @@ impl WorkRequest for PostedSend {
     fn destination_mac(&self) -> Result<[u8; 6]> {
         // SAFETY: like the stock provider, we require a raw packet's memory to be registered at its
         // own address, so its entries are pointers.
-        destination_mac(unsafe { as_pieces(self.sges()?) })
+        destination_mac(unsafe { as_pieces(self.sges(Path::Any)?) })
     }
 }
 
 /// # Safety
 /// Each entry's address and length are those of memory in this process.
-#[inline(always)]
 pub unsafe fn as_pieces(sges: &[Sge]) -> &[InlineSge] {
     // SAFETY: it is a transparent wrapper, and the caller vouches for the addresses.
     unsafe { slice::from_raw_parts(sges.as_ptr().cast(), sges.len()) }
 }
 
-impl Piece for InlineSge {
-    #[inline(always)]
-    fn len(&self) -> usize {
-        self.0.length as usize
-    }
-
-    #[inline(always)]
+// SAFETY: only `as_pieces` makes one, from an entry that is a pointer.
+unsafe impl Piece for InlineSge {
     #[expect(clippy::cast_possible_truncation, reason = "only 64-bit targets compile")]
-    fn bytes(&self) -> &[u8] {
-        // SAFETY: only `as_pieces` makes one, from an entry that is a pointer.
-        unsafe { array(ptr::with_exposed_provenance(self.0.address as usize), self.len()) }
+    fn span(&self) -> *const [u8] {
+        let start = ptr::with_exposed_provenance(self.0.address as usize);
+        ptr::slice_from_raw_parts(start, self.0.length as usize)
     }
 }
 
 impl DataBuf {
     /// # Safety
     /// `length` bytes at `addr` outlive it.
-    #[inline(always)]
     pub unsafe fn new(addr: *const u8, length: usize) -> Self {
         Self { addr, length }
     }
 }
 
-impl Piece for DataBuf {
-    #[inline(always)]
-    fn len(&self) -> usize {
-        self.length
-    }
-
-    #[inline(always)]
-    fn bytes(&self) -> &[u8] {
-        // SAFETY: the program says that its data is this long.
-        unsafe { array(self.addr, self.length) }
+// SAFETY: the program says that its data is this long.
+unsafe impl Piece for DataBuf {
+    fn span(&self) -> *const [u8] {
+        ptr::slice_from_raw_parts(self.addr, self.length)
     }
 }
 

@@ -3,6 +3,7 @@
 
 pub mod barrier;
 mod datagram;
+mod inline;
 #[cfg(test)]
 pub mod journal;
 mod ring;
@@ -10,6 +11,7 @@ mod shuffle;
 mod slot;
 
 pub use datagram::{Bits, DatagramFields, DatagramReader};
+pub use inline::{INLINE_HEADER, Piece, total};
 pub use ring::{Geometry, Ring};
 pub use shuffle::{Shuffle, Vector};
-pub use slot::Slot;
+pub use slot::{CHUNK, Slot};

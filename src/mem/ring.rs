@@ -126,6 +126,12 @@ impl<const MIN: u32> Ring<'_, MIN> {
         self.get(index).unwrap_or_else(|| out_of_bounds())
     }
 
+    /// The slot at `index`, or else the last one.
+    pub fn clamped(&self, index: u32) -> Slot<'_> {
+        // SAFETY: the index is at most the last.
+        unsafe { self.slot(self.place(index.min(self.last))) }
+    }
+
     /// The slot for a position that counts on past the end, in a ring of 2^n slots.
     #[inline(always)]
     pub fn wrapping(&self, position: u32) -> Slot<'_> {

@@ -36,25 +36,27 @@ impl Shuffle {
         return Some(Self(()));
     }
 
-    /// Byte `n` of the result is byte `order[n]` of `sge`.
+    /// The fields of `sge` in big-endian order, with its address last.
     ///
     /// It loads the SGE whole. If the program has only just written its fields, that waits until
     /// they reach the cache, which costs more than it saves on a single SGE.
     #[inline(always)]
-    pub fn apply(self, sge: &Sge, order: [u8; 16]) -> [Be64; 2] {
+    pub fn data_segment(self, sge: &Sge) -> [Be64; 2] {
+        static ORDER: u128 =
+            u128::from_le_bytes([11, 10, 9, 8, 15, 14, 13, 12, 7, 6, 5, 4, 3, 2, 1, 0]);
         // SAFETY: an SGE is 16 bytes without padding, `self` shows that the instruction exists,
-        // and it touches only its registers.
+        // and it reads only an aligned constant.
         unsafe {
             let mut bytes = transmute::<Sge, Register>(*sge);
-            let order = transmute::<[u8; 16], Register>(order);
             #[cfg(target_arch = "x86_64")]
             asm!(
-                "pshufb {}, {}", inout(xmm_reg) bytes, in(xmm_reg) order,
+                "pshufb {}, [rip + {}]", inout(xmm_reg) bytes, sym ORDER,
                 options(pure, nomem, nostack, preserves_flags),
             );
             #[cfg(target_arch = "aarch64")]
             asm!(
-                "tbl {0:v}.16b, {{{0:v}.16b}}, {1:v}.16b", inout(vreg) bytes, in(vreg) order,
+                "tbl {0:v}.16b, {{{0:v}.16b}}, {1:v}.16b",
+                inout(vreg) bytes, in(vreg) transmute::<u128, Register>(ORDER),
                 options(pure, nomem, nostack, preserves_flags),
             );
             transmute(bytes)

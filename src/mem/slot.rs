@@ -1,15 +1,16 @@
 //! One WQE or CQE in memory.
 //!
-//! No reference ever points at a slot. Every access is checked against its bounds, and all but
-//! copies of inline data are volatile, so each is made once and at its own width.
+//! No reference ever points at a slot. Every access is checked against its bounds and is volatile,
+//! so each is made once and at its own width.
 
 use std::marker::PhantomData;
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 
 #[cfg(test)]
 use super::journal;
 use super::shuffle::Vector;
 use crate::endian::{Be16, Be32, Be64};
+use crate::error::unlikely;
 
 /// A value that one instruction loads or stores.
 ///
@@ -28,6 +29,11 @@ words!(u8, Be16, Be32, Be64, Vector);
 /// Every slot starts at a multiple of this, so an access is aligned if its offset is.
 pub(super) const ALIGNMENT: u32 = 16;
 
+/// What ConnectX fetches at a time, and at any moment. It takes each chunk but a WQE's first for
+/// valid as soon as the chunk's first word is no longer a stamp, so that word is written last.
+pub const CHUNK: u32 = 64;
+
+/// Its start and its length are multiples of 16.
 #[derive(Clone, Copy)]
 pub struct Slot<'a> {
     start: NonNull<u8>,
@@ -52,8 +58,8 @@ pub(super) fn out_of_bounds() -> ! {
 
 impl<'a> Slot<'a> {
     /// # Safety
-    /// `length` bytes at `start` stay writable for `'a`, and no reference points at them. Unless
-    /// there are none, they are aligned to 16.
+    /// `length` bytes at `start` stay writable for `'a`, and no reference points at them. The length
+    /// is a multiple of 16, and unless it is 0, so is the start.
     #[inline(always)]
     pub unsafe fn new(start: NonNull<u8>, length: u32) -> Self {
         Self { start, length, memory: PhantomData }
@@ -89,17 +95,8 @@ impl<'a> Slot<'a> {
     /// The `length` bytes at `offset`, as a slot of their own.
     #[inline(always)]
     pub fn part(self, offset: u32, length: u32) -> Self {
-        Self { start: self.span(offset, length as usize, ALIGNMENT as usize), length, ..self }
-    }
-
-    /// All that follows `offset`.
-    #[inline(always)]
-    pub fn after(self, offset: u32) -> Self {
-        Self {
-            start: self.span(offset, 0, ALIGNMENT as usize),
-            length: self.length - offset,
-            ..self
-        }
+        let start = self.span(offset, length as usize, ALIGNMENT as usize);
+        Self { start, length: length / ALIGNMENT * ALIGNMENT, ..self }
     }
 
     #[inline(always)]
@@ -144,8 +141,33 @@ impl<'a> Slot<'a> {
         }
     }
 
+    /// Calls `write` for each item with its own 16 bytes, from `offset` on, until that fails.
+    #[inline(always)]
+    pub fn try_each<T>(
+        self,
+        offset: u32,
+        items: &[T],
+        write: impl Fn(Self, &T) -> Option<()>,
+    ) -> Option<()> {
+        let (mut next, mut items) =
+            (self.span(offset, items.len() * 16, ALIGNMENT as usize), items);
+        // Each turn takes a chunk's worth, so each `write` knows its place in a chunk.
+        macro_rules! each {
+            ($($index:literal)*) => {$(
+                let Some(item) = items.get($index) else { return Some(()) };
+                // SAFETY: the span has 16 bytes for each item.
+                write(unsafe { Self::new(next.add($index * 16), 16) }, item)?;
+            )*};
+        }
+        loop {
+            each!(0 1 2 3);
+            // SAFETY: there were four more items.
+            (next, items) = unsafe { (next.add(64), items.get_unchecked(4..)) };
+        }
+    }
+
     /// If `test` holds for every item, calls `write` for each with its own 16 bytes, from `offset` on
-    /// and last to first. It may write an item twice.
+    /// and last to first. It may write an item twice. The first four also get their offset, the others 0.
     #[inline(always)]
     pub fn write_each<T>(
         self,
@@ -170,7 +192,7 @@ impl<'a> Slot<'a> {
             };
             () => {
                 if items.len() > 4 {
-                    write_later(items, &test, |index, item| write(0, place(index), item))?;
+                    write_later(items, &test, #[inline(always)] |index, item| write(0, place(index), item))?;
                 }
             };
         }
@@ -178,33 +200,21 @@ impl<'a> Slot<'a> {
         Some(())
     }
 
-    /// Copies `bytes` to `offset`. The stores are not volatile: the next barrier keeps them in place.
+    /// Calls `visit` with the start of each chunk but the first, as far as the first `segments` reach.
     #[inline(always)]
-    pub fn copy(self, offset: u32, bytes: &[u8]) {
-        let (source, length) = (bytes.as_ptr(), bytes.len());
-        let target = self.span(offset, length, 1).as_ptr();
-        // SAFETY: the span is inside the slot, no slice points into a slot, and each arm below
-        // passes sizes of at most `length`.
-        let ends = |front: usize, back: usize| unsafe {
-            ptr::copy_nonoverlapping(source, target, front);
-            ptr::copy_nonoverlapping(source.add(length - back), target.add(length - back), back);
-        };
-        // Up to 64 bytes, a few moves from each end, which may overlap, are quicker than `memcpy`.
-        if length >= 16 {
-            match length {
-                65.. => ends(length, 0),
-                33.. => ends(32, 32),
-                _ => ends(16, 16),
-            }
-        } else if length >= 4 {
-            if length >= 8 { ends(8, 8) } else { ends(4, 4) }
-        } else if length > 0 {
-            if length >= 2 { ends(2, 1) } else { ends(1, 0) }
+    pub fn for_later_chunks(self, segments: u32, visit: impl Fn(Self)) {
+        let mut end = segments as usize * 16;
+        if end > self.length as usize {
+            // A branch is cheaper here than a minimum.
+            unlikely();
+            std::hint::black_box(());
+            end = self.length as usize;
         }
-        #[cfg(test)]
-        // SAFETY: they have just been written.
-        unsafe {
-            journal::note_store(target, length);
+        let mut offset = CHUNK as usize;
+        while offset < end {
+            // SAFETY: the offset is inside the slot, and both it and the length are multiples of 16.
+            visit(unsafe { Self::new(self.start.add(offset), 16) });
+            offset += CHUNK as usize;
         }
     }
 

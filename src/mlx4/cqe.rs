@@ -71,6 +71,7 @@ impl Mlx4Cqe {
 
 impl CqeFormat for Mlx4Cqe {
     const RECEIVE_HEADER: u32 = 0;
+    const PLAIN_RECEIVE: Option<u32> = Some(RECEIVED_SEND);
 
     #[inline(always)]
     fn pending_in(slot: Slot, lap: i32) -> Option<Cqe> {

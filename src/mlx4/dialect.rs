@@ -3,6 +3,7 @@
 use super::sizing::SendLayout;
 use crate::request::Opcodes;
 use crate::wqe::control::{Controls, SIGNALED};
+use crate::wqe::payload::InChunks;
 use crate::wqe::send::{Dialect, Encoder};
 
 /// ConnectX has two bits that ask for a completion, and wants both.
@@ -15,8 +16,8 @@ pub struct Mlx4;
 
 impl Dialect for Mlx4 {
     const OPCODES: Opcodes = Opcodes::ALL;
-    const PREFETCHES: bool = true;
-    const KNOWS_CHECKSUMS: bool = true;
+    type Publish = InChunks;
+    const HAS_OFFLOADS: bool = true;
 }
 
 pub fn encoder(layout: &SendLayout, sq_sig_all: bool) -> Encoder {

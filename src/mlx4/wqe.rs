@@ -5,7 +5,7 @@
 
 pub use super::builder::{Sender, build, build_for_blueflame};
 use crate::endian::{Be32, Be64};
-use crate::mem::{Ring, Slot, barrier};
+use crate::mem::{Slot, barrier};
 use crate::wqe::SEGMENT;
 use crate::wqe::control::{SIZE_BYTE, SIZE_MASK};
 use crate::wqe::payload::CHUNK;
@@ -32,33 +32,27 @@ pub(crate) fn blueflame_marks(position: u32, doorbell: Be32) -> Be64 {
     Be64::pair(Be32::new((position & 0xffff) << 8), doorbell)
 }
 
-/// Each post lets the card read ahead into one more slot, at `position`. Its chunks still hold the
-/// last lap's WQE, as far as that reached, and must not pass for the next one.
+/// Each post lets the card read ahead into one more slot. Its chunks still hold the last lap's WQE,
+/// as far as that reached, and must not pass for the next one.
 #[inline(always)]
-pub(crate) fn stamp_used(ring: &Ring<64>, position: u32) {
-    if ring.geometry().stride > CHUNK {
-        let slot = ring.wrapping(position);
-        match slot.len() == 2 * CHUNK {
-            // One store is cheaper than finding out whether it is needed.
-            true => slot.store(CHUNK, STAMP),
-            false => stamp(slot, u32::from(slot.load::<u8>(SIZE_BYTE) & SIZE_MASK) * SEGMENT),
-        }
+pub(crate) fn stamp_used(slot: Slot) {
+    if slot.len() == 2 * CHUNK {
+        // One store is cheaper than finding out whether it is needed.
+        slot.store(CHUNK, STAMP);
+    } else if slot.len() > CHUNK {
+        stamp(slot, (slot.load::<u8>(SIZE_BYTE) & SIZE_MASK).into());
     }
 }
 
 /// Makes a slot look like one that the first lap has not reached.
 pub(crate) fn disown(slot: Slot) {
     slot.store(0, ODD_LAP);
-    stamp(slot, slot.len());
+    stamp(slot, slot.len() / SEGMENT);
 }
 
 #[inline(always)]
-fn stamp(slot: Slot, bytes: u32) {
-    let (mut offset, end) = (CHUNK, bytes.min(slot.len() / CHUNK * CHUNK));
-    while offset < end {
-        slot.store(offset, STAMP);
-        offset += CHUNK;
-    }
+fn stamp(slot: Slot, segments: u32) {
+    slot.for_later_chunks(segments, |chunk| chunk.store(0, STAMP));
 }
 
 /// The word that tells the card to look at a send queue.

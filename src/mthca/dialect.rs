@@ -4,6 +4,7 @@ use crate::request::Opcode::{BindWindow, LocalInvalidate, SendInvalidate};
 use crate::request::{Opcodes, QpType};
 use crate::wqe::SendLimits;
 use crate::wqe::control::{Controls, SIGNALED};
+use crate::wqe::payload::InOrder;
 use crate::wqe::send::{Dialect, Encoder};
 
 /// Every send has this flag.
@@ -15,8 +16,8 @@ pub struct Mthca;
 
 impl Dialect for Mthca {
     const OPCODES: Opcodes = Opcodes::ALL.without(&[LocalInvalidate, BindWindow, SendInvalidate]);
-    const PREFETCHES: bool = false;
-    const KNOWS_CHECKSUMS: bool = false;
+    type Publish = InOrder;
+    const HAS_OFFLOADS: bool = false;
 }
 
 pub fn encoder(qp_type: QpType, limits: SendLimits) -> Encoder {

@@ -9,7 +9,7 @@ use crate::dma::DmaRing;
 use crate::error::{Error, Result};
 use crate::ibv::Object;
 use crate::ibv::verbs::{self, CqInitAttrEx};
-use crate::queue::{CompletionQueue, Consumer, CqFormat};
+use crate::queue::{CompletionQueue, Consumer, CqFormat, Owner};
 use crate::sync::{Lock, Locking};
 use crate::wqe::cqe::CQE_BYTES;
 
@@ -60,6 +60,11 @@ impl<F: Family> Cq<F> {
         let mut cq = Self::new(context, attr)?;
         cq.set_poll_ops(poll::ops());
         Ok(cq)
+    }
+
+    /// For a queue that completes here.
+    pub fn owner(&'static self, names: &'static [&'static str; 2], number: u32) -> Owner {
+        Owner { names: Some(names), number, cq: Some(&self.queue), ..Owner::default() }
     }
 
     pub fn resize(&self, cqe: u32) -> Result<()> {

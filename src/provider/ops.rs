@@ -134,8 +134,8 @@ impl<F: Family> ContextOps<F> {
     /// The verbs that every family has.
     pub const COMMON: Self = Self {
         post_send: Some(post::post_send),
-        post_recv: Some(post::post::<post::Recv<F>>),
-        post_srq_recv: Some(post::post::<post::SrqRecv<F>>),
+        post_recv: Some(post::post_recv),
+        post_srq_recv: Some(post::post_srq_recv),
         poll_cq: Some(poll::poll_cq),
         req_notify_cq: Some(cq::req_notify_cq),
         cq_event: Some(cq::cq_event),

@@ -12,7 +12,7 @@ use crate::ibv::verbs::{
     self, DeviceAttr, Opaque, QpAttr, QpInitAttr, QpInitAttrEx, qp_mask, qp_state,
 };
 use crate::ibv::{Object, Raw};
-use crate::queue::{RecvQueue, RecvSource, SendFormat, SendQueue, SendRoute};
+use crate::queue::{Owner, RecvQueue, RecvSource, SendFormat, SendQueue, SendRoute};
 use crate::request::{QpCap, QpType};
 use crate::sync::Lock;
 use crate::wqe::cqe::QueueId;
@@ -28,7 +28,6 @@ pub struct QueuePair<F: Family> {
     pub context: &'static Context<F>,
     pub qp_type: QpType,
     pub cap: QpCap,
-    pub sq_sig_all: bool,
     /// It was created for the `ibv_wr_*` calls.
     pub is_extended: bool,
     pub send_cq: Option<&'static Cq<F>>,
@@ -93,10 +92,19 @@ impl<'a, F: Family> NewQp<'a, F> {
     }
 
     /// Once the kernel has numbered the QP, enters its queues in their CQs' tables.
-    fn finish(self, attr: &QpInitAttrEx, Queues { sq, rq, memory }: Queues<F>) -> QueuePair<F> {
+    fn finish(
+        self,
+        attr: &QpInitAttrEx,
+        Queues { mut sq, mut rq, memory }: Queues<F>,
+    ) -> QueuePair<F> {
         let Self { context, qp_type, placement, send_cq, recv_cq, .. } = self;
-        let qp_num = self.raw.qp_num();
-        if let Some((cq, sq)) = send_cq.zip(sq.as_ref()) {
+        let (qp_num, is_extended) = (self.raw.qp_num(), attr.has(QpInitAttrEx::HAS_SEND_OPS));
+        if let Some((cq, rq)) = recv_cq.zip(rq.as_mut()) {
+            rq.owner = Owner { is_extended, ..cq.owner(&["ibv_post_recv", "QP"], qp_num) };
+        }
+        if let Some((cq, sq)) = send_cq.zip(sq.as_mut()) {
+            let sq_sig_all = attr.sq_sig_all != 0;
+            sq.owner = Owner { sq_sig_all, ..cq.owner(&["ibv_post_send", "QP"], qp_num) };
             let (queue, is_datagram) = (sq.producer.queue().clone(), qp_type == QpType::Ud);
             cq.queue.consumer.lock().qps.add_sender(qp_num, SendRoute { queue, is_datagram });
         }
@@ -112,8 +120,7 @@ impl<'a, F: Family> NewQp<'a, F> {
             context,
             qp_type,
             cap: attr.cap,
-            sq_sig_all: attr.sq_sig_all != 0,
-            is_extended: attr.has(QpInitAttrEx::HAS_SEND_OPS),
+            is_extended,
             send_cq,
             recv_cq,
             _memory: memory,

@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::heap::Arc;
 use crate::ibv::Object;
 use crate::ibv::verbs::{self, SrqAttr, SrqInitAttr, SrqInitAttrEx};
-use crate::queue::{CqFormat, FreeList, RecvSource, SharedQueue};
+use crate::queue::{CqFormat, FreeList, Front, RecvSource, SharedQueue};
 use crate::request::QpType;
 use crate::sync::Lock;
 use crate::wqe::cqe::QueueId;
@@ -62,7 +62,8 @@ impl<F: Family> Srq<F> {
             }
             // A ring can be rounded up past what the device would accept again.
             attr.attr = SrqAttr { max_wr: asked.attr.max_wr.min(limits.max_srq_wr), ..asked.attr };
-            let queue = SharedQueue::new(list.clone(), max_sge, format);
+            let mut queue = SharedQueue::new(Front::new(list.clone()), max_sge, format);
+            (queue.owner.names, queue.owner.number) = (Some(&["ibv_post_srq_recv", "SRQ"]), srqn);
             let queue = Lock::new(queue, placement.locking);
             Ok(SrqState { queue, list, srqn, xrc_cq, context, _placement: placement })
         })

@@ -3,21 +3,22 @@
 #![expect(unsafe_code)]
 
 use std::ffi::c_int;
+use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 
-use super::post::{RAW, RC, Send, UD, XRC, has_xrc};
 use super::{Family, Qp};
 use crate::endian::{Be32, Be64};
-use crate::error::{Error, Result, likely};
+use crate::error::{Error, Result};
 use crate::ibv::ops::{Started, WrOps};
 use crate::ibv::refusal::Refusal;
 use crate::ibv::verbs::{Mw, MwBindInfo, Ptr};
-use crate::ibv::wr::{AnyAh, DataBuf, array, as_pieces, av_of, binding, destination_mac};
-use crate::queue::SendQueue;
+use crate::ibv::wr::{AnyAh, DataBuf, array, as_pieces, av_of, binding};
+use crate::queue::post::{RAW, RC, UD};
+use crate::queue::{SendFormat, SendQueue};
 use crate::request::{Data, Opcode, QpType, Remote, SendFlags, Sge};
 use crate::sync::Guard;
-use crate::wqe::payload::Piece;
-use crate::wqe::send::{atomic_segments, mac_bits, srqn_bits, store_operation};
+use crate::wqe::payload::Path;
+use crate::wqe::send::{Dialect, atomic_segments, srqn_bits, store_operation};
 use crate::wqe::{self, Segment, remote_address};
 
 type Sq<F> = SendQueue<<F as Family>::Sq>;
@@ -25,98 +26,22 @@ type Sq<F> = SendQueue<<F as Family>::Sq>;
 /// `None` for a QP without a send queue.
 pub fn ops<F: Family>(qp: &Qp<F>) -> Option<WrOps<Qp<F>>> {
     Some(match qp.sq.as_ref()?.transport {
-        QpType::Ud => Send::<F, UD>::OPS,
-        QpType::XrcSend if has_xrc::<F>() => Send::<F, XRC>::OPS,
-        QpType::RawPacket if has_xrc::<F>() => Send::<F, RAW>::OPS,
-        _ => Send::<F, RC>::OPS,
+        QpType::Ud => Builders::<F, UD>::OPS,
+        QpType::RawPacket if F::QP_TYPES.contains(&QpType::RawPacket) => Builders::<F, RAW>::OPS,
+        _ => Builders::<F, RC>::OPS,
     })
-}
-
-extern "C" fn start<F: Family>(qp: &Qp<F>) {
-    match qp.sq.as_ref().and_then(|sq| sq.queue.try_lock_as_first_owner()) {
-        Some(sq) => ManuallyDrop::new(sq).begin_batch(),
-        None => start_as_other_thread(qp),
-    }
-}
-
-#[inline(never)]
-extern "C" fn start_as_other_thread<F: Family>(qp: &Qp<F>) {
-    qp.sq.as_ref().inspect(|sq| ManuallyDrop::new(sq.queue.lock_inline()).begin_batch());
-}
-
-#[inline(always)]
-fn resume<'a, F: Family>(qp: &Started<'a, Qp<F>>) -> Guard<'a, Sq<F>> {
-    // SAFETY: only a QP with a send queue gets these functions. `start` kept the guard, and only
-    // `complete` and `abort` drop it.
-    unsafe { qp.get().sq.as_ref().unwrap_unchecked().queue.resume() }
-}
-
-/// These calls cannot fail, so a mistake is kept for `ibv_wr_complete` to report.
-#[inline(always)]
-fn edit<F: Family>(qp: &Started<Qp<F>>, edit: impl FnOnce(&mut Sq<F>) -> Result<()>) {
-    let mut sq = ManuallyDrop::new(resume(qp));
-    if let Err(error) = edit(&mut sq) {
-        sq.fail_batch(qp.get().raw.wr_id(), &error);
-    }
-}
-
-/// Whether `attempt` took the common case.
-#[inline(always)]
-fn try_edit<F: Family>(
-    qp: &Started<Qp<F>>,
-    attempt: impl FnOnce(&mut Sq<F>) -> Option<()>,
-) -> bool {
-    attempt(&mut ManuallyDrop::new(resume(qp))).is_some()
-}
-
-extern "C" fn abort<F: Family>(qp: Started<Qp<F>>) {
-    *resume(&qp).mistake() = None;
-}
-
-#[inline(never)]
-extern "C" fn complete_any<F: Family>(mut sq: Guard<Sq<F>>) -> c_int {
-    sq.post_batch(false);
-    0
-}
-
-#[cold]
-#[inline(never)]
-extern "C" fn refuse_batch<F: Family>(qp: &Qp<F>, mut sq: Guard<Sq<F>>) -> c_int {
-    let incomplete = sq.check_newest(qp.qp_type).err().map(|error| (qp.raw.wr_id(), error));
-    let mistake = sq.mistake().take().or(incomplete);
-    drop(sq);
-    mistake.map_or(0, |(wr_id, error)| {
-        let request = Some(("QP", qp.raw.qp_num(), wr_id));
-        Refusal { call: "ibv_wr_complete", request, error }.report()
-    })
-}
-
-/// Takes the operation's segments in registers, so that its callers can jump to it.
-#[cold]
-#[inline(never)]
-extern "C" fn add_any<F: Family>(
-    qp: Started<Qp<F>>,
-    opcode_and_word: Operation,
-    a: Be64,
-    b: Be64,
-    c: Be64,
-    d: Be64,
-) {
-    let (Operation(opcode, word), raw) = (opcode_and_word, &qp.get().raw);
-    let (transport, request) = (qp.get().qp_type, (raw.wr_id(), SendFlags(raw.wr_flags())));
-    edit(&qp, |sq| {
-        sq.prepare_to_add(transport, opcode, request.1)?;
-        let slot = sq.try_add(transport, request, opcode, word);
-        slot.inspect(|&slot| store_operation(slot, [Segment([a, b]), Segment([c, d])]));
-        Ok(())
-    });
 }
 
 /// An opcode, with its immediate data or the key that it invalidates.
 #[repr(C)]
 struct Operation(Opcode, u32);
 
-impl<F: Family, const TRANSPORT: u32> Send<F, TRANSPORT> {
+/// The functions for one transport. Those of RC also serve UC and XRC.
+struct Builders<F, const TRANSPORT: u32>(PhantomData<F>);
+
+impl<F: Family, const TRANSPORT: u32> Builders<F, TRANSPORT> {
+    const TRANSPORT: QpType = QpType::from_raw(TRANSPORT).unwrap();
+
     const OPS: WrOps<Qp<F>> = WrOps {
         wr_atomic_cmp_swp: Self::atomic_cmp_swp,
         wr_atomic_fetch_add: Self::atomic_fetch_add,
@@ -135,41 +60,97 @@ impl<F: Family, const TRANSPORT: u32> Send<F, TRANSPORT> {
         wr_set_inline_data_list: Self::set_inline_data_list,
         wr_set_sge: Self::set_sge,
         wr_set_sge_list: Self::set_sge_list,
-        wr_start: start,
+        wr_start: Self::start,
         wr_complete: Self::complete,
-        wr_abort: abort,
+        wr_abort: Self::abort,
     };
 
+    extern "C" fn start(qp: &Qp<F>) {
+        match qp.sq.as_ref().and_then(|sq| sq.queue.try_lock_as_first_owner()) {
+            Some(sq) => ManuallyDrop::new(sq).begin_batch(),
+            None => Self::lock_and_start(qp),
+        }
+    }
+
+    #[inline(never)]
+    extern "C" fn lock_and_start(qp: &Qp<F>) {
+        qp.sq.as_ref().inspect(|sq| ManuallyDrop::new(sq.queue.lock_inline()).begin_batch());
+    }
+
+    /// The send queue, which stays locked.
+    fn sq<'a>(qp: &Started<'a, Qp<F>>) -> ManuallyDrop<Guard<'a, Sq<F>>> {
+        // SAFETY: only a QP with a send queue gets these functions. `start` kept the guard, and only
+        // `complete` and `abort` drop it.
+        ManuallyDrop::new(unsafe { qp.get().sq.as_ref().unwrap_unchecked().queue.resume() })
+    }
+
+    /// These calls cannot fail, so a mistake is kept for `ibv_wr_complete` to report.
+    #[inline(always)]
+    fn edit(qp: &Started<Qp<F>>, edit: impl FnOnce(&mut Sq<F>) -> Result<()>) {
+        let mut sq = Self::sq(qp);
+        if let Err(error) = edit(&mut sq) {
+            sq.fail_batch(qp.get().raw.wr_id(), &error);
+        }
+    }
+
+    extern "C" fn abort(qp: Started<Qp<F>>) {
+        ManuallyDrop::into_inner(Self::sq(&qp)).batch.mistake = None;
+    }
+
     extern "C" fn complete(qp: Started<Qp<F>>) -> c_int {
-        let mut sq = resume(&qp);
-        if sq.mistake().is_some() || sq.check_newest(Self::TRANSPORT).is_err() {
-            return refuse_batch(qp.get(), sq);
+        let mut sq = ManuallyDrop::into_inner(Self::sq(&qp));
+        if sq.batch.mistake.is_some() || sq.check_newest(Self::TRANSPORT).is_err() {
+            return Self::refuse(qp.get(), sq);
         }
-        if sq.is_batch_common() && sq.post_batch(true).is_some() {
-            0
-        } else {
-            complete_any::<F>(sq)
+        if !sq.is_batch_common() {
+            return Self::complete_any(sq);
         }
+        sq.post_batch(1, false);
+        0
+    }
+
+    #[inline(never)]
+    extern "C" fn complete_any(mut sq: Guard<Sq<F>>) -> c_int {
+        match sq.producer.drafted() {
+            1 if <F::Sq as SendFormat>::Dialect::PREFETCHES => sq.post_batch(1, true),
+            count => sq.post_batch(count, false),
+        }
+        0
+    }
+
+    #[cold]
+    #[inline(never)]
+    extern "C" fn refuse(qp: &Qp<F>, mut sq: Guard<Sq<F>>) -> c_int {
+        let incomplete = sq.check_newest(qp.qp_type).err().map(|error| (qp.raw.wr_id(), error));
+        let mistake = sq.batch.mistake.take().or(incomplete);
+        drop(sq);
+        mistake.map_or(0, |(wr_id, error)| {
+            let request = Some(("QP", qp.raw.qp_num(), wr_id));
+            Refusal { call: "ibv_wr_complete", request, error }.report()
+        })
     }
 
     /// Adds a request with the segments of its operation.
     #[inline(always)]
     fn add<const N: usize>(qp: Started<Qp<F>>, opcode: Opcode, word: u32, segments: [Segment; N]) {
         let request = (qp.get().raw.wr_id(), SendFlags(qp.get().raw.wr_flags()));
-        let is_added = likely(request.1.0 < SendFlags::IP_CSUM.0 || TRANSPORT != UD).is_some()
-            && try_edit(
-                &qp,
-                #[inline(always)]
-                |sq| {
-                    sq.try_add(Self::TRANSPORT, request, opcode, word)
-                        .map(|slot| store_operation(slot, segments))
-                },
-            );
-        if !is_added {
-            let [a, b] = segments.first().copied().unwrap_or_default().0;
-            let [c, d] = segments.get(1).copied().unwrap_or_default().0;
-            add_any(qp, Operation(opcode, word), a, b, c, d);
+        if let Ok(slot) = Self::sq(&qp).add(Self::TRANSPORT, request, opcode, word, Path::Common) {
+            return store_operation(slot, segments);
         }
+        let [a, b] = segments.first().copied().unwrap_or_default().0;
+        let [c, d] = segments.get(1).copied().unwrap_or_default().0;
+        Self::add_any(qp, Operation(opcode, word), a, b, c, d);
+    }
+
+    /// Takes the operation's segments in registers, so that its callers can jump to it.
+    #[cold]
+    #[inline(never)]
+    extern "C" fn add_any(qp: Started<Qp<F>>, op: Operation, a: Be64, b: Be64, c: Be64, d: Be64) {
+        let request = (qp.get().raw.wr_id(), SendFlags(qp.get().raw.wr_flags()));
+        Self::edit(&qp, |sq| {
+            let slot = sq.add(sq.transport(), request, op.0, op.1, Path::Any);
+            slot.map(|slot| store_operation(slot, [Segment([a, b]), Segment([c, d])]))
+        });
     }
 
     extern "C" fn send(qp: Started<Qp<F>>) {
@@ -185,7 +166,7 @@ impl<F: Family, const TRANSPORT: u32> Send<F, TRANSPORT> {
     }
 
     extern "C" fn send_tso(qp: Started<Qp<F>>, _header: Ptr, _length: u16, _mss: u16) {
-        edit(&qp, |_| Err(Error::Lacks { feature: "TSO through verbs" }));
+        Self::edit(&qp, |_| Err(Error::Lacks { feature: "TSO through verbs" }));
     }
 
     extern "C" fn rdma_write(qp: Started<Qp<F>>, rkey: u32, address: u64) {
@@ -193,12 +174,8 @@ impl<F: Family, const TRANSPORT: u32> Send<F, TRANSPORT> {
     }
 
     extern "C" fn rdma_write_imm(qp: Started<Qp<F>>, rkey: u32, address: u64, imm_data: Be32) {
-        Self::add(
-            qp,
-            Opcode::WriteImmediate,
-            imm_data.0,
-            [remote_address(Remote { address, rkey })],
-        );
+        let remote = remote_address(Remote { address, rkey });
+        Self::add(qp, Opcode::WriteImmediate, imm_data.0, [remote]);
     }
 
     extern "C" fn rdma_read(qp: Started<Qp<F>>, rkey: u32, address: u64) {
@@ -222,44 +199,24 @@ impl<F: Family, const TRANSPORT: u32> Send<F, TRANSPORT> {
     extern "C" fn bind_mw(qp: Started<Qp<F>>, mw: Ptr<Mw>, rkey: u32, info: &MwBindInfo) {
         match binding(mw, rkey, info) {
             Ok(binding) => Self::add(qp, Opcode::BindWindow, 0, wqe::bind(&binding)),
-            Err(error) => edit(&qp, |_| Err(error)),
+            Err(error) => Self::edit(&qp, |_| Err(error)),
         }
     }
 
     extern "C" fn set_ud_addr(qp: Started<Qp<F>>, ah: Option<&AnyAh>, qp_num: u32, qkey: u32) {
         if TRANSPORT == UD {
-            edit(&qp, |sq| sq.set_destination(av_of(ah)?, (qp_num, qkey)));
+            Self::edit(&qp, |sq| sq.set_destination(av_of(ah)?, (qp_num, qkey)));
         }
     }
 
     extern "C" fn set_xrc_srqn(qp: Started<Qp<F>>, srqn: u32) {
-        if TRANSPORT == XRC {
-            edit(&qp, |sq| sq.set_in_tail(srqn_bits(u32::MAX), srqn_bits(srqn)));
+        if qp.get().qp_type == QpType::XrcSend {
+            Self::edit(&qp, |sq| sq.set_in_tail(srqn_bits(u32::MAX), srqn_bits(srqn)));
         }
     }
 
-    /// `frame` gives the data as pointers. It is called only on a raw-packet QP.
-    #[inline(always)]
-    fn set_data<'a, P: Piece + 'a>(
-        qp: &Started<Qp<F>>,
-        data: Data<P>,
-        frame: impl FnOnce() -> &'a [P],
-    ) {
-        edit(
-            qp,
-            #[inline(always)]
-            |sq| {
-                sq.set_data(data)?;
-                if sq.encoder.wants_mac(Self::TRANSPORT) {
-                    sq.set_in_tail(mac_bits([0xff; 6]), mac_bits(destination_mac(frame())?))?;
-                }
-                Ok(())
-            },
-        );
-    }
-
     unsafe extern "C" fn set_sge(qp: Started<Qp<F>>, lkey: u32, address: u64, length: u32) {
-        if !try_edit(&qp, |sq| sq.try_set_sge(Self::TRANSPORT, &Sge { address, length, lkey })) {
+        if Self::sq(&qp).try_set_sge(Self::TRANSPORT, &Sge { address, length, lkey }).is_err() {
             // SAFETY: the arguments are the program's.
             unsafe { Self::set_any_sge(qp, lkey, address, length) };
         }
@@ -268,30 +225,52 @@ impl<F: Family, const TRANSPORT: u32> Send<F, TRANSPORT> {
     #[inline(never)]
     unsafe extern "C" fn set_any_sge(qp: Started<Qp<F>>, lkey: u32, address: u64, length: u32) {
         // SAFETY: the list has one entry, which is the program's.
-        unsafe { Self::set_sge_list(qp, 1, &Sge { address, length, lkey }) };
+        unsafe { Self::set_any_sge_list(qp, 1, &Sge { address, length, lkey }) };
+    }
+
+    unsafe extern "C" fn set_sge_list(qp: Started<Qp<F>>, count: usize, list: *const Sge) {
+        // SAFETY: the program says that its list is this long.
+        unsafe {
+            if Self::sq(&qp).try_set_sge_list(Self::TRANSPORT, array(list, count)).is_err() {
+                Self::set_any_sge_list(qp, count, list);
+            }
+        }
     }
 
     #[inline(never)]
-    unsafe extern "C" fn set_sge_list(qp: Started<Qp<F>>, num_sge: usize, sg_list: *const Sge) {
-        // SAFETY: the program says that its list is this long.
-        let sges = unsafe { array(sg_list, num_sge) };
-        // SAFETY: a raw packet's memory is registered at its own address, as for `ibv_post_send`.
-        Self::set_data(&qp, Data::Gather(sges), || unsafe { as_pieces(sges) });
+    unsafe extern "C" fn set_any_sge_list(qp: Started<Qp<F>>, count: usize, list: *const Sge) {
+        // SAFETY: the program says that its list is this long. A raw packet's memory is registered at
+        // its own address, as for `ibv_post_send`.
+        let (sges, frame) = unsafe { (array(list, count), || as_pieces(array(list, count))) };
+        Self::edit(&qp, |sq| sq.set_any_data(&Data::Gather(sges), frame));
     }
 
     unsafe extern "C" fn set_inline_data(qp: Started<Qp<F>>, addr: *const u8, length: usize) {
         // SAFETY: the program says that its data is this long.
-        let pieces = [unsafe { DataBuf::new(addr, length) }];
-        Self::set_data(&qp, Data::Inline(&pieces), || &pieces);
+        unsafe {
+            let data = &Data::Inline(&[DataBuf::new(addr, length)]);
+            if TRANSPORT == RAW
+                || Self::sq(&qp).set_data(Self::TRANSPORT, data, Path::Inline).is_err()
+            {
+                Self::set_any_inline_data(qp, addr, length);
+            }
+        }
     }
 
+    #[inline(never)]
+    unsafe extern "C" fn set_any_inline_data(qp: Started<Qp<F>>, addr: *const u8, length: usize) {
+        // SAFETY: the list has one piece, which is the program's.
+        unsafe { Self::set_inline_data_list(qp, 1, &DataBuf::new(addr, length)) };
+    }
+
+    #[inline(never)]
     unsafe extern "C" fn set_inline_data_list(
         qp: Started<Qp<F>>,
-        num_buf: usize,
-        buf_list: *const DataBuf,
+        count: usize,
+        list: *const DataBuf,
     ) {
         // SAFETY: the program says that its list is this long.
-        let pieces = unsafe { array(buf_list, num_buf) };
-        Self::set_data(&qp, Data::Inline(pieces), || pieces);
+        let pieces = unsafe { array(list, count) };
+        Self::edit(&qp, |sq| sq.set_any_data(&Data::Inline(pieces), || pieces));
     }
 }

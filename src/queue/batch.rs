@@ -4,40 +4,61 @@
 //! the builders write all the rest in place, and hold those words back. Completing the batch stores
 //! them in order and rings once. Aborting it has nothing to undo.
 //!
-//! The methods whose names start with `try` take the common case and call nothing. If they decline,
-//! their companions take the request or name its mistake.
+//! As in posting, the common cases call nothing. What they refuse goes on to [`Path::Any`], which takes
+//! it or names its mistake.
 
 use std::cell::Cell;
 
-use super::send::SendPass;
-use super::{Pass, Producer, SendFormat, SendQueue};
+use super::{FreeSlots, Producer, SendFormat, SendQueue};
 use crate::endian::{Be32, Be64};
 use crate::error::{Error, Result, likely, refuse};
 use crate::heap::Cyclic;
-use crate::mem::Slot;
+use crate::ibv::wr::destination_mac;
+use crate::mem::{Piece, Slot};
 use crate::request::{AddressVector, Data, Opcode, QpType, SendFlags, Sge};
 use crate::wqe::control::{Head, TAIL};
-use crate::wqe::payload::{CHUNK, InAnyOrder, InOrder, Piece, Publish, is_plain};
-use crate::wqe::send::{Dialect, Encoded, store_datagram};
-use crate::wqe::{SEGMENT, Segment, data};
+use crate::wqe::payload::{
+    CHUNK, InAnyOrder, InChunks, InOrder, Path, Payload, Publish, WrongPath, expect, is_plain,
+};
+use crate::wqe::send::{Dialect, Encoded, mac_bits, store_datagram};
+use crate::wqe::{SEGMENT, Segment};
 
 pub struct Batch {
     newest: Newest,
+    opcode: Opcode,
     held: Held,
     /// The first mistake, and the `wr_id` that it belongs to.
-    mistake: Option<(u64, Error)>,
+    pub mistake: Option<(u64, Error)>,
 }
 
-/// The request that setters apply to. One store sets it.
+/// The state of the request that setters apply to. One instruction changes it.
 #[derive(Clone, Copy, Default)]
-#[repr(C, align(4))]
-struct Newest {
+struct Newest(u8);
+
+impl Newest {
     /// Where its data starts, or 0 if it takes no more.
-    data_offset: u8,
-    suits_blueflame: bool,
-    opcode: u8,
+    const DATA_OFFSET: u8 = 0x70;
     /// A datagram that has no address yet, or a frame that has no bytes.
-    is_incomplete: bool,
+    const IS_INCOMPLETE: u8 = 1 << 0;
+    const SUITS_BLUEFLAME: u8 = 1 << 1;
+    /// It suits BlueFlame until it gets entries, as an RDMA write does.
+    const SUITS_IF_EMPTY: u8 = 1 << 2;
+
+    fn data_offset(self) -> u32 {
+        (self.0 & Self::DATA_OFFSET).into()
+    }
+
+    fn is_incomplete(self) -> bool {
+        self.0 & Self::IS_INCOMPLETE != 0
+    }
+
+    fn clear(&mut self, fields: u8) {
+        self.0 &= !fields;
+    }
+
+    fn suits_blueflame(self) -> bool {
+        self.0 & (Self::SUITS_BLUEFLAME | Self::SUITS_IF_EMPTY) != 0
+    }
 }
 
 /// The words that are held back: one place for each chunk of the ring.
@@ -49,19 +70,6 @@ impl Held {
     fn of(&self, place: Slot) -> &Cell<Be64> {
         self.0.at_wide(place.start().addr().get() / CHUNK as usize)
     }
-
-    #[inline(always)]
-    fn grow(&self, slot: Slot, segments: u32) {
-        self.of(slot).update(|head| Head(head).grown_by(segments).0);
-    }
-
-    /// Writes a data segment that starts a chunk, but for its byte count.
-    #[inline(always)]
-    fn hold(&self, place: Slot, Segment([count_and_lkey, address]): Segment) {
-        place.store(8, address);
-        place.store(4, count_and_lkey.words()[1]);
-        self.of(place).set(count_and_lkey);
-    }
 }
 
 #[inline(always)]
@@ -70,6 +78,8 @@ fn starts_chunk(place: Slot) -> bool {
 }
 
 impl Publish for &Held {
+    const IS_CHUNKED: bool = true;
+
     #[inline(always)]
     fn word(self, place: Slot, word: Be32) {
         match starts_chunk(place) {
@@ -79,13 +89,13 @@ impl Publish for &Held {
     }
 
     #[inline(always)]
-    fn data(self, place: Slot, segment: Segment) {
-        if starts_chunk(place) { self.hold(place, segment) } else { segment.store(place, 0) }
-    }
-
-    #[inline(always)]
-    fn shuffled(self, place: Slot, segment: Segment) {
-        if starts_chunk(place) { self.hold(place, segment) } else { segment.store_whole(place, 0) }
+    fn data(self, place: Slot, sge: &Sge) {
+        if !starts_chunk(place) {
+            return InAnyOrder.data(place, sge);
+        }
+        place.store(8, Be64::new(sge.address));
+        place.store(4, Be32::new(sge.lkey));
+        self.word(place, Be32::new(sge.length));
     }
 }
 
@@ -95,7 +105,14 @@ impl Batch {
         let ring = producer.ring().geometry();
         let chunks = if is_extended { ring.count * (ring.stride / CHUNK) } else { 0 };
         let held = Held(Cyclic::with_at_least(chunks)?);
-        Ok(Self { newest: Newest::default(), held, mistake: None })
+        Ok(Self { newest: Newest::default(), opcode: Opcode::Send, held, mistake: None })
+    }
+
+    /// The newest request, in `slot`, has got `segments` of data.
+    #[inline(always)]
+    fn count_data(&mut self, slot: Slot, segments: u32) {
+        self.held.of(slot).update(|head| Head(head).grown_by(segments).0);
+        self.newest.clear(Newest::DATA_OFFSET | Newest::SUITS_IF_EMPTY);
     }
 }
 
@@ -110,50 +127,40 @@ impl<F: SendFormat> SendQueue<F> {
     /// Adds a request, and returns its slot for the operation's own segments. `word` is its
     /// immediate data or the key that it invalidates, as in `struct ibv_send_wr`.
     #[inline(always)]
-    pub fn try_add(
+    pub fn add(
         &mut self,
         transport: QpType,
         (wr_id, flags): (u64, SendFlags),
         opcode: Opcode,
         word: u32,
-    ) -> Option<Slot<'_>> {
-        self.check_request(transport, opcode, flags).ok()?;
-        let Self { producer, encoder, batch, .. } = self;
-        let slot = producer.draft(wr_id)?;
-        let head = encoder.head(transport, opcode, flags);
-        batch.held.of(slot).set(head.0);
-        slot.store(TAIL, encoder.tail::<F::Dialect>(transport, opcode, flags, Be32(word), word));
-        let segments = if transport == QpType::Ud { 4 } else { opcode.header_segments() };
-        batch.newest = Newest {
-            data_offset: if opcode.is_local() { 0 } else { segments * 16 },
-            suits_blueflame: opcode.is_rdma(),
-            opcode: opcode as u8,
-            is_incomplete: transport == QpType::Ud || encoder.wants_mac(transport),
-        };
-        Some(slot)
-    }
-
-    /// Makes sure that [`SendQueue::try_add`] will take such a request.
-    pub fn prepare_to_add(
-        &mut self,
-        transport: QpType,
-        opcode: Opcode,
-        flags: SendFlags,
-    ) -> Result<()> {
-        self.check_request(transport, opcode, flags)?;
-        self.producer.widen_draft()
-    }
-
-    #[inline(always)]
-    fn check_request(&self, transport: QpType, opcode: Opcode, flags: SendFlags) -> Result<()> {
+        path: Path,
+    ) -> Result<Slot<'_>> {
         self.check_newest(transport)?;
-        self.encoder.admit::<F::Dialect>(transport, opcode as u32, flags)?;
+        let Self { producer, encoder, batch, .. } = self;
+        encoder.admit::<F::Dialect>(transport, opcode as u32, flags)?;
         // RC stands for UC too, which lacks some opcodes.
-        if QpType::Uc.opcodes().has(opcode) {
-            Ok(())
-        } else {
-            self.encoder.check_num_sge(opcode, 0)
+        if !(QpType::Uc.opcodes().has(opcode) && F::Dialect::OPCODES.has(opcode)) {
+            encoder.check_num_sge(opcode, 0)?;
         }
+        if path == Path::Any {
+            producer.widen_draft()?;
+        }
+        expect(path == Path::Any || transport != QpType::Ud || flags.0 < SendFlags::IP_CSUM.0)?;
+        let slot = producer.draft(wr_id).ok_or(WrongPath)?;
+        let (head, tail) = encoder.control::<F::Dialect>(transport, opcode, flags, word);
+        batch.held.of(slot).set(head.0);
+        slot.store(TAIL, tail);
+        let segments = if transport == QpType::Ud { 4 } else { opcode.header_segments() };
+        let is_incomplete = transport == QpType::Ud || encoder.wants_mac(transport);
+        let suits = match opcode {
+            Opcode::Read => Newest::SUITS_BLUEFLAME,
+            _ => u8::from(opcode.is_rdma()) * Newest::SUITS_IF_EMPTY,
+        };
+        let offset = if opcode.is_local() { 0 } else { segments * 16 };
+        batch.newest =
+            Newest(offset | suits | if is_incomplete { Newest::IS_INCOMPLETE } else { 0 });
+        batch.opcode = opcode;
+        Ok(slot)
     }
 
     #[inline(always)]
@@ -163,12 +170,12 @@ impl<F: SendFormat> SendQueue<F> {
             QpType::RawPacket => "an Ethernet frame has no data",
             _ => return Ok(()),
         };
-        if self.batch.newest.is_incomplete { refuse(Error::Misuse { rule }) } else { Ok(()) }
+        if self.batch.newest.is_incomplete() { refuse(Error::Misuse { rule }) } else { Ok(()) }
     }
 
     #[inline(always)]
     fn newest_slot(&self) -> Result<Slot<'_>> {
-        match self.batch.newest.is_incomplete || self.producer.drafted() > 0 {
+        match self.batch.newest.is_incomplete() || self.producer.drafted() > 0 {
             true => Ok(self.producer.newest()),
             false => refuse(Error::Misuse { rule: "a setter came before any operation" }),
         }
@@ -177,7 +184,7 @@ impl<F: SendFormat> SendQueue<F> {
     #[inline(always)]
     pub fn set_destination(&mut self, av: &AddressVector, remote_qp: (u32, u32)) -> Result<()> {
         store_datagram(self.newest_slot()?, av, remote_qp);
-        self.batch.newest.is_incomplete = false;
+        self.batch.newest.clear(Newest::IS_INCOMPLETE);
         Ok(())
     }
 
@@ -186,53 +193,116 @@ impl<F: SendFormat> SendQueue<F> {
     pub fn set_in_tail(&mut self, mask: Be64, bits: Be64) -> Result<()> {
         let slot = self.newest_slot()?;
         slot.store(TAIL, Be64(slot.load::<Be64>(TAIL).0 & !mask.0) | bits);
-        self.batch.newest.is_incomplete = false;
+        self.batch.newest.clear(Newest::IS_INCOMPLETE);
         Ok(())
     }
 
     /// Any WQE has room for one entry in its first chunk, except a datagram's, whose entry starts the next.
     #[inline(always)]
-    pub fn try_set_sge(&mut self, transport: QpType, sge: &Sge) -> Option<()> {
-        let (Batch { newest, held, .. }, slot) = (&mut self.batch, self.producer.newest());
-        likely(newest.data_offset != 0)?;
-        likely(is_plain(sge) && transport != QpType::RawPacket)?;
-        if transport == QpType::Ud {
-            let place = (slot.len() >= CHUNK + SEGMENT).then(|| slot.part(CHUNK, SEGMENT))?;
-            if F::Dialect::PREFETCHES {
-                held.hold(place, data(sge))
-            } else {
-                data(sge).store(place, 0)
-            }
+    pub fn try_set_sge(&mut self, transport: QpType, sge: &Sge) -> Result<()> {
+        let (slot, offset) = (self.producer.newest(), self.batch.newest.data_offset());
+        expect(offset != 0)?;
+        expect(is_plain(sge) && transport != QpType::RawPacket)?;
+        if transport != QpType::Ud {
+            InAnyOrder.data(slot.part(offset & (CHUNK - SEGMENT), SEGMENT), sge);
         } else {
-            data(sge).store(slot, u32::from(newest.data_offset) & (CHUNK - SEGMENT));
-            newest.suits_blueflame = F::Dialect::PREFETCHES && newest.opcode == Opcode::Read as u8;
+            expect(slot.len() >= CHUNK + SEGMENT)?;
+            match F::Dialect::PREFETCHES {
+                true => self.batch.held.data(slot.part(CHUNK, SEGMENT), sge),
+                false => InAnyOrder.data(slot.part(CHUNK, SEGMENT), sge),
+            }
         }
-        held.grow(slot, 1);
-        newest.data_offset = 0;
-        Some(())
+        self.batch.count_data(slot, 1);
+        Ok(())
+    }
+
+    /// A slot that is free may take any word that is not held back. So unlike a post, this checks each
+    /// entry as it writes it.
+    #[inline(always)]
+    pub fn try_set_sge_list(&mut self, transport: QpType, sges: &[Sge]) -> Result<()> {
+        let (slot, offset) = (self.producer.newest(), self.batch.newest.data_offset());
+        expect(offset != 0 && transport != QpType::RawPacket)?;
+        let count = u8::try_from(sges.len()).map_err(|_| WrongPath)?;
+        self.encoder.check_num_sge(self.batch.opcode, count.into())?;
+        if likely(count > 0).is_none() {
+            self.batch.newest.clear(Newest::DATA_OFFSET);
+            return Ok(());
+        }
+        let (held, shuffle) = (&self.batch.held, self.encoder.shuffle.ok_or(WrongPath)?);
+        let write = {
+            #[inline(always)]
+            |place: Slot, sge: &Sge| {
+                expect(is_plain(sge)).ok()?;
+                match F::Dialect::PREFETCHES && starts_chunk(place) {
+                    true => held.data(place, sge),
+                    false => Segment(shuffle.data_segment(sge)).store_whole(place, 0),
+                }
+                Some(())
+            }
+        };
+        // Each of ConnectX's copies knows which entries start a chunk.
+        expect(!F::Dialect::PREFETCHES || starts_chunk(slot))?;
+        let written = match offset {
+            _ if !F::Dialect::PREFETCHES => slot.try_each(offset, sges, write),
+            _ if transport == QpType::Ud => slot.try_each(CHUNK, sges, write),
+            16 => slot.try_each(16, sges, write),
+            32 => slot.try_each(32, sges, write),
+            _ => None,
+        };
+        written.ok_or(WrongPath)?;
+        self.batch.count_data(self.producer.newest(), count.into());
+        Ok(())
     }
 
     #[inline(always)]
-    pub fn set_data<P: Piece>(&mut self, data: Data<P>) -> Result<()> {
-        let Newest { data_offset, opcode, .. } = self.batch.newest;
-        let opcode = Opcode::from_raw(opcode.into()).unwrap_or(Opcode::Send);
-        if data_offset == 0 {
+    pub fn set_data<P: Piece>(
+        &mut self,
+        transport: QpType,
+        data: &Data<P>,
+        path: Path,
+    ) -> Result<()> {
+        let Batch { newest, opcode, ref held, .. } = self.batch;
+        if newest.data_offset() == 0 {
             self.newest_slot()?;
             let twice = Error::Misuse { rule: "the data of a request was set more than once" };
             return if opcode.is_local() { Ok(()) } else { refuse(twice) };
         }
-        let Self { producer, encoder, batch: Batch { held, newest, .. }, .. } = self;
+        let (encoder, slot) = (&self.encoder, self.producer.newest());
         if let Data::Gather(sges) = data {
             encoder.check_num_sge(opcode, sges.len().try_into().unwrap_or(i32::MAX))?;
         }
-        let place @ (slot, _) = (producer.newest(), u32::from(data_offset) / SEGMENT * SEGMENT);
-        let (segments, suits_blueflame) = match F::Dialect::PREFETCHES {
-            true => encoder.add_data::<F::Dialect, P>(place, opcode, data, &*held),
-            false => encoder.add_data::<F::Dialect, P>(place, opcode, data, InAnyOrder),
-        }?;
-        held.grow(slot, segments);
-        (newest.data_offset, newest.suits_blueflame) = (0, suits_blueflame);
+        let offset = encoder.data_offset(transport, opcode);
+        let held_at = |offset| Payload { slot, offset, publish: held };
+        let (segments, suits_blueflame) = if !F::Dialect::PREFETCHES {
+            encoder.write_data(Payload { slot, offset, publish: InOrder }, opcode, data, path)?
+        } else if path != Path::Any && newest.data_offset() == SEGMENT && starts_chunk(slot) {
+            // This copy knows where the first chunk ends.
+            encoder.write_data(held_at(SEGMENT), Opcode::Send, data, path)?
+        } else {
+            encoder.write_data(held_at(offset), opcode, data, path)?
+        };
+        self.batch.count_data(slot, segments);
+        self.batch.newest.clear(Newest::SUITS_BLUEFLAME);
+        self.batch.newest.0 |= u8::from(suits_blueflame) * Newest::SUITS_BLUEFLAME;
         Ok(())
+    }
+
+    /// `frame` gives the data as pointers. It is called only on a raw-packet QP.
+    #[inline(always)]
+    pub fn set_any_data<'a, P: Piece + 'a>(
+        &mut self,
+        data: &Data<P>,
+        frame: impl FnOnce() -> &'a [P],
+    ) -> Result<()> {
+        self.set_data(self.transport(), data, Path::Any)?;
+        if self.encoder.wants_mac(self.transport()) {
+            self.set_in_tail(mac_bits([0xff; 6]), mac_bits(destination_mac(frame())?))?;
+        }
+        Ok(())
+    }
+
+    pub fn transport(&self) -> QpType {
+        self.encoder.transport::<F::Dialect>()
     }
 
     /// Makes the whole batch fail, unless an earlier mistake already has.
@@ -242,42 +312,41 @@ impl<F: SendFormat> SendQueue<F> {
         self.batch.mistake.get_or_insert((wr_id, *error));
     }
 
-    #[inline(always)]
-    pub fn mistake(&mut self) -> &mut Option<(u64, Error)> {
-        &mut self.batch.mistake
-    }
-
-    /// Whether the batch is one request that gets a doorbell.
+    /// Whether the batch is one request that gets a doorbell, in a slot that is known to be free.
     #[inline(always)]
     pub fn is_batch_common(&self) -> bool {
         self.producer.drafted() == 1
-            && !(F::Dialect::PREFETCHES && self.batch.newest.suits_blueflame)
+            && !(F::Dialect::PREFETCHES && self.batch.newest.suits_blueflame())
+            && !self.producer.needs_room()
     }
 
-    /// Hands a batch without mistakes to the card. If it `is_common`, this declines at the end of a lap.
+    /// Hands a batch without mistakes to the card. It has `count` requests.
     #[inline(always)]
-    pub fn post_batch(&mut self, is_common: bool) -> Option<()> {
-        let Self { producer, encoder, format, batch, .. } = self;
-        let mut left = if is_common { 1 } else { producer.drafted() };
-        let is_alone = !is_common && left == 1 && batch.newest.suits_blueflame;
-        let mut pass = SendPass::new(producer, encoder, format, encoder.qp_type());
+    pub fn post_batch(&mut self, count: u32, may_use_blueflame: bool) {
+        let Self { producer, format, batch, .. } = self;
+        let (mut left, is_alone) = (count, may_use_blueflame && batch.newest.suits_blueflame());
+        let (mut cursor, mut chain) = (producer.cursor(), F::Chain::default());
         while left > 0 {
+            cursor.make_room();
             // Room was found for each of them.
-            let entry = pass.cursor.claim(!is_common).ok()?;
-            let head = Head(batch.held.of(entry.slot).get());
-            let (mut rest, mut segments) = (entry.slot, head.segments());
-            while F::Dialect::PREFETCHES && segments > CHUNK / SEGMENT {
-                (rest, segments) = (rest.after(CHUNK), segments - CHUNK / SEGMENT);
-                InOrder.word(rest, batch.held.of(rest).get().words()[0]);
+            let Ok(slot) = cursor.claim(None) else { return };
+            let head = Head(batch.held.of(slot).get());
+            if F::Dialect::PREFETCHES && slot.len() > CHUNK && head.segments() > CHUNK / SEGMENT {
+                let release = |chunk| InChunks.word(chunk, batch.held.of(chunk).get().words()[0]);
+                match slot.len() == 2 * CHUNK {
+                    true => release(slot.part(CHUNK, SEGMENT)),
+                    false => slot.for_later_chunks(head.segments(), release),
+                }
             }
-            pass.commit(entry, Encoded { head, suits_blueflame: true }, is_alone);
+            let wqe = Encoded { head, suits_blueflame: true };
+            format.append(&mut chain, &cursor, slot, wqe, is_alone);
+            cursor.advance(slot);
             left -= 1;
             if left == 0 {
-                pass.ring();
-                break;
+                cursor.save();
+                return format.ring(chain, &cursor);
             }
-            pass.proceed();
+            format.proceed(&mut chain, &cursor);
         }
-        Some(())
     }
 }

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use super::Polled;
 use super::qp_table::{QpTable, RecvRoute, RecvSource};
 use crate::completion::Wc;
 use crate::dma::DmaRing;
@@ -62,37 +63,44 @@ impl Consumer {
     /// it would have to search the table, or if an SRQ's lock is not with its first owner.
     #[inline(always)]
     fn read<C: CqeFormat>(&self, cqe: Cqe, wc: &mut Wc, is_quick: bool) -> Option<()> {
-        let qp_num = cqe.qp_num();
-        wc.qp_num = qp_num;
+        wc.qp_num = cqe.qp_num();
+        // The commonest gets a copy of its own, which need not look at the opcode again.
+        if C::PLAIN_RECEIVE == Some(cqe.opcode) {
+            return self.read_receive::<C>(cqe, wc, is_quick);
+        }
         match C::kind(cqe) {
-            CqeKind::Receive => {
-                let route = match self.qps.receiver(QueueId::Receive(qp_num), is_quick) {
-                    Some(route) => route,
-                    None => self.qps.receiver(QueueId::XrcSrq(C::xrc_srqn(cqe)?), is_quick)?,
-                };
-                C::read_receive(cqe, &route.reading, wc);
-                if let RecvSource::Own(rq) = &route.source {
-                    let tail = rq.tail();
-                    wc.wr_id = rq.retire(tail, C::receive_index(cqe, &rq.wqes.ring, tail)?);
-                    return Some(());
-                }
-                let RecvSource::Srq(srq) = &route.source else {
-                    unlikely();
-                    return None;
-                };
-                let index = srq.index_in::<C>(cqe)?;
-                wc.wr_id = srq.wqes.wr_id(index).load(Ordering::Relaxed);
-                match is_quick {
-                    true => srq.retire::<C>(&*srq.back.try_lock_as_first_owner()?, index),
-                    false => srq.retire::<C>(&srq.back.lock_inline(), index),
-                }
-            }
+            CqeKind::Receive => self.read_receive::<C>(cqe, wc, is_quick),
             CqeKind::Send => {
                 cqe.read_send(wc);
-                let sq = &self.qps.sender(qp_num, is_quick)?.queue;
+                let sq = &self.qps.sender(wc.qp_num, is_quick)?.queue;
                 wc.wr_id = sq.retire(sq.tail(), C::wqe_index(cqe, &sq.wqes.ring)?);
+                Some(())
             }
-            CqeKind::Error => return None,
+            CqeKind::Error => None,
+        }
+    }
+
+    #[inline(always)]
+    fn read_receive<C: CqeFormat>(&self, cqe: Cqe, wc: &mut Wc, is_quick: bool) -> Option<()> {
+        let route = match self.qps.receiver(QueueId::Receive(wc.qp_num), is_quick) {
+            Some(route) => route,
+            None => self.qps.receiver(QueueId::XrcSrq(C::xrc_srqn(cqe)?), is_quick)?,
+        };
+        C::read_receive(cqe, &route.reading, wc);
+        if let RecvSource::Own(rq) = &route.source {
+            let tail = rq.tail();
+            wc.wr_id = rq.retire(tail, C::receive_index(cqe, &rq.wqes.ring, tail)?);
+            return Some(());
+        }
+        let RecvSource::Srq(srq) = &route.source else {
+            unlikely();
+            return None;
+        };
+        let index = srq.index_in::<C>(cqe)?;
+        wc.wr_id = srq.wqes.wr_id(index).load(Ordering::Relaxed);
+        match is_quick {
+            true => srq.retire::<C>(&*srq.back.try_lock_as_first_owner()?, index),
+            false => srq.retire::<C>(&srq.back.lock_inline(), index),
         }
         Some(())
     }
@@ -301,9 +309,10 @@ impl<F: CqFormat> CompletionQueue<F> {
         self.clean(id);
         self.consumer.lock().qps.remove(id);
     }
+}
 
-    /// Whether completions await polling, if that can be seen without disturbing the poller.
-    pub fn backlog(&self) -> Backlog {
+impl<F: CqFormat> Polled for CompletionQueue<F> {
+    fn backlog(&self) -> Backlog {
         match self.consumer.try_peek().filter(|_| !self.is_direct.load(Ordering::Relaxed)) {
             Some(consumer) => match consumer.pending::<F>() {
                 Some(_) => Backlog::Unpolled,

@@ -3,7 +3,8 @@
 
 mod batch;
 mod cq;
-mod post;
+mod pass;
+pub mod post;
 mod qp_table;
 mod recv;
 mod send;
@@ -13,9 +14,9 @@ mod work;
 
 pub use batch::Batch;
 pub use cq::{CompletionQueue, Consumer, CqFormat};
-pub use post::{Pass, Refused, post_alone, post_common, post_list};
+pub use pass::{Owner, Pass, Polled, Queue};
 pub use qp_table::{RecvSource, SendRoute};
 pub use recv::{Counted, RecvFormat, RecvQueue};
 pub use send::{SendFormat, SendQueue};
-pub use srq::{FreeList, SharedQueue};
-pub use work::{Cursor, Entry, Producer};
+pub use srq::{FreeList, Front, SharedQueue};
+pub use work::{Cursor, FreeSlots, Producer};

@@ -1,85 +1,193 @@
-//! The posting loop. Send queues, receive queues and SRQs of every family all go through it.
+//! Posting. Send queues, receive queues and SRQs of every family all go through it.
+//!
+//! [`Posting::post`] takes the lock and posts the commonest request itself. That calls nothing, so it
+//! saves no registers. For all else it jumps to a function that has only the code for that, which is
+//! why these are `extern "C"` and never inlined: the arguments stay where they are.
 
-use crate::error::{Error, Result};
-use crate::ibv::wr::{Kind, Posted};
-use crate::mem::Shuffle;
+use std::ffi::c_int;
+use std::marker::PhantomData;
+use std::ptr;
 
-/// One call's work on a locked queue.
-pub trait Pass {
-    type Wr: Posted;
+use super::{Pass, Queue};
+use crate::error::{Error, Result, likely};
+use crate::ibv::ops::BadWr;
+use crate::ibv::wr::Posted;
+use crate::request::QpType;
+use crate::sync::{Guard, Lock};
+use crate::wqe::payload::Path;
 
-    /// Writes the request's WQE into the next free slot. A refused request changes nothing.
-    fn append(&mut self, wr: &Self::Wr, is_alone: bool) -> Result<()>;
+// The transports that sending is compiled for. UC shares the code of RC.
+pub const RC: u32 = QpType::Rc as u32;
+pub const UD: u32 = QpType::Ud as u32;
+pub const XRC: u32 = QpType::XrcSend as u32;
+pub const RAW: u32 = QpType::RawPacket as u32;
+/// Receiving is the same on any transport.
+pub const RECEIVING: u32 = 0;
 
-    /// The same for the common requests whose data is of one `kind`, with far fewer instructions and
-    /// registers. It leaves any other request to [`Pass::append`].
-    fn append_common(&mut self, wr: &Self::Wr, kind: Kind, is_alone: bool) -> Option<()>;
-
-    /// It grows with each WQE. On Tavor it may also grow without one.
-    fn position(&self) -> u32;
-
-    fn shuffle(&self) -> Option<Shuffle>;
-
-    /// Another request follows the one that was appended last.
-    fn proceed(&mut self);
-
-    /// Tells the card of the WQEs that were appended.
-    fn ring(self);
-}
-
-/// The request at which a list stopped, and why. Those before it were posted.
-pub struct Refused<'a, Wr> {
-    pub wr: &'a Wr,
-    pub error: Error,
-}
-
-/// Posts each request of a list in turn, up to the first that is refused.
-#[inline(always)]
-pub fn post_list<P: Pass>(mut pass: P, mut wr: &P::Wr) -> Result<(), Refused<'_, P::Wr>> {
-    let (start, shuffle) = (pass.position(), pass.shuffle());
-    let result = 'list: loop {
-        macro_rules! go_on {
-            () => {{
-                let Some(next) = wr.next() else { break 'list Ok(()) };
-                pass.proceed();
-                wr = next;
-            }};
-        }
-        // Each run of like requests gets a loop that keeps all that it needs in registers.
-        macro_rules! run {
-            ($kind:expr) => {
-                while pass.append_common(wr, $kind, false).is_some() {
-                    go_on!();
-                }
+/// Appends requests for as long as they take `$path`. At the end of the list it rings, and returns.
+macro_rules! run {
+    ($pass:ident, $wr:ident, $path:expr) => {
+        while $pass.append($wr, $path, false).is_ok() {
+            let Some(next) = $wr.next() else {
+                $pass.ring();
+                return 0;
             };
-        }
-        let first = std::ptr::from_ref(wr);
-        match wr.kind() {
-            Kind::One(_) if shuffle.is_some() => run!(Kind::One(shuffle)),
-            Kind::One(_) => {}
-            Kind::Few => run!(Kind::Few),
-            Kind::Inline => run!(Kind::Inline),
-        }
-        if std::ptr::eq(wr, first) {
-            match pass.append(wr, false) {
-                Ok(()) => go_on!(),
-                Err(error) => break Err(Refused { wr, error }),
-            }
+            $pass.proceed();
+            $wr = next;
         }
     };
-    if result.is_ok() || pass.position() != start {
-        pass.ring();
+}
+
+pub struct Posting<Q, const TRANSPORT: u32>(PhantomData<Q>);
+
+impl<Q: Queue<TRANSPORT, Wr = Wr>, Wr: Posted, const TRANSPORT: u32> Posting<Q, TRANSPORT> {
+    #[inline(always)]
+    pub fn post(queue: &Lock<Q>, wr: Option<&Wr>, bad: BadWr<Wr>) -> c_int {
+        let (queue, Some(wr)) = (queue.alone(), wr) else { return 0 };
+        match queue.try_lock_as_first_owner() {
+            Some(queue) if likely(!queue.needs_room()).is_some() => Self::dispatch(queue, wr, bad),
+            Some(queue) => Self::make_room(queue.into_any(), wr, bad),
+            None => Self::lock(queue, wr, bad),
+        }
     }
-    result
-}
 
-/// Posts a request that is alone in its list.
-#[inline(always)]
-pub fn post_alone<P: Pass>(mut pass: P, wr: &P::Wr) -> Result<()> {
-    pass.append(wr, true).map(|()| pass.ring())
-}
+    /// The same, in a function of its own.
+    #[inline(never)]
+    pub extern "C" fn post_apart(queue: &Lock<Q>, wr: Option<&Wr>, bad: BadWr<Wr>) -> c_int {
+        Self::post(queue, wr, bad)
+    }
 
-#[inline(always)]
-pub fn post_common<P: Pass>(mut pass: P, wr: &P::Wr, kind: Kind) -> Option<()> {
-    pass.append_common(wr, kind, true).map(|()| pass.ring())
+    #[inline(never)]
+    extern "C" fn lock(queue: &Lock<Q>, wr: &Wr, bad: BadWr<Wr>) -> c_int {
+        match queue.try_lock() {
+            Some(queue) => Self::make_room(queue, wr, bad),
+            None => Self::wait_for_lock(queue, wr, bad),
+        }
+    }
+
+    #[inline(never)]
+    extern "C" fn wait_for_lock(queue: &Lock<Q>, wr: &Wr, bad: BadWr<Wr>) -> c_int {
+        Self::make_room(queue.lock(), wr, bad)
+    }
+
+    #[inline(never)]
+    extern "C" fn make_room(mut queue: Guard<Q>, wr: &Wr, bad: BadWr<Wr>) -> c_int {
+        if queue.needs_room() && !queue.start(Default::default()).make_room() {
+            // There is none, so this refuses the first request, even of a list.
+            return Self::any(queue, wr, bad);
+        }
+        Self::dispatch(queue, wr, bad)
+    }
+
+    #[inline(always)]
+    fn dispatch<const IS_OWNER: bool>(
+        mut queue: Guard<Q, IS_OWNER>,
+        wr: &Wr,
+        bad: BadWr<Wr>,
+    ) -> c_int {
+        // XRC is not worth code of its own, and shares that of RC's other paths.
+        let is_common = TRANSPORT != XRC && wr.is_common();
+        match wr.next() {
+            None if is_common && Self::alone(&mut queue, wr, Path::Common).is_ok() => 0,
+            None if wr.is_inline() => Self::inline(queue.into_any(), wr, bad),
+            None if matches!(TRANSPORT, XRC | RAW) => Self::gather(queue.into_any(), wr, bad),
+            None => Self::few(queue.into_any(), wr, bad),
+            Some(_) if is_common => Self::common_list(queue.into_any(), wr, bad),
+            Some(_) => Self::list(queue.into_any(), wr, bad, false, Default::default()),
+        }
+    }
+
+    /// Posts a request that is alone in its list.
+    #[inline(always)]
+    fn alone(queue: &mut Q, wr: &Wr, path: Path) -> Result<()> {
+        let mut pass = queue.start(Default::default());
+        pass.append(wr, path, true).map(|()| pass.ring())
+    }
+
+    #[inline(never)]
+    extern "C" fn few(mut queue: Guard<Q>, wr: &Wr, bad: BadWr<Wr>) -> c_int {
+        Self::alone(&mut queue, wr, Path::Few).map_or_else(|_| Self::gather(queue, wr, bad), |()| 0)
+    }
+
+    #[inline(never)]
+    extern "C" fn gather(mut queue: Guard<Q>, wr: &Wr, bad: BadWr<Wr>) -> c_int {
+        Self::alone(&mut queue, wr, Path::Gather).map_or_else(|_| Self::any(queue, wr, bad), |()| 0)
+    }
+
+    #[inline(never)]
+    extern "C" fn inline(mut queue: Guard<Q>, wr: &Wr, bad: BadWr<Wr>) -> c_int {
+        Self::alone(&mut queue, wr, Path::Inline).map_or_else(|_| Self::any(queue, wr, bad), |()| 0)
+    }
+
+    #[inline(never)]
+    extern "C" fn any(mut queue: Guard<Q>, wr: &Wr, bad: BadWr<Wr>) -> c_int {
+        let result = Self::alone(&mut queue, wr, Path::Any);
+        result.map_or_else(|error| Self::refuse(queue, wr, bad, error), |()| 0)
+    }
+
+    /// Most lists have only common requests, and their loop keeps all that it needs in registers.
+    #[inline(never)]
+    extern "C" fn common_list(mut queue: Guard<Q>, first: &Wr, bad: BadWr<Wr>) -> c_int {
+        let (mut pass, mut wr) = (queue.start(Default::default()), first);
+        while let Some(shuffle) = pass.shuffle() {
+            run!(pass, wr, Path::Listed(shuffle));
+            if !pass.make_room() {
+                break;
+            }
+        }
+        let chain = pass.pause();
+        Self::list(queue, wr, bad, !ptr::eq(wr, first), chain)
+    }
+
+    /// Posts each request from `first` on, up to one that is refused. It goes on with a `chain` if the
+    /// call `has_appended` others.
+    #[inline(never)]
+    fn list(
+        mut queue: Guard<Q>,
+        first: &Wr,
+        bad: BadWr<Wr>,
+        has_appended: bool,
+        chain: Q::Chain,
+    ) -> c_int {
+        let (mut pass, mut wr) = (queue.start(chain), first);
+        let error = loop {
+            let before = wr;
+            if wr.is_inline() {
+                run!(pass, wr, Path::Inline);
+            } else {
+                // A receive is so short that this pays.
+                if TRANSPORT == RECEIVING {
+                    run!(pass, wr, Path::Few);
+                }
+                run!(pass, wr, Path::Gather);
+            }
+            if !pass.make_room() && ptr::eq(wr, before) {
+                match (pass.append(wr, Path::Any, false), wr.next()) {
+                    (Ok(()), Some(next)) => {
+                        pass.proceed();
+                        wr = next;
+                    }
+                    (result, _) => break result.err(),
+                }
+            }
+        };
+        match error.is_none() || has_appended || !ptr::eq(wr, first) {
+            true => pass.ring(),
+            false => drop(pass),
+        }
+        error.map_or(0, |error| Self::refuse(queue, wr, bad, error))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn refuse(mut queue: Guard<Q>, wr: &Wr, bad: BadWr<Wr>, error: Error) -> c_int {
+        let mut refusal = queue.explain(wr, error);
+        // The program's refusal handler may use the queue.
+        drop(queue);
+        // `ibv_bind_mw` posts a request of our own, so it has no `bad_wr`.
+        if bad.map(|bad| bad.write(wr)).is_none() && wr.is_bind() {
+            refusal.call = "ibv_bind_mw";
+        }
+        refusal.report()
+    }
 }

@@ -1,16 +1,14 @@
-//! The receive queue of a QP or of a work queue.
+//! A receive queue: that of a QP or of a work queue, or the posting side of an SRQ.
 
-use std::sync::atomic::Ordering;
-
-use super::{Cursor, Entry, Pass, Producer};
+use super::post::RECEIVING;
+use super::{FreeSlots, Owner, Pass, Producer, Queue};
 use crate::dma::Dbrec;
 use crate::endian::Be32;
 use crate::error::{Error, Result, refuse};
-use crate::ibv::wr::{Kind, Posted, PostedRecv};
-use crate::mem::Shuffle;
-use crate::wqe::SEGMENT;
-use crate::wqe::payload::{InAnyOrder, data_segments, end_list, only_segment};
-use crate::wqe::send::Shape;
+use crate::ibv::refusal::Refusal;
+use crate::ibv::wr::{Posted, PostedRecv};
+use crate::mem::{Shuffle, Slot};
+use crate::wqe::payload::{Path, Payload};
 
 /// How a family hands receive WQEs to its card. The type itself holds the queue's doorbell.
 pub trait RecvFormat: Send {
@@ -18,13 +16,11 @@ pub trait RecvFormat: Send {
     const HEADER: u32;
     /// A scatter list that is shorter than the queue's longest gets an entry that ends it.
     const ENDS_LIST: bool = true;
-    /// [`RecvFormat::append`] uses the WQE before.
-    const LINKS_WQES: bool = false;
     /// What a call remembers of its WQEs until it rings.
     type Chain: Default;
 
-    /// The WQE in `entry` now has a scatter list of `sges` entries.
-    fn append(&self, _chain: &mut Self::Chain, _entry: Entry, _sges: u32) {}
+    /// The WQE in the claimed slot now has a scatter list of `sges` entries.
+    fn append<'a>(&self, _: &mut Self::Chain, _: &impl FreeSlots<'a>, _: Slot<'a>, _sges: u32) {}
 
     /// Another request follows the one that was appended last.
     fn proceed(&self, _chain: &mut Self::Chain) {}
@@ -53,126 +49,143 @@ impl<const HEADER: u32> RecvFormat for Counted<HEADER> {
     }
 }
 
-/// Writes a queue's receive WQEs.
-pub(super) struct Scatterer<F> {
-    max_sge: u32,
-    pub shuffle: Option<Shuffle>,
-    pub format: F,
+/// Where a receive queue's free slots come from.
+pub trait Supply {
+    /// What refusals call the most entries of a request.
+    const MAX_SGE: &str;
+
+    fn free_slots(&mut self) -> impl FreeSlots<'_>;
+
+    /// As for [`Queue`].
+    fn needs_room(&self) -> bool {
+        false
+    }
 }
 
-impl<F: RecvFormat> Scatterer<F> {
-    pub fn new(max_sge: u32, format: F) -> Self {
-        Self { max_sge, shuffle: Shuffle::detect(), format }
-    }
+impl Supply for Producer<16> {
+    const MAX_SGE: &str = "max_recv_sge";
 
     #[inline(always)]
-    pub fn write(
-        &self,
-        chain: &mut F::Chain,
-        entry: Entry,
-        wr: &PostedRecv,
-        limit_name: &'static str,
-    ) -> Result<()> {
-        // A negative count is caught as a huge one.
-        if wr.num_sge().cast_unsigned() > self.max_sge {
-            return refuse(Error::too_many_sges(wr.num_sge().into(), limit_name, self.max_sge));
-        }
-        let used = data_segments(entry.slot, F::HEADER, wr.sges()?, self.shuffle, InAnyOrder)?;
-        F::ENDS_LIST.then(|| end_list(entry.slot, F::HEADER, used, self.max_sge));
-        entry.wr_id.store(wr.wr_id(), Ordering::Relaxed);
-        self.format.append(chain, entry, used);
-        Ok(())
+    fn free_slots(&mut self) -> impl FreeSlots<'_> {
+        self.cursor()
     }
 
-    #[inline(always)]
-    pub fn write_common(
-        &self,
-        chain: &mut F::Chain,
-        entry: Entry,
-        wr: &PostedRecv,
-        kind: Kind,
-    ) -> Option<()> {
-        let Shape::One(sge, shuffle) = wr.shape(kind)? else { return None };
-        if self.max_sge != 1 {
-            (self.max_sge > 0).then_some(())?;
-            F::ENDS_LIST.then(|| end_list(entry.slot, F::HEADER, 1, self.max_sge));
-        }
-        entry.wr_id.store(wr.wr_id(), Ordering::Relaxed);
-        only_segment(entry.slot.part(F::HEADER, SEGMENT), sge, shuffle, InAnyOrder);
-        self.format.append(chain, entry, 1);
-        Some(())
+    fn needs_room(&self) -> bool {
+        self.needs_room()
     }
 }
 
 #[repr(C)]
-pub struct RecvQueue<F> {
-    pub producer: Producer<16>,
-    writer: Scatterer<F>,
+pub struct RecvQueue<F, S = Producer<16>> {
+    pub producer: S,
+    max_sge: u32,
+    shuffle: Option<Shuffle>,
+    pub format: F,
+    pub owner: Owner,
+}
+
+impl<F, S> RecvQueue<F, S> {
+    pub fn new(producer: S, max_sge: u32, format: F) -> Self {
+        Self {
+            producer,
+            max_sge,
+            shuffle: Shuffle::detect().filter(|_| max_sge > 0),
+            format,
+            owner: Owner::default(),
+        }
+    }
 }
 
 impl<F: RecvFormat> RecvQueue<F> {
-    pub fn new(producer: Producer<16>, max_sge: u32, format: F) -> Self {
-        Self { producer, writer: Scatterer::new(max_sge, format) }
-    }
-
-    pub fn format(&self) -> &F {
-        &self.writer.format
-    }
-
-    #[inline(always)]
-    pub fn start(&mut self) -> impl Pass<Wr = PostedRecv> {
-        RecvPass { cursor: self.producer.cursor(), chain: Default::default(), writer: &self.writer }
-    }
-
     pub fn reset(&mut self) {
         self.producer.restart_at(0);
-        self.writer.format.reset();
+        self.format.reset();
     }
 }
 
-struct RecvPass<'a, F: RecvFormat> {
-    cursor: Cursor<'a, 16>,
-    chain: F::Chain,
-    writer: &'a Scatterer<F>,
-}
-
-impl<F: RecvFormat> Pass for RecvPass<'_, F> {
+impl<F: RecvFormat, S: Supply> Queue<RECEIVING> for RecvQueue<F, S> {
     type Wr = PostedRecv;
+    type Chain = F::Chain;
 
     #[inline(always)]
-    fn append(&mut self, wr: &PostedRecv, _is_alone: bool) -> Result<()> {
-        let entry = self.cursor.claim(true)?;
-        self.writer.write(&mut self.chain, entry, wr, "max_recv_sge")?;
-        self.cursor.advance();
+    fn start(&mut self, chain: F::Chain) -> impl Pass<Wr = PostedRecv, Chain = F::Chain> {
+        let Self { producer, max_sge, shuffle, format, .. } = self;
+        let limit = (&*max_sge, S::MAX_SGE);
+        RecvPass { slots: producer.free_slots(), chain, max_sge: *max_sge, limit, shuffle, format }
+    }
+
+    fn needs_room(&self) -> bool {
+        self.producer.needs_room()
+    }
+
+    fn explain(&mut self, wr: &PostedRecv, error: Error) -> Refusal {
+        let error = match error {
+            // The stock provider's ENOMEM is peculiar to it, and so is kept to its kind of QP.
+            Error::TooManySges { count: value, limit_name, limit } if self.owner.is_extended => {
+                Error::AboveLimit { field: "num_sge", value, limit_name, limit: limit.into() }
+            }
+            _ => error,
+        };
+        self.owner.refusal(*wr.wr_id(), error)
+    }
+}
+
+struct RecvPass<'a, F: RecvFormat, S> {
+    slots: S,
+    chain: F::Chain,
+    max_sge: u32,
+    /// Where that came from, and what refusals call it.
+    limit: (&'a u32, &'static str),
+    shuffle: &'a Option<Shuffle>,
+    format: &'a F,
+}
+
+impl<'a, F: RecvFormat, S: FreeSlots<'a>> Pass for RecvPass<'a, F, S> {
+    type Wr = PostedRecv;
+    type Chain = F::Chain;
+
+    #[inline(always)]
+    fn append(&mut self, wr: &PostedRecv, path: Path, is_alone: bool) -> Result<()> {
+        let (sges, slot) = (wr.sges(path)?, self.slots.claim(Some(wr.wr_id()))?);
+        let (max_sge, limit_name) = (self.max_sge, self.limit.1);
+        let list = Payload::scatter(slot, F::HEADER);
+        let num_sge = if path.has_one_entry() { 1 } else { wr.num_sge() };
+        // A negative count is caught as a huge one. A list's queue is known to take one entry.
+        if num_sge.cast_unsigned() > max_sge && !matches!(path, Path::Listed(_)) {
+            return refuse(Error::too_many_sges(num_sge.into(), limit_name, max_sge));
+        }
+        let used = list.gather(sges, path, self.shuffle)?;
+        // A lone request is better off with a second look than with a register.
+        if F::ENDS_LIST {
+            list.end(used, if is_alone { *self.limit.0 } else { max_sge });
+        }
+        self.format.append(&mut self.chain, &self.slots, slot, used);
+        self.slots.advance(slot);
         Ok(())
     }
 
     #[inline(always)]
-    fn append_common(&mut self, wr: &PostedRecv, kind: Kind, is_alone: bool) -> Option<()> {
-        let entry = self.cursor.claim(!is_alone).ok()?;
-        self.writer.write_common(&mut self.chain, entry, wr, kind)?;
-        self.cursor.advance();
-        Some(())
+    fn make_room(&mut self) -> bool {
+        self.slots.make_room()
     }
 
-    #[inline(always)]
-    fn position(&self) -> u32 {
-        self.cursor.position()
-    }
-
-    #[inline(always)]
     fn shuffle(&self) -> Option<Shuffle> {
-        self.writer.shuffle
+        *self.shuffle
     }
 
     #[inline(always)]
     fn proceed(&mut self) {
-        self.writer.format.proceed(&mut self.chain);
+        self.format.proceed(&mut self.chain);
+    }
+
+    #[inline(always)]
+    fn pause(mut self) -> F::Chain {
+        self.slots.save();
+        self.chain
     }
 
     #[inline(always)]
     fn ring(mut self) {
-        self.cursor.save();
-        self.writer.format.ring(self.chain, self.cursor.position());
+        self.format.ring(self.chain, self.slots.save());
     }
 }

@@ -1,39 +1,40 @@
 //! A send queue: it claims a slot, has the WQE written, and lets the family hand that to the card.
 
 use std::ops::Range;
-use std::sync::atomic::Ordering;
 
 use super::batch::Batch;
-use super::{Cursor, Entry, Pass, Producer};
+use super::{Cursor, FreeSlots, Owner, Pass, Producer, Queue};
 use crate::endian::Be32;
-use crate::error::Result;
-use crate::ibv::wr::{Kind, Posted, PostedSend};
+use crate::error::{Backlog, Error, Result};
+use crate::ibv::refusal::Refusal;
+use crate::ibv::wr::{Posted, PostedSend};
 use crate::mem::{Ring, Shuffle, Slot};
 use crate::request::QpType;
 use crate::wqe::control::{SIGNALED, TAIL};
-use crate::wqe::send::{Dialect, Encoded, Encoder};
+use crate::wqe::payload::{Path, WrongPath};
+use crate::wqe::send::{Dialect, Encoded, Encoder, WorkRequest};
 
 /// How a family hands send WQEs to its card. The type itself holds the queue's doorbell.
 pub trait SendFormat: Send {
     type Dialect: Dialect;
     /// What a call remembers of its WQEs until it rings.
-    type Chain<'a>: Default;
+    type Chain: Default;
 
-    /// Stores the head of the WQE in `entry`, which makes it the card's. The cursor is still at it.
-    fn append<'a>(
+    /// Stores the head of the WQE in `slot`, which makes it the card's. The cursor is still at it.
+    fn append(
         &self,
-        chain: &mut Self::Chain<'a>,
-        cursor: &Cursor<'a, 64>,
-        entry: Entry<'a>,
+        chain: &mut Self::Chain,
+        cursor: &Cursor<64>,
+        slot: Slot,
         wqe: Encoded,
         is_alone: bool,
     );
 
     /// Another request follows the one before the cursor.
-    fn proceed<'a>(&self, chain: &mut Self::Chain<'a>, cursor: &Cursor<'a, 64>);
+    fn proceed(&self, chain: &mut Self::Chain, cursor: &Cursor<64>);
 
     /// Tells the card of the WQEs before the cursor.
-    fn ring<'a>(&self, chain: Self::Chain<'a>, cursor: &Cursor<'a, 64>);
+    fn ring(&self, chain: Self::Chain, cursor: &Cursor<64>);
 
     /// The QP has been reset.
     fn reset(&self) {}
@@ -50,20 +51,15 @@ pub struct SendQueue<F> {
     pub producer: Producer<64>,
     pub encoder: Encoder,
     pub format: F,
-    pub(super) batch: Batch,
-    /// The positions that [`SendQueue::has_signalled`] has found to be unsignalled.
+    pub batch: Batch,
+    pub owner: Owner,
+    /// The positions that have been found to be unsignalled.
     unsignalled: Range<u32>,
 }
 
 impl<F: SendFormat> SendQueue<F> {
     pub fn new(producer: Producer<64>, encoder: Encoder, format: F, batch: Batch) -> Self {
-        Self { producer, encoder, format, batch, unsignalled: 0..0 }
-    }
-
-    /// `transport` is as for [`Encoder`].
-    #[inline(always)]
-    pub fn start(&mut self, transport: QpType) -> SendPass<'_, F> {
-        SendPass::new(&mut self.producer, &self.encoder, &self.format, transport)
+        Self { producer, encoder, format, batch, owner: Owner::default(), unsignalled: 0..0 }
     }
 
     pub fn reset(&mut self) {
@@ -77,72 +73,72 @@ impl<F: SendFormat> SendQueue<F> {
             self.reset();
         }
     }
+}
 
-    /// Whether any outstanding request asked for a completion.
-    pub fn has_signalled(&mut self) -> bool {
+impl<F: SendFormat, const TRANSPORT: u32> Queue<TRANSPORT> for SendQueue<F> {
+    type Wr = PostedSend;
+    type Chain = F::Chain;
+
+    #[inline(always)]
+    fn start(&mut self, chain: F::Chain) -> impl Pass<Wr = PostedSend, Chain = F::Chain> {
+        let transport = match const { QpType::from_raw(TRANSPORT).unwrap() } {
+            QpType::XrcSend => QpType::Rc,
+            transport => transport,
+        };
+        let Self { producer, encoder, format, .. } = self;
+        SendPass { cursor: producer.cursor(), chain, encoder, format, transport }
+    }
+
+    fn needs_room(&self) -> bool {
+        self.producer.needs_room()
+    }
+
+    fn explain(&mut self, wr: &PostedSend, mut error: Error) -> Refusal {
         let is_signalled = |wqe: Slot| wqe.load::<Be32>(TAIL).get() & SIGNALED != 0;
-        self.producer.any_outstanding(&mut self.unsignalled, is_signalled)
+        if let Error::QueueFull { backlog, .. } = &mut error
+            && !self.owner.sq_sig_all
+            && !self.producer.any_outstanding(&mut self.unsignalled, is_signalled)
+        {
+            *backlog = Backlog::Unsignalled;
+        }
+        self.owner.refusal(*wr.wr_id(), error)
     }
 }
 
-pub struct SendPass<'a, F: SendFormat> {
-    pub(super) cursor: Cursor<'a, 64>,
-    chain: F::Chain<'a>,
+struct SendPass<'a, F: SendFormat> {
+    cursor: Cursor<'a, 64>,
+    chain: F::Chain,
     encoder: &'a Encoder,
     format: &'a F,
     transport: QpType,
 }
 
-impl<'a, F: SendFormat> SendPass<'a, F> {
-    #[inline(always)]
-    pub(super) fn new(
-        producer: &'a mut Producer<64>,
-        encoder: &'a Encoder,
-        format: &'a F,
-        transport: QpType,
-    ) -> Self {
-        Self { cursor: producer.cursor(), chain: Default::default(), encoder, format, transport }
-    }
-
-    /// Hands a finished WQE to the card.
-    #[inline(always)]
-    pub(super) fn commit(&mut self, entry: Entry<'a>, wqe: Encoded, is_alone: bool) {
-        self.format.append(&mut self.chain, &self.cursor, entry, wqe, is_alone);
-        self.cursor.advance();
-    }
-}
-
 impl<F: SendFormat> Pass for SendPass<'_, F> {
     type Wr = PostedSend;
+    type Chain = F::Chain;
 
     #[inline(always)]
-    fn append(&mut self, wr: &PostedSend, is_alone: bool) -> Result<()> {
-        let entry = self.cursor.claim(true)?;
-        entry.wr_id.store(wr.wr_id(), Ordering::Relaxed);
-        let wqe = self.encoder.encode::<F::Dialect>(entry.slot, self.transport, wr)?;
-        self.commit(entry, wqe, is_alone);
+    fn append(&mut self, wr: &PostedSend, path: Path, is_alone: bool) -> Result<()> {
+        let (encoder, wr_id) = (self.encoder, Some(wr.wr_id()));
+        let (slot, wqe);
+        if path == Path::Any {
+            slot = self.cursor.claim(wr_id)?;
+            wqe = encoder.encode_any::<F::Dialect>(slot, wr)?;
+        } else {
+            let request = (wr, &wr.data(path)?);
+            slot = self.cursor.claim(wr_id)?;
+            wqe = encoder.encode::<F::Dialect, WrongPath>(slot, self.transport, request, path)?;
+        }
+        self.format.append(&mut self.chain, &self.cursor, slot, wqe, is_alone);
+        self.cursor.advance(slot);
         Ok(())
     }
 
     #[inline(always)]
-    fn append_common(&mut self, wr: &PostedSend, kind: Kind, is_alone: bool) -> Option<()> {
-        // Rare transports are not worth the code for every kind.
-        (matches!(kind, Kind::One(_)) || matches!(self.transport, QpType::Rc | QpType::Ud))
-            .then_some(())?;
-        let (shape, entry) = (wr.shape(kind)?, self.cursor.claim(!is_alone).ok()?);
-        entry.wr_id.store(wr.wr_id(), Ordering::Relaxed);
-        let wqe =
-            self.encoder.encode_common::<F::Dialect>(entry.slot, self.transport, wr, shape)?;
-        self.commit(entry, wqe, is_alone);
-        Some(())
+    fn make_room(&mut self) -> bool {
+        self.cursor.make_room()
     }
 
-    #[inline(always)]
-    fn position(&self) -> u32 {
-        self.cursor.position()
-    }
-
-    #[inline(always)]
     fn shuffle(&self) -> Option<Shuffle> {
         self.encoder.shuffle
     }
@@ -150,6 +146,12 @@ impl<F: SendFormat> Pass for SendPass<'_, F> {
     #[inline(always)]
     fn proceed(&mut self) {
         self.format.proceed(&mut self.chain, &self.cursor);
+    }
+
+    #[inline(always)]
+    fn pause(mut self) -> F::Chain {
+        self.cursor.save();
+        self.chain
     }
 
     #[inline(always)]

@@ -1,16 +1,15 @@
-//! A shared receive queue. Its WQEs complete in any order, so the free ones form a linked list: the
-//! card follows links in the ring, and we follow a private copy of them.
+//! A shared receive queue. Its WQEs complete in any order, so the free ones form a linked list in the
+//! ring, which the card follows. We keep the same order in an array, which is quicker to walk.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use super::recv::Scatterer;
+use super::recv::Supply;
 use super::work::Wqes;
-use super::{Entry, Pass, RecvFormat};
+use super::{FreeSlots, RecvQueue};
 use crate::dma::DmaRing;
 use crate::error::{Backlog, Error, Result, refuse};
 use crate::heap::{Arc, Cyclic};
-use crate::ibv::wr::{Kind, PostedRecv};
-use crate::mem::Shuffle;
+use crate::mem::Slot;
 use crate::sync::{Lock, Locking};
 use crate::wqe::cqe::CqeFormat;
 use crate::wqe::{END_OF_LIST, SEGMENT};
@@ -21,30 +20,42 @@ use crate::wqe::{END_OF_LIST, SEGMENT};
 pub struct FreeList {
     /// Each WQE is a link, then a scatter list.
     pub wqes: Wqes<32>,
-    /// For each free WQE, the one that the card will use after it.
-    next: Cyclic<AtomicU32>,
-    last: AtomicU32,
+    /// The indices of the free WQEs, each at the position at which it will be posted. It has a spare
+    /// place, so the one that was posted last is still there too.
+    order: Cyclic<AtomicU32>,
+    /// The position of the last.
+    end: AtomicU32,
     /// It is a real lock even in a thread domain, since any CQ may complete the SRQ's requests.
     pub back: Lock<()>,
 }
 
 impl FreeList {
     pub fn new<C: CqeFormat>(ring: DmaRing<32>) -> Result<Arc<Self>> {
-        let (last, next) = (ring.count() - 1, Cyclic::<AtomicU32>::with_at_least(ring.count())?);
+        let (last, order) =
+            (ring.count() - 1, Cyclic::<AtomicU32>::with_at_least(ring.count() + 1)?);
+        order.at(u32::MAX).store(last, Ordering::Relaxed);
         for (index, wqe) in ring.slots() {
+            order.at(index).store(index, Ordering::Relaxed);
             if index < last {
-                next.at(index).store(index + 1, Ordering::Relaxed);
                 C::link_srq(wqe, index + 1);
             }
             (1..wqe.len() / SEGMENT).for_each(|entry| END_OF_LIST.store(wqe, entry * SEGMENT));
         }
         let back = Lock::new((), Locking::BIASED);
-        Arc::new(Self { wqes: Wqes::new(ring)?, next, last: AtomicU32::new(last), back })
+        Arc::new(Self { wqes: Wqes::new(ring)?, order, end: AtomicU32::new(last), back })
     }
 
-    #[inline(always)]
+    fn end(&self) -> u32 {
+        self.end.load(Ordering::Acquire)
+    }
+
+    /// The index of the free WQE at `position`.
+    pub fn at(&self, position: u32) -> u32 {
+        self.order.at(position).load(Ordering::Relaxed)
+    }
+
     pub fn last(&self) -> u32 {
-        self.last.load(Ordering::Acquire)
+        self.at(self.end())
     }
 
     /// The index of the WQE that a receive's CQE names.
@@ -56,118 +67,94 @@ impl FreeList {
     /// Puts a completed WQE at the back of the list. The caller holds the lock on the back.
     #[inline(always)]
     pub fn retire<C: CqeFormat>(&self, _back: &(), index: u32) {
-        let last = self.last.load(Ordering::Relaxed);
-        C::link_srq(self.wqes.ring.at(last), index);
-        self.next.at(last).store(index, Ordering::Relaxed);
-        self.last.store(index, Ordering::Release);
+        let end = self.end.load(Ordering::Relaxed);
+        C::link_srq(self.wqes.ring.at(self.at(end)), index);
+        self.order.at(end.wrapping_add(1)).store(index, Ordering::Relaxed);
+        self.end.store(end.wrapping_add(1), Ordering::Release);
     }
 }
 
 /// The posting side of an SRQ.
-pub struct SharedQueue<F> {
-    pub front: Front,
-    pub list: Arc<FreeList>,
-    writer: Scatterer<F>,
-}
+pub type SharedQueue<F> = RecvQueue<F, Front>;
 
-#[derive(Clone, Copy)]
+/// The front of a [`FreeList`].
 pub struct Front {
-    /// The first free WQE.
-    pub first: u32,
+    pub list: Arc<FreeList>,
     /// How many requests have been posted.
-    pub posted: u32,
-    /// The WQE that was posted last, for cards that link each WQE to the next.
-    newest: u32,
+    pub position: u32,
 }
 
-impl<F: RecvFormat> SharedQueue<F> {
-    pub fn new(list: Arc<FreeList>, max_sge: u32, format: F) -> Self {
-        let front = Front { first: 0, posted: 0, newest: list.last() };
-        Self { front, list, writer: Scatterer::new(max_sge, format) }
+impl Front {
+    pub fn new(list: Arc<FreeList>) -> Self {
+        Self { position: 0, list }
     }
 
-    pub fn format(&self) -> &F {
-        &self.writer.format
+    /// Makes a new SRQ look as if it had had `position` requests.
+    #[cfg(test)]
+    pub fn start_at(&mut self, position: u32) {
+        let (list, last) = (&self.list, self.list.last());
+        (0..=last).for_each(|nth| {
+            list.order.at(position.wrapping_add(nth)).store(nth, Ordering::Relaxed)
+        });
+        list.order.at(position.wrapping_sub(1)).store(last, Ordering::Relaxed);
+        list.end.store(position.wrapping_add(last), Ordering::Relaxed);
+        self.position = position;
     }
+}
+
+impl Supply for Front {
+    const MAX_SGE: &str = "the SRQ's max_sge";
 
     #[inline(always)]
-    pub fn start(&mut self) -> impl Pass<Wr = PostedRecv> {
-        let Self { front: saved, list, writer } = self;
-        SrqPass { front: *saved, saved, chain: Default::default(), list, writer }
+    fn free_slots(&mut self) -> impl FreeSlots<'_> {
+        let (list, position) = (&*self.list, self.position);
+        FrontCursor { list, position, end: list.end(), previous: None, saved: &mut self.position }
     }
 }
 
-struct SrqPass<'a, F: RecvFormat> {
-    front: Front,
-    saved: &'a mut Front,
-    chain: F::Chain,
+/// A [`Front`] during one call, with what changes from request to request in registers.
+struct FrontCursor<'a> {
     list: &'a FreeList,
-    writer: &'a Scatterer<F>,
+    position: u32,
+    end: u32,
+    previous: Option<Slot<'a>>,
+    saved: &'a mut u32,
 }
 
-impl<'a, F: RecvFormat> SrqPass<'a, F> {
+impl<'a> FreeSlots<'a> for FrontCursor<'a> {
+    fn make_room(&mut self) -> bool {
+        let was_full = self.position == self.end;
+        self.end = self.list.end();
+        was_full && self.position != self.end
+    }
+
     #[inline(always)]
-    fn claim(&self) -> Result<Entry<'a>> {
-        let (Front { first, newest, .. }, wqes) = (self.front, &self.list.wqes);
-        if first == self.list.last() {
-            let depth = wqes.ring.count() - 1;
+    fn claim(&self, wr_id: Option<&u64>) -> Result<Slot<'a>> {
+        if self.position == self.end {
+            let depth = self.list.wqes.ring.count() - 1;
             return refuse(Error::QueueFull { queue: "SRQ", depth, backlog: Backlog::Unknown });
         }
-        let (slot, wr_id) = wqes.at(first);
-        let previous = if F::LINKS_WQES { wqes.ring.at(newest) } else { slot };
-        let offset = wqes.ring.geometry().offset_of(first);
-        Ok(Entry { slot, previous, offset, wr_id })
+        Ok(self.list.wqes.claim(self.list.at(self.position), wr_id))
+    }
+
+    fn offset(&self) -> u32 {
+        self.list.wqes.ring.geometry().offset_of(self.list.at(self.position))
     }
 
     #[inline(always)]
-    fn advance(&mut self) {
-        let Front { first, posted, newest } = self.front;
-        let next = self.list.next.at(first).load(Ordering::Relaxed);
-        self.front = Front {
-            first: next,
-            posted: posted.wrapping_add(1),
-            newest: if F::LINKS_WQES { first } else { newest },
-        };
-    }
-}
-
-impl<F: RecvFormat> Pass for SrqPass<'_, F> {
-    type Wr = PostedRecv;
-
-    #[inline(always)]
-    fn append(&mut self, wr: &PostedRecv, _is_alone: bool) -> Result<()> {
-        let entry = self.claim()?;
-        self.writer.write(&mut self.chain, entry, wr, "the SRQ's max_sge")?;
-        self.advance();
-        Ok(())
+    fn previous(&self) -> Slot<'a> {
+        match self.previous {
+            Some(slot) => slot,
+            None => self.list.wqes.ring.at(self.list.at(self.position.wrapping_sub(1))),
+        }
     }
 
-    #[inline(always)]
-    fn append_common(&mut self, wr: &PostedRecv, kind: Kind, _is_alone: bool) -> Option<()> {
-        let entry = self.claim().ok()?;
-        self.writer.write_common(&mut self.chain, entry, wr, kind)?;
-        self.advance();
-        Some(())
+    fn advance(&mut self, slot: Slot<'a>) {
+        (self.position, self.previous) = (self.position.wrapping_add(1), Some(slot));
     }
 
-    #[inline(always)]
-    fn position(&self) -> u32 {
-        self.front.posted
-    }
-
-    #[inline(always)]
-    fn shuffle(&self) -> Option<Shuffle> {
-        self.writer.shuffle
-    }
-
-    #[inline(always)]
-    fn proceed(&mut self) {
-        self.writer.format.proceed(&mut self.chain);
-    }
-
-    #[inline(always)]
-    fn ring(self) {
-        *self.saved = self.front;
-        self.writer.format.ring(self.chain, self.front.posted);
+    fn save(&mut self) -> u32 {
+        *self.saved = self.position;
+        self.position
     }
 }

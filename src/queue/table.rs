@@ -8,6 +8,8 @@ use crate::heap::Cyclic;
 pub struct Table<V> {
     /// Never more than half full, so every search meets an empty place.
     places: Cyclic<Place<V>>,
+    /// The golden ratio times the number of places, with 32 bits after the point.
+    factor: u64,
     used: u32,
 }
 
@@ -29,13 +31,13 @@ impl<V: Default> Default for Place<V> {
 
 impl<V: Default> Table<V> {
     pub fn new() -> Result<Self> {
-        Ok(Self { places: Cyclic::with_at_least(2)?, used: 0 })
+        Ok(Self { places: Cyclic::with_at_least(2)?, factor: 2 * 0x9e37_79b9, used: 0 })
     }
 
     /// If `is_quick`, it finds only an entry that is where the search for it starts.
     #[inline(always)]
     pub fn get(&self, number: u32, is_quick: bool) -> Option<&V> {
-        let mut place = self.home(number).1;
+        let mut place = self.places.at(self.home(number));
         if place.number != number {
             unlikely();
             place = (!is_quick)
@@ -54,6 +56,7 @@ impl<V: Default> Table<V> {
     pub fn reserve(&mut self) -> Result<()> {
         if self.used >= self.places.len() / 2 {
             let larger = Cyclic::with_at_least(self.places.len() * 2)?;
+            self.factor *= 2;
             let mut old = replace(&mut self.places, larger);
             (0..old.len()).for_each(|index| self.put(take(old.at_mut(index))));
         }
@@ -87,14 +90,14 @@ impl<V: Default> Table<V> {
     /// Where the search for `number` starts. The kernel hands numbers out in sequence, and the golden
     /// ratio spreads a sequence most evenly, so a lookup is nearly always one comparison.
     #[inline(always)]
-    fn home(&self, number: u32) -> (u32, &Place<V>) {
-        self.places.at_fraction(number.wrapping_mul(0x9e37_79b9))
+    fn home(&self, number: u32) -> u32 {
+        (u64::from(number).wrapping_mul(self.factor) >> 32) as u32
     }
 
     /// Where `number` is, or else where it would go.
     #[inline(never)]
     fn search(&self, number: u32) -> u32 {
-        let mut index = self.home(number).0;
+        let mut index = self.home(number) & self.places.mask();
         while ![number, EMPTY].contains(&self.places.at(index).number) {
             index += 1;
         }

@@ -8,11 +8,11 @@ use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
-use crate::dma::DmaRing;
+use crate::dma::{Buffer, DmaRing};
 use crate::endian::Be64;
-use crate::error::{Backlog, Error, Result, refuse, unlikely};
+use crate::error::{Backlog, Error, Result, likely, refuse};
 use crate::heap::{Arc, Cyclic};
-use crate::mem::{Ring, Slot};
+use crate::mem::{Geometry, Ring, Slot};
 
 /// A ring of WQEs, with the `wr_id` of each.
 ///
@@ -29,11 +29,17 @@ impl<const MIN: u32> Wqes<MIN> {
         Ok(Self { wr_ids: Cyclic::with_at_least(ring.count())?, ring })
     }
 
-    /// The slot at `index`, and the place of its `wr_id`.
+    /// The slot at `index`, with its `wr_id` set if one is given.
     #[inline(always)]
-    pub fn at(&self, index: u32) -> (Slot<'_>, &AtomicU64) {
+    pub fn claim(&self, index: u32, wr_id: Option<&u64>) -> Slot<'_> {
+        let place = self.ring.at(index).start().as_ptr();
         // SAFETY: the index is in the ring, and the array is at least as long.
-        (self.ring.at(index), unsafe { self.wr_ids.start().add(index as usize).as_ref() })
+        unsafe {
+            wr_id.inspect(|&&id| {
+                self.wr_ids.start().add(index as usize).as_ref().store(id, Ordering::Relaxed)
+            });
+            self.ring.slot(place)
+        }
     }
 
     /// `index` may also be a position.
@@ -121,8 +127,9 @@ struct Slots<const MIN: u32> {
 unsafe impl<const MIN: u32> Send for Slots<MIN> {}
 
 impl<const MIN: u32> Producer<MIN> {
-    pub fn new(ring: DmaRing<MIN>, depth: u32) -> Result<Self> {
-        let wqes = Wqes::new(DmaRing::new(ring.buffer(), ring.geometry())?)?;
+    pub fn new(buffer: &Arc<Buffer>, geometry: Geometry, depth: u32) -> Result<Self> {
+        let (ring, wqes) =
+            (DmaRing::new(buffer, geometry)?, Wqes::new(DmaRing::new(buffer, geometry)?)?);
         let queue = Arc::new(WorkQueue { wqes, tail: AtomicU32::new(0) })?;
         let slots =
             Slots { wr_ids: queue.wqes.wr_ids.start(), ring, queue, depth, is_closed: false };
@@ -150,12 +157,20 @@ impl<const MIN: u32> Producer<MIN> {
         (self.slots.is_closed, self.window.limit) = (is_closed, 0);
     }
 
+    pub fn needs_room(&self) -> bool {
+        self.window.index >= self.window.limit
+    }
+
     #[inline(always)]
     pub fn cursor(&mut self) -> Cursor<'_, MIN> {
         let Self { window, slots, .. } = self;
+        let place = slots.ring.place(window.index);
         Cursor {
             index: window.index as usize,
-            place: slots.ring.place(window.index),
+            place,
+            limit: window.limit,
+            stride: slots.ring.geometry().stride,
+            wr_ids: slots.wr_ids,
             window,
             slots,
         }
@@ -238,15 +253,26 @@ impl<const MIN: u32> Slots<MIN> {
     }
 }
 
-/// A free slot. It stays free until [`Cursor::advance`], so its request may still be refused.
-#[derive(Clone, Copy)]
-pub struct Entry<'a> {
-    pub slot: Slot<'a>,
+/// The free slots of a queue, during one call.
+pub trait FreeSlots<'a> {
+    /// Looks for more, if the known ones are used up, and says whether it found any.
+    fn make_room(&mut self) -> bool;
+
+    /// The next of the known ones, with its `wr_id` set if one is given. It stays free until
+    /// [`FreeSlots::advance`], so its request may still be refused.
+    fn claim(&self, wr_id: Option<&u64>) -> Result<Slot<'a>>;
+
+    /// Where that slot starts in its buffer.
+    fn offset(&self) -> u32;
+
     /// The WQE before, for cards that link each WQE to the next.
-    pub previous: Slot<'a>,
-    /// Where the slot starts in its buffer.
-    pub offset: u32,
-    pub wr_id: &'a AtomicU64,
+    fn previous(&self) -> Slot<'a>;
+
+    /// Counts the claimed slot as posted.
+    fn advance(&mut self, slot: Slot<'a>);
+
+    /// Keeps the place for the next call, and returns the position of the next WQE.
+    fn save(&mut self) -> u32;
 }
 
 /// A [`Producer`] during one call, with what changes from request to request in registers.
@@ -256,6 +282,10 @@ pub struct Cursor<'a, const MIN: u32> {
     index: usize,
     /// Where the slot at `index` starts.
     place: *mut u8,
+    // Copies, since the compiler would load these again after each store to the ring.
+    limit: u32,
+    stride: u32,
+    wr_ids: NonNull<AtomicU64>,
 }
 
 #[expect(clippy::cast_possible_truncation, reason = "the index is at most the count")]
@@ -277,37 +307,42 @@ impl<'a, const MIN: u32> Cursor<'a, MIN> {
         self.index as u32
     }
 
+    pub fn stride(&self) -> u32 {
+        self.stride
+    }
+
+    /// The slot that is `distance` further on, in a ring of 2^n slots.
+    #[inline(always)]
+    pub fn ahead(&self, distance: u32) -> Slot<'a> {
+        let slot = self.ring().wrapping(self.index().wrapping_add(distance));
+        // SAFETY: it is the place of a slot.
+        unsafe { self.slot(slot.start().as_ptr()) }
+    }
+
+    /// # Safety
+    /// As for [`Ring::slot`].
+    #[inline(always)]
+    unsafe fn slot(&self, place: *mut u8) -> Slot<'a> {
+        // SAFETY: the caller's promise, and `Producer::new` made a ring whose slots fill its stride.
+        unsafe {
+            std::hint::assert_unchecked(self.stride >= MIN);
+            Slot::new(NonNull::new_unchecked(place), self.stride)
+        }
+    }
+
     /// ConnectX's owner bit for the slot that was claimed last.
     #[inline(always)]
     pub fn owner_bit(&self) -> Be64 {
         self.window.owner_bit
     }
+}
 
-    /// The next free slot. Unless it `looks_for_room`, it may fail although there is one.
+impl<'a, const MIN: u32> FreeSlots<'a> for Cursor<'a, MIN> {
     #[inline(always)]
-    pub fn claim(&mut self, looks_for_room: bool) -> Result<Entry<'a>> {
-        if self.index() >= self.window.limit {
-            unlikely();
-            if looks_for_room {
-                self.look_for_room()?
-            } else {
-                return Err(Error::NoRoom { room: 0 });
-            }
+    fn make_room(&mut self) -> bool {
+        if likely(self.index() < self.limit).is_some() {
+            return false;
         }
-        let Slots { wr_ids, ring, .. } = self.slots;
-        let before = match self.index {
-            0 => ring.place(ring.before(0)),
-            _ => ring.step(self.place, -1),
-        };
-        // SAFETY: the index is below the limit, so it is in the ring, and in the array too.
-        let (slot, previous, wr_id) =
-            unsafe { (ring.slot(self.place), ring.slot(before), wr_ids.add(self.index).as_ref()) };
-        Ok(Entry { slot, previous, offset: ring.geometry().offset_of(self.index()), wr_id })
-    }
-
-    /// Moves the limit past the index, or fails.
-    #[inline(always)]
-    fn look_for_room(&mut self) -> Result<()> {
         let (window, slots) = (&mut *self.window, self.slots);
         if self.index >= slots.ring.count() as usize {
             window.lap_start = window.lap_start.wrapping_add(slots.queue.wqes.wr_ids.len());
@@ -315,22 +350,46 @@ impl<'a, const MIN: u32> Cursor<'a, MIN> {
             (window.index, self.index, self.place) = (0, 0, slots.ring.place(0));
         }
         window.limit = slots.end_of_room(window.lap_start).min(slots.ring.count());
-        if self.index < window.limit as usize {
-            return Ok(());
+        self.limit = window.limit;
+        self.index() < self.limit
+    }
+
+    #[inline(always)]
+    fn claim(&self, wr_id: Option<&u64>) -> Result<Slot<'a>> {
+        if self.index() >= self.limit {
+            let (queue, depth, backlog) = (Slots::<MIN>::NAME, self.slots.depth, Backlog::Unknown);
+            let full = Error::QueueFull { queue, depth, backlog };
+            return refuse(if self.slots.is_closed { IN_RESET } else { full });
         }
-        let (queue, depth, backlog) = (Slots::<MIN>::NAME, slots.depth, Backlog::Unknown);
-        refuse(if slots.is_closed { IN_RESET } else { Error::QueueFull { queue, depth, backlog } })
+        // SAFETY: the index is below the limit, so it is in the ring, and in the array too.
+        unsafe {
+            wr_id.inspect(|&&id| self.wr_ids.add(self.index).as_ref().store(id, Ordering::Relaxed));
+            Ok(self.slot(self.place))
+        }
     }
 
-    /// Counts the claimed slot as posted.
-    #[inline(always)]
-    pub fn advance(&mut self) {
-        (self.index, self.place) = (self.index + 1, self.slots.ring.step(self.place, 1));
+    fn offset(&self) -> u32 {
+        self.ring().geometry().offset_of(self.index())
     }
 
-    /// Keeps the cursor's place for the next call.
     #[inline(always)]
-    pub fn save(&mut self) {
+    fn previous(&self) -> Slot<'a> {
+        let ring = self.ring();
+        match likely(self.index > 0) {
+            // SAFETY: the index is at most the count, so the one before it is in the ring.
+            Some(()) => unsafe { ring.slot(ring.step(self.place, -1)) },
+            None => ring.clamped(u32::MAX),
+        }
+    }
+
+    fn advance(&mut self, _: Slot<'a>) {
+        (self.index, self.place) = (self.index + 1, self.place.wrapping_add(self.stride as usize));
+    }
+
+    fn save(&mut self) -> u32 {
         self.window.index = self.index();
+        // A second look spares the request a register.
+        self.stride = self.ring().geometry().stride;
+        self.position()
     }
 }

@@ -53,14 +53,15 @@ c_enum! {
 
 impl QpType {
     /// The operations that the transport defines. A card may have fewer.
+    #[inline(always)]
     pub(crate) const fn opcodes(self) -> Opcodes {
         use Opcode::*;
         match self {
             Self::Rc | Self::XrcSend => Opcodes::ALL,
-            Self::Uc => Opcodes::ALL.without(&[Read, CompareSwap, FetchAdd]),
-            Self::Ud => Opcodes::of(&[Send, SendImmediate]),
-            Self::RawPacket => Opcodes::of(&[Send]),
-            Self::XrcReceive => Opcodes::of(&[]),
+            Self::Uc => const { Opcodes::ALL.without(&[Read, CompareSwap, FetchAdd]) },
+            Self::Ud => const { Opcodes::of(&[Send, SendImmediate]) },
+            Self::RawPacket => const { Opcodes::of(&[Send]) },
+            Self::XrcReceive => Opcodes(0),
         }
     }
 }

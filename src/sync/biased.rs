@@ -31,7 +31,7 @@ pub enum Policy {
 
 /// One for each of seven owners, and the last for the spinlock.
 const FLAGS: usize = 8;
-const SPINLOCK: usize = 7;
+const SPINLOCK: u8 = 7;
 
 // The values of a flag.
 const TAKEN: u8 = 0;
@@ -48,7 +48,8 @@ pub struct RawLock {
     held: AtomicUsize,
     // The rest changes only under the spinlock.
     last_thread: AtomicUsize,
-    streak: AtomicU32,
+    /// How many more entries in a row would make that thread the owner.
+    streak_left: AtomicU32,
     next_flag: AtomicU8,
     policy: Policy,
 }
@@ -58,15 +59,24 @@ impl RawLock {
         Self {
             owner: AtomicUsize::new(NOBODY),
             flags: std::array::from_fn(|_| AtomicU8::new(FREE)),
-            held: AtomicUsize::new(SPINLOCK),
+            held: AtomicUsize::new(SPINLOCK.into()),
             last_thread: AtomicUsize::new(NOBODY),
-            streak: AtomicU32::new(0),
+            streak_left: AtomicU32::new(0),
             next_flag: AtomicU8::new(0),
             policy,
         }
     }
 
-    /// Succeeds only for the owner. It calls no function.
+    /// Fails if the lock is held, or is due to change its owner. It calls no function.
+    #[inline(always)]
+    pub fn try_lock(&self) -> bool {
+        if self.try_lock_as_owner() {
+            return true;
+        }
+        let is_taken = self.streak_left.load(Relaxed) > 0 && self.try_spinlock();
+        is_taken.then(|| self.count_entry()).is_some()
+    }
+
     #[inline(always)]
     pub fn try_lock_as_owner(&self) -> bool {
         let owner = self.owner.load(Relaxed);
@@ -77,14 +87,14 @@ impl RawLock {
     #[inline(always)]
     pub fn try_lock_as_first_owner(&self) -> bool {
         let thread = platform::this_thread();
-        self.owner.load(Relaxed) == thread && self.enter(thread, self.flag(0))
+        platform::holds(&self.owner, thread) && self.enter(thread, self.flag(0))
     }
 
     #[inline(always)]
     fn enter(&self, owner: usize, flag: &AtomicU8) -> bool {
         if platform::take(flag) {
             platform::light_fence();
-            if self.owner.load(Relaxed) == owner {
+            if platform::holds(&self.owner, owner) {
                 return true;
             }
             flag.store(FREE, Release);
@@ -93,17 +103,26 @@ impl RawLock {
         false
     }
 
-    /// The way in for any thread, by the spinlock.
-    #[inline(always)]
+    /// The way in for any thread at any time.
+    #[cold]
+    #[inline(never)]
     pub fn lock_slowly(&self) {
         let thread = platform::this_thread();
         if self.policy == Policy::Trusting {
             return self.become_owner(thread, 0);
         }
-        if !self.try_spinlock() {
-            self.wait();
+        self.wait();
+        if self.count_entry() > 0 {
+            return;
         }
-        self.count_entry(thread);
+        let number = self.next_flag.load(Relaxed);
+        if number == SPINLOCK || !platform::has_heavy_fence() {
+            self.next_flag.store(SPINLOCK, Relaxed);
+            return self.streak_left.store(u32::MAX, Relaxed);
+        }
+        self.next_flag.store(number + 1, Relaxed);
+        self.become_owner(thread, number.into());
+        self.spinlock().store(FREE, Release);
     }
 
     /// For a thread that only wants a look. It gives up if another was the last to take the lock.
@@ -124,9 +143,12 @@ impl RawLock {
         &self.flags[number % FLAGS]
     }
 
-    #[inline(always)]
+    fn spinlock(&self) -> &AtomicU8 {
+        self.flag(SPINLOCK.into())
+    }
+
     fn take_spinlock(&self) -> bool {
-        self.flag(SPINLOCK).compare_exchange(FREE, TAKEN, Acquire, Relaxed).is_ok()
+        self.spinlock().compare_exchange(FREE, TAKEN, Acquire, Relaxed).is_ok()
     }
 
     /// Takes the spinlock, unless that is held or the lock has an owner.
@@ -137,18 +159,16 @@ impl RawLock {
         }
         let has_owner = self.owner.load(Relaxed) != NOBODY;
         if has_owner {
-            self.flag(SPINLOCK).store(FREE, Release);
+            self.spinlock().store(FREE, Release);
         }
         !has_owner
     }
 
     /// Takes the spinlock, and the bias from any owner. It spins on loads, which leave the cache
     /// line with the holder, and yields if that takes long.
-    #[cold]
-    #[inline(never)]
     fn wait(&self) {
         let backoff = Backoff::new();
-        while self.flag(SPINLOCK).load(Relaxed) != FREE || !self.take_spinlock() {
+        while self.spinlock().load(Relaxed) != FREE || !self.take_spinlock() {
             backoff.snooze();
         }
         let owner = self.owner.load(Relaxed);
@@ -158,33 +178,26 @@ impl RawLock {
             while self.flag(owner).load(Acquire) != FREE {
                 backoff.snooze();
             }
-            self.held.store(SPINLOCK, Relaxed);
+            self.held.store(SPINLOCK.into(), Relaxed);
         }
     }
 
-    /// With the spinlock held and no owner: makes `thread` the owner if it has earned that. Each
-    /// owner needs a longer streak than the last, since the last turned out to be a mistake.
+    /// With the spinlock held: counts this thread's entry, and says how many more it needs.
     #[inline(always)]
-    fn count_entry(&self, thread: usize) {
-        if self.last_thread.load(Relaxed) != thread {
+    fn count_entry(&self) -> u32 {
+        let thread = platform::this_thread();
+        let left = if self.last_thread.load(Relaxed) == thread {
+            self.streak_left.load(Relaxed).saturating_sub(1)
+        } else {
             self.last_thread.store(thread, Relaxed);
-            self.streak.store(0, Relaxed);
-        }
-        let (streak, number) = (self.streak.load(Relaxed), self.next_flag.load(Relaxed));
-        self.streak.store(streak.wrapping_add(1), Relaxed);
-        if usize::from(number) < SPINLOCK
-            && streak >= FIRST_STREAK << (2 * number)
-            && platform::has_heavy_fence()
-        {
-            unlikely();
-            self.next_flag.store(number + 1, Relaxed);
-            self.become_owner(thread, number.into());
-            self.flag(SPINLOCK).store(FREE, Release);
-        }
+            // Each owner needs a longer streak than the last, which turned out to be a mistake.
+            FIRST_STREAK << (2 * self.next_flag.load(Relaxed))
+        };
+        self.streak_left.store(left, Relaxed);
+        left
     }
 
     /// Leaves the lock held by its new owner.
-    #[inline(always)]
     fn become_owner(&self, thread: usize, number: usize) {
         self.flag(number).store(TAKEN, Relaxed);
         self.held.store(number, Relaxed);

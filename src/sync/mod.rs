@@ -43,6 +43,18 @@ impl<T> Lock<T> {
         Self { raw: RawLock::new(locking.0), value: UnsafeCell::new(value) }
     }
 
+    /// The same lock. It keeps the compiler from holding the address of the object that it is part of
+    /// in a second register.
+    #[inline(always)]
+    pub fn alone(&self) -> &Self {
+        let mut this = std::ptr::from_ref(self);
+        // SAFETY: the assembly does nothing.
+        unsafe {
+            std::arch::asm!("/* {} */", inout(reg) this, options(pure, readonly, nostack, preserves_flags));
+            &*this
+        }
+    }
+
     /// For paths where the size of the code matters more than its speed.
     #[inline(never)]
     pub fn lock(&self) -> Guard<'_, T> {
@@ -51,10 +63,16 @@ impl<T> Lock<T> {
 
     #[inline(always)]
     pub fn lock_inline(&self) -> Guard<'_, T> {
-        if !self.raw.try_lock_as_owner() {
+        if !self.raw.try_lock() {
             self.raw.lock_slowly();
         }
         Guard(self, PhantomData)
+    }
+
+    /// Fails if the lock is held, and now and then if it is not. It calls no function.
+    #[inline(always)]
+    pub fn try_lock(&self) -> Option<Guard<'_, T>> {
+        self.raw.try_lock().then(|| Guard(self, PhantomData))
     }
 
     /// Succeeds only for the first thread that the lock was biased to. It calls no function.

@@ -26,6 +26,26 @@ pub fn has_heavy_fence() -> bool {
     HAS_HEAVY_FENCE.load(Ordering::Relaxed)
 }
 
+/// A relaxed load and a comparison in one instruction, which the compiler never makes of them.
+#[inline(always)]
+pub fn holds(word: &AtomicUsize, value: usize) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    {
+        // SAFETY: it only reads the word. That is named from the flags before it, whose address is
+        // in a register anyway.
+        unsafe {
+            asm!(
+                "cmp [{0} + 8], {1}", "jne {2}",
+                in(reg) word.as_ptr().wrapping_sub(1), in(reg) value, label { return false },
+                options(nostack),
+            );
+        }
+        true
+    }
+    #[cfg(target_arch = "aarch64")]
+    return word.load(Ordering::Relaxed) == value;
+}
+
 /// Changes `flag` from 1 to 0, and says whether it was 1. The change is one instruction, so a signal
 /// that switches user-level threads cannot split it. It need not be atomic towards other CPUs.
 ///

@@ -15,6 +15,7 @@ use crate::error::{Backlog, Error};
 use crate::ibv::stand_in::STATE;
 use crate::provider::cq::{cq_event, req_notify_cq};
 use crate::queue::CqFormat;
+use crate::queue::Polled;
 use crate::request::QpType;
 
 on_each_card!(

@@ -154,10 +154,19 @@ fn reads_of_the_clock_keep_their_order() {
 
 #[test]
 fn data_segments_go_last_to_first_and_each_count_follows_its_address() {
+    // The empty entry makes them go one by one.
     assert_eq!(
-        outline_on_a_used_ring(&[SendRequest::send().gather(entries(&[8; 4]))]),
+        outline_on_a_used_ring(&[SendRequest::send().gather(entries(&[8, 8, 0, 8, 8]))]),
         "sq[72..80] W sq[56..72] W sq[40..56] W sq[24..40] W sq[8..24] W sq[0..8] \
          W sq[2240..2244] device[0x14]:4"
+    );
+}
+
+#[test]
+fn of_plain_entries_only_one_that_starts_a_chunk_is_stored_in_halves() {
+    assert_eq!(
+        outline_on_a_used_ring(&[SendRequest::send().gather(entries(&[8; 4]))]),
+        "sq[72..80] W sq[8..72] W sq[0..8] W sq[2240..2244] device[0x14]:4"
     );
 }
 

@@ -58,7 +58,7 @@ impl<F: Model> TestQp<F> {
     /// `ibv_post_recv`.
     pub fn receive(&self, requests: &[(u64, &'static [Sge])]) -> Posting {
         let list = recv_list(requests);
-        posting(list, |bad| post::post::<post::Recv<F>>(self.qp, list.first(), bad))
+        posting(list, |bad| post::post_recv(self.qp, list.first(), bad))
     }
 
     fn wr_ops(&self) -> &WrOps<Qp<F>> {
@@ -140,7 +140,7 @@ impl<F: Model> TestSrq<F> {
     /// `ibv_post_srq_recv`.
     pub fn receive(&self, requests: &[(u64, &'static [Sge])]) -> Posting {
         let list = recv_list(requests);
-        posting(list, |bad| post::post::<post::SrqRecv<F>>(self.srq, list.first(), bad))
+        posting(list, |bad| post::post_srq_recv(self.srq, list.first(), bad))
     }
 }
 

@@ -131,7 +131,7 @@ fn an_srq_reuses_its_wqes_in_the_order_of_their_completions<F: Model>(_: Rig<F>)
             let rig = Rig::<F>::open();
             let srq = rig.srq(6, most, false);
             let (ring, qpn, origin) = (srq.ring, rig.qp_on(&srq).number, wrap.wrapping_sub(8));
-            srq.srq.queue.lock().front.posted = origin;
+            srq.srq.queue.lock().producer.start_at(origin);
             let (mut free, mut outstanding) = (VecDeque::from_iter(0..ring.count), Vec::new());
             let (mut posted, mut newest) = (0, ring.count - 1);
             for (lists, completed) in steps {

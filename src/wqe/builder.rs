@@ -8,10 +8,10 @@ use std::ops::Deref;
 
 use super::SEGMENT;
 use super::cqe::NUMBER;
-use super::payload::{InAnyOrder, data_segments, end_list};
+use super::payload::{Path, Payload};
 use super::segment::write_words;
 use super::send::{Dialect, Encoded, Encoder, WorkRequest};
-use crate::endian::{Be32, Be64};
+use crate::endian::Be64;
 use crate::error::{Error, Result};
 use crate::format::Format;
 use crate::mem::{Shuffle, Slot};
@@ -68,13 +68,13 @@ pub fn scatter_list(sges: &[Sge], max_sge: u32) -> Result<Wqe> {
     check_scatter_list(sges, "max_sge", max_sge)?;
     Wqe::build(|slot| {
         let used = scatter(slot, 0, sges)?;
-        Ok(used + u32::from(end_list(slot, 0, used, max_sge)))
+        Ok(used + u32::from(Payload::scatter(slot, 0).end(used, max_sge)))
     })
 }
 
 /// Writes the entries that are not empty at `offset`, and says how many they are.
 pub(crate) fn scatter(slot: Slot, offset: u32, sges: &[Sge]) -> Result<u32> {
-    Ok(data_segments(slot, offset, sges, Shuffle::detect(), InAnyOrder)?)
+    Payload::scatter(slot, offset).gather(sges, Path::Any, &Shuffle::detect())
 }
 
 pub(crate) fn check_scatter_list(sges: &[Sge], limit_name: &'static str, limit: u32) -> Result<()> {
@@ -112,10 +112,10 @@ pub(crate) fn encode<D: Dialect>(
     slot: Slot,
     request: &SendRequest,
 ) -> Result<Encoded> {
-    let qp_type = encoder.qp_type();
+    let qp_type = encoder.qp_type;
     check_address(format, qp_type, request)?;
     let mut flags = SendFlags::FENCE | SendFlags::SIGNALED | SendFlags::SOLICITED;
-    if D::KNOWS_CHECKSUMS && matches!(qp_type, QpType::Ud | QpType::RawPacket) {
+    if D::HAS_OFFLOADS && matches!(qp_type, QpType::Ud | QpType::RawPacket) {
         flags = flags | SendFlags::IP_CSUM;
     } else if request.flags.has(SendFlags::IP_CSUM) {
         let rule = "IP_CSUM is set, but only UD and raw-packet QPs of ConnectX have checksums";
@@ -125,7 +125,7 @@ pub(crate) fn encode<D: Dialect>(
     if request.opcode.is_local() && request.num_sge() > 0 {
         return Err(Error::Misuse { rule: "a bind or a local invalidation carries no data" });
     }
-    encoder.encode::<D>(slot, qp_type, request)
+    encoder.encode_any::<D>(slot, request)
 }
 
 fn check_address(format: Format, qp_type: QpType, request: &SendRequest) -> Result<()> {
@@ -172,12 +172,8 @@ impl<'a> WorkRequest for SendRequest<'a> {
         self.flags
     }
 
-    fn immediate(&self) -> Be32 {
-        self.immediate
-    }
-
-    fn invalidate_rkey(&self) -> u32 {
-        self.remote.rkey
+    fn imm_data(&self) -> u32 {
+        if self.opcode.has_immediate() { self.immediate.0 } else { self.remote.rkey }
     }
 
     fn num_sge(&self) -> i32 {
@@ -188,7 +184,7 @@ impl<'a> WorkRequest for SendRequest<'a> {
         count.try_into().unwrap_or(i32::MAX)
     }
 
-    fn data(&self) -> Result<Data<'_, &'a [u8]>> {
+    fn data(&self, _: Path) -> Result<Data<'_, &'a [u8]>> {
         Ok(self.data)
     }
 

@@ -9,8 +9,8 @@
 //! The head is what makes a WQE valid. ConnectX stores it in the WQE itself, with the owner bit.
 //! InfiniHost stores it in the WQE before, with the address of this one.
 
-use super::{SEGMENT, hardware_opcode};
-use crate::endian::{Be32, Be64};
+use super::hardware_opcode;
+use crate::endian::Be64;
 use crate::request::{Opcode, SendFlags};
 
 /// Where the tail is.
@@ -23,7 +23,7 @@ pub const FENCE: u8 = 1 << 6;
 // In the word of flags.
 pub const SIGNALED: u32 = 1 << 3;
 pub const SOLICITED: u32 = 1 << 1;
-pub const STRONG_ORDER: u32 = 1 << 7;
+const STRONG_ORDER: u32 = 1 << 7;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Head(pub Be64);
@@ -40,12 +40,6 @@ impl Head {
         (self.0.to_bytes()[7] & SIZE_MASK).into()
     }
 
-    /// The size in bytes of a WQE that is known to have at most three segments.
-    #[inline(always)]
-    pub fn header_bytes(self) -> u32 {
-        (self.segments() & 3) * SEGMENT
-    }
-
     /// The head of a WQE that is longer by `segments`. The size is the last byte, so nothing carries.
     #[inline(always)]
     pub fn grown_by(self, segments: u32) -> Self {
@@ -59,7 +53,7 @@ impl Head {
 pub struct Controls {
     /// The size is that of the WQE without its data, on a connected QP.
     heads: [Head; Self::COUNT],
-    /// The flags, then a mask for the immediate data.
+    /// Without the immediate data.
     tails: [Be64; Self::COUNT],
 }
 
@@ -77,29 +71,18 @@ impl Controls {
             let fence = if asked.has(SendFlags::FENCE) { FENCE as u32 } else { 0 };
             let flags = always
                 | if asked.has(SendFlags::SIGNALED) { signaled } else { 0 }
-                | if asked.has(SendFlags::SOLICITED) { SOLICITED } else { 0 };
-            let mask = if opcode.has_immediate() { u32::MAX } else { 0 };
+                | if asked.has(SendFlags::SOLICITED) { SOLICITED } else { 0 }
+                | if opcode.is_local() { STRONG_ORDER } else { 0 };
             table.heads[index as usize] =
                 Head(Be64::join(hardware_opcode(opcode) as u32, fence | segments));
-            table.tails[index as usize] = Be64::join(flags, mask);
+            table.tails[index as usize] = Be64::join(flags, 0);
             index += 1;
         }
         table
     }
 
-    #[inline(always)]
-    fn index(opcode: Opcode, flags: SendFlags) -> usize {
-        opcode as usize * 8 + flags.0 as usize % 8
-    }
-
-    #[inline(always)]
-    pub fn head(&self, opcode: Opcode, flags: SendFlags) -> Head {
-        self.heads[Self::index(opcode, flags)]
-    }
-
-    /// `immediate` counts only for the opcodes that have one.
-    #[inline(always)]
-    pub fn tail(&self, opcode: Opcode, flags: SendFlags, immediate: Be32) -> Be64 {
-        self.tails[Self::index(opcode, flags)] & Be64::pair(Be32::new(0x7f), immediate)
+    pub fn get(&self, opcode: Opcode, flags: SendFlags) -> (Head, Be64) {
+        let index = (opcode as u32 * 8 + flags.0 % 8) as usize;
+        (self.heads[index], self.tails[index])
     }
 }

@@ -76,6 +76,8 @@ impl Default for Reading {
 pub trait CqeFormat {
     /// The bytes before the scatter list in a WQE of a QP's own receive queue.
     const RECEIVE_HEADER: u32;
+    /// The opcode of a receive without immediate data, if nothing else has it.
+    const PLAIN_RECEIVE: Option<u32> = None;
 
     /// The CQE at `index`, if the card has written it.
     #[inline(always)]

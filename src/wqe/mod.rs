@@ -12,7 +12,7 @@ mod segment;
 pub(crate) mod send;
 
 pub use builder::{Wqe, scatter_list};
-pub(crate) use segment::{AvFields, INLINE_HEADER, address_vector, opcode_from_hardware};
+pub(crate) use segment::{AvFields, address_vector, opcode_from_hardware};
 pub use segment::{
     END_OF_LIST, SEGMENT, Segment, atomic, bind, data, datagram, hardware_opcode, inline_header,
     local_invalidate, remote_address,
@@ -20,3 +20,4 @@ pub use segment::{
 pub use send::{PortFeatures, SendLimits};
 
 pub use crate::mem::Geometry;
+pub(crate) use crate::mem::INLINE_HEADER;

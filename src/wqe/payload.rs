@@ -3,237 +3,219 @@
 //! Each function checks all of it before the first store, so a refused request leaves the ring as
 //! it was. Empty entries are dropped, because these cards do not take a byte count of 0 for empty.
 
-use super::segment::shuffled_data;
-use super::{END_OF_LIST, INLINE_HEADER, SEGMENT, Segment, data, inline_header};
+use std::slice;
+
+use super::{END_OF_LIST, SEGMENT, Segment, data, inline_header};
 use crate::endian::Be32;
-use crate::error::{Error, Result};
-use crate::mem::{Shuffle, Slot, barrier};
+use crate::error::{Error, Result, refuse};
+pub use crate::mem::CHUNK;
+use crate::mem::{Piece, Shuffle, Slot, barrier, total};
 use crate::request::Sge;
 
-/// What ConnectX fetches at a time, and at any moment. It takes each chunk but a WQE's first for
-/// valid as soon as the chunk's first word is no longer a stamp, so that word is written last.
-pub const CHUNK: u32 = 64;
+/// The requests that one compiled copy of a posting function takes. All but the last leave out the
+/// code for the others, and refuse them; the caller then goes on to another copy.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Path {
+    /// One plain entry, in a request that is alone in its list. A send has no rare opcode or flag.
+    Common,
+    /// One plain entry, in a longer list.
+    Listed(Shuffle),
+    /// Two to four plain entries. A send has no rare opcode.
+    Few,
+    /// Any number of plain entries.
+    Gather,
+    Inline,
+    /// It is the slowest, and the only one whose refusals count.
+    Any,
+}
 
-/// How the words that can make a chunk valid get into the ring.
+impl Path {
+    #[inline(always)]
+    pub fn has_one_entry(self) -> bool {
+        matches!(self, Self::Common | Self::Listed(_))
+    }
+}
+
+/// Leaves the request to another [`Path`], unless `holds`.
+#[inline(always)]
+pub fn expect(holds: bool) -> Result<()> {
+    if holds { Ok(()) } else { refuse(WRONG_PATH) }
+}
+
+const WRONG_PATH: Error = Error::Misuse { rule: "the request took the wrong path" };
+
+/// A refusal without its reason.
+pub(crate) struct WrongPath;
+
+impl From<Error> for WrongPath {
+    fn from(_: Error) -> Self {
+        Self
+    }
+}
+
+impl From<WrongPath> for Error {
+    fn from(_: WrongPath) -> Self {
+        WRONG_PATH
+    }
+}
+
+/// How the words that can make a chunk valid get into the ring. Unless a type says otherwise, each is
+/// stored after all that was written before, since the card may be reading.
 pub trait Publish: Copy {
-    /// Writes the first word of `place`, after all that was written before.
-    #[inline(always)]
-    fn word(self, place: Slot, word: Be32) {
-        place.store(0, word);
-    }
+    /// Each [`CHUNK`] becomes valid on its own.
+    const IS_CHUNKED: bool = false;
 
-    /// Writes a data segment that was worked out in registers, with its byte count last.
-    #[inline(always)]
-    fn data(self, place: Slot, segment: Segment) {
-        segment.store(place, 0);
-    }
-
-    /// The same for one that was shuffled.
-    #[inline(always)]
-    fn shuffled(self, place: Slot, segment: Segment) {
-        self.data(place, segment);
-    }
-}
-
-/// For memory that no card reads before it is told.
-#[derive(Clone, Copy)]
-pub struct InAnyOrder;
-
-impl Publish for InAnyOrder {
-    #[inline(always)]
-    fn shuffled(self, place: Slot, segment: Segment) {
-        segment.store_whole(place, 0);
-    }
-}
-
-/// For a send queue, which the card may be reading.
-#[derive(Clone, Copy)]
-pub struct InOrder;
-
-impl Publish for InOrder {
-    #[inline(always)]
+    /// Writes the first word of `place`.
     fn word(self, place: Slot, word: Be32) {
         barrier::to_device();
         place.store(0, word);
     }
 
-    #[inline(always)]
-    fn data(self, place: Slot, Segment([count_and_lkey, address]): Segment) {
+    /// Writes a data segment, with its byte count last.
+    fn data(self, place: Slot, sge: &Sge) {
+        let Segment([count_and_lkey, address]) = data(sge);
         place.store(8, address);
         barrier::to_device();
         place.store(0, count_and_lkey);
     }
+}
 
-    #[inline(always)]
-    fn shuffled(self, place: Slot, segment: Segment) {
-        place.store_in_halves(segment.0);
+/// For a send queue of InfiniHost.
+#[derive(Clone, Copy, Default)]
+pub struct InOrder;
+
+impl Publish for InOrder {}
+
+/// For a send queue of ConnectX.
+#[derive(Clone, Copy, Default)]
+pub struct InChunks;
+
+impl Publish for InChunks {
+    const IS_CHUNKED: bool = true;
+}
+
+/// For a receive queue, which no card reads before it is told.
+#[derive(Clone, Copy)]
+pub struct InAnyOrder;
+
+impl Publish for InAnyOrder {
+    fn data(self, place: Slot, sge: &Sge) {
+        data(sge).store(place, 0);
     }
 }
 
 /// Whether the SGE can go into a data segment as it is: not empty, and shorter than 2 GiB, since
 /// the top bit of a byte count means "inline".
-#[inline(always)]
 pub fn is_plain(sge: &Sge) -> bool {
     sge.length.cast_signed() > 0
 }
 
-/// Writes the data segment of one plain entry.
-#[inline(always)]
-pub fn only_segment(place: Slot, sge: &Sge, shuffle: Option<Shuffle>, publish: impl Publish) {
-    match shuffle {
-        Some(shuffle) => publish.shuffled(place, shuffled_data(shuffle, sge)),
-        None => publish.data(place, data(sge)),
-    }
+/// Where a request's data goes. The methods say how many segments they wrote.
+#[derive(Clone, Copy)]
+pub struct Payload<'a, P> {
+    pub slot: Slot<'a>,
+    pub offset: u32,
+    pub publish: P,
 }
 
-/// Writes a data segment for each entry from `offset` on, last to first, if all of them are plain.
-#[inline(always)]
-pub fn plain_segments(
-    slot: Slot,
-    offset: u32,
-    sges: &[Sge],
-    shuffle: Shuffle,
-    publish: impl Publish,
-) -> Option<()> {
-    slot.write_each(
-        offset,
-        sges,
-        is_plain,
-        #[inline(always)]
-        |_, place, sge| publish.shuffled(place, shuffled_data(shuffle, sge)),
-    )
-}
-
-/// The same for any entries. Says how many segments it wrote, or else which length is too long.
-#[inline(always)]
-#[expect(clippy::cast_possible_truncation, reason = "the entries fit in the slot")]
-pub fn data_segments(
-    slot: Slot,
-    offset: u32,
-    sges: &[Sge],
-    shuffle: Option<Shuffle>,
-    publish: impl Publish,
-) -> Result<u32, TooLong> {
-    let written = match (sges, shuffle) {
-        ([_, _, ..], Some(shuffle)) => plain_segments(slot, offset, sges, shuffle, publish),
-        ([sge], _) => is_plain(sge).then(|| publish.data(slot.part(offset, SEGMENT), data(sge))),
-        _ => sges.is_empty().then_some(()),
-    };
-    match written {
-        Some(()) => Ok(sges.len() as u32),
-        None => write_one_by_one(slot, offset, sges, publish),
-    }
-}
-
-/// An entry's length. Unlike an [`Error`], it is returned in a register.
-#[derive(Debug)]
-pub struct TooLong(u32);
-
-impl From<TooLong> for Error {
-    fn from(TooLong(length): TooLong) -> Self {
-        Self::SgeTooLong { length }
-    }
-}
-
-#[cold]
-#[inline(never)]
-fn write_one_by_one(
-    slot: Slot,
-    offset: u32,
-    sges: &[Sge],
-    publish: impl Publish,
-) -> Result<u32, TooLong> {
-    let mut used = 0;
-    for sge in sges {
-        if sge.length.cast_signed() < 0 {
-            return Err(TooLong(sge.length));
-        }
-        used += u32::from(sge.length > 0);
-    }
-    let mut end = offset + used * SEGMENT;
-    for sge in sges.iter().rev().filter(|sge| sge.length > 0) {
-        end -= SEGMENT;
-        publish.data(slot.part(end, SEGMENT), data(sge));
-    }
-    Ok(used)
-}
-
-/// Ends the scatter list at `offset` if it has fewer than `max_sge` entries, and says whether it had.
-#[inline(always)]
-pub fn end_list(slot: Slot, offset: u32, used: u32, max_sge: u32) -> bool {
-    (used < max_sge).then(|| END_OF_LIST.store_whole(slot, offset + used * SEGMENT)).is_some()
-}
-
-/// One piece of a request's inline data.
-pub trait Piece {
-    fn len(&self) -> usize;
-
-    fn bytes(&self) -> &[u8];
-}
-
-impl Piece for &[u8] {
-    fn len(&self) -> usize {
-        <[u8]>::len(self)
-    }
-
-    fn bytes(&self) -> &[u8] {
-        self
-    }
-}
-
-#[inline(always)]
-pub fn total(pieces: &[impl Piece]) -> u64 {
-    let (mut rest, mut sum) = (pieces, 0u64);
-    while let [piece, later @ ..] = rest {
-        let Some(more) = sum.checked_add(piece.len() as u64) else { return u64::MAX };
-        (rest, sum) = (later, more);
-    }
-    sum
-}
-
-/// Writes inline data at `offset`, and says how many segments it takes: none, if it is empty.
-/// It gives up on more than `limit` bytes.
-///
-/// If it `is_chunked`, no inline segment crosses into another chunk, so each chunk starts with a header.
-#[inline(always)]
-#[expect(clippy::cast_possible_truncation, reason = "the bytes fit in the slot")]
-pub fn inline(
-    slot: Slot,
-    offset: u32,
-    pieces: &[impl Piece],
-    limit: u32,
-    is_chunked: bool,
-    publish: impl Publish,
-) -> Option<u32> {
-    const WHOLE: u32 = CHUNK - INLINE_HEADER;
-    match total(pieces) {
-        0 => return Some(0),
-        bytes if bytes > limit.into() => return None,
-        _ => {}
-    }
-    // From the header of the segment that is being filled, which has `used` of `room` bytes.
-    let (mut segment, mut used, mut room) = (slot.after(offset), 0, WHOLE - offset % CHUNK);
-    let close = |segment: Slot, length: u32| publish.word(segment, inline_header(length));
-    for piece in pieces {
-        let mut rest = piece.bytes();
-        if is_chunked
-            && let Some((part, later @ [_, ..])) = rest.split_at_checked((room - used) as usize)
-        {
-            let next = segment.after((room + INLINE_HEADER) / SEGMENT * SEGMENT);
-            segment.copy(INLINE_HEADER + used, part);
-            close(segment, room);
-            (segment, used, room, rest) = (next, 0, WHOLE, later);
-            while rest.len() > WHOLE as usize {
-                let ((part, later), next) = (rest.split_at(WHOLE as usize), segment.after(CHUNK));
-                segment.copy(INLINE_HEADER, part);
-                close(segment, WHOLE);
-                (segment, rest) = (next, later);
+impl<P: Publish> Payload<'_, P> {
+    /// Writes a data segment for each entry that is not empty, last to first.
+    #[inline(always)]
+    #[expect(clippy::cast_possible_truncation, reason = "the entries fit in the slot")]
+    pub fn gather(self, sges: &[Sge], path: Path, shuffle: &Option<Shuffle>) -> Result<u32> {
+        let Self { slot, offset, publish } = self;
+        match (sges, path) {
+            (_, Path::Any) => self.gather_one_by_one(sges),
+            ([sge], _) => {
+                expect(is_plain(sge))?;
+                let place = slot.part(offset, SEGMENT);
+                match path {
+                    Path::Listed(shuffle) => Self::shuffled(offset, place, shuffle, sge),
+                    _ => publish.data(place, sge),
+                }
+                Ok(1)
+            }
+            _ => {
+                let Some(shuffle) = *shuffle else { return refuse(WRONG_PATH) };
+                let written = slot.write_each(
+                    offset,
+                    sges,
+                    is_plain,
+                    #[inline(always)]
+                    |at, place, sge| Self::shuffled(at, place, shuffle, sge),
+                );
+                expect(written.is_some()).map(|()| sges.len() as u32)
             }
         }
-        segment.copy(INLINE_HEADER + used, rest);
-        used += rest.len() as u32;
     }
-    close(segment, used);
-    let bytes = slot.len() - segment.len() - offset + INLINE_HEADER + used;
-    Some((bytes + SEGMENT - 1) >> SEGMENT.ilog2())
+
+    /// One store will do, unless the segment may start a chunk.
+    #[inline(always)]
+    fn shuffled(offset: u32, place: Slot, shuffle: Shuffle, sge: &Sge) {
+        match P::IS_CHUNKED && offset.is_multiple_of(CHUNK) {
+            true => place.store_in_halves(shuffle.data_segment(sge)),
+            false => Segment(shuffle.data_segment(sge)).store_whole(place, 0),
+        }
+    }
+
+    #[inline(never)]
+    fn gather_one_by_one(self, sges: &[Sge]) -> Result<u32> {
+        let mut used = 0;
+        for sge in sges {
+            if sge.length.cast_signed() < 0 {
+                return Err(Error::SgeTooLong { length: sge.length });
+            }
+            used += u32::from(sge.length > 0);
+        }
+        let mut end = self.offset + used * SEGMENT;
+        for sge in sges.iter().rev().filter(|sge| sge.length > 0) {
+            end -= SEGMENT;
+            self.publish.data(self.slot.part(end, SEGMENT), sge);
+        }
+        Ok(used)
+    }
+
+    /// Copies up to `limit` bytes into the WQE.
+    #[inline(always)]
+    pub fn inline(self, pieces: &[impl Piece], path: Path, limit: u32) -> Result<u32> {
+        let too_much = || refuse(Error::TooMuchInline { bytes: total(pieces), limit });
+        match (pieces, path) {
+            ([piece], Path::Inline) => {
+                self.copy(slice::from_ref(piece), limit).map_or_else(too_much, Ok)
+            }
+            _ => Self::copy_pieces(self.slot, (self.offset, limit), pieces, self.publish)
+                .map_or_else(too_much, Ok),
+        }
+    }
+
+    /// The loop needs many registers, and its callers are better off without it.
+    #[inline(never)]
+    fn copy_pieces(
+        slot: Slot,
+        (offset, limit): (u32, u32),
+        pieces: &[impl Piece],
+        publish: P,
+    ) -> Option<u32> {
+        Payload { slot, offset, publish }.copy(pieces, limit)
+    }
+
+    #[inline(always)]
+    fn copy(self, pieces: &[impl Piece], limit: u32) -> Option<u32> {
+        let close = |segment: Slot, length| self.publish.word(segment, inline_header(length));
+        self.slot.write_inline(self.offset, pieces, (limit, P::IS_CHUNKED), close)
+    }
+}
+
+impl<'a> Payload<'a, InAnyOrder> {
+    /// The scatter list of a receive.
+    pub fn scatter(slot: Slot<'a>, offset: u32) -> Self {
+        Self { slot, offset, publish: InAnyOrder }
+    }
+
+    /// Ends the list if it has fewer than `max_sge` entries, and says whether it had.
+    #[inline(always)]
+    pub fn end(self, used: u32, max_sge: u32) -> bool {
+        let end = || END_OF_LIST.store_whole(self.slot, self.offset + used * SEGMENT);
+        (used < max_sge).then(end).is_some()
+    }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::endian::{Be32, Be64};
-use crate::mem::{Shuffle, Slot, Vector};
+use crate::mem::{Slot, Vector};
 use crate::request::{Access, AddressVector, AhAttr, Binding, Opcode, Remote, Sge};
 
 /// The size of a [`Segment`] in bytes. Cards count a WQE's size in these.
@@ -11,9 +11,6 @@ pub const SEGMENT: u32 = 16;
 
 /// In a segment's first word: the data follows, in place of a key and an address.
 pub(super) const INLINE: u32 = 1 << 31;
-
-/// The size of that word.
-pub(crate) const INLINE_HEADER: u32 = 4;
 
 /// The key that no region has.
 pub(super) const INVALID_LKEY: u32 = 0x100;
@@ -63,12 +60,6 @@ pub(super) fn write_words(f: &mut fmt::Formatter, bytes: &[u8]) -> fmt::Result {
 #[inline(always)]
 pub const fn data(sge: &Sge) -> Segment {
     Segment([Be64::join(sge.length, sge.lkey), Be64::new(sge.address)])
-}
-
-/// The same as [`data`], in one instruction.
-#[inline(always)]
-pub(super) fn shuffled_data(shuffle: Shuffle, sge: &Sge) -> Segment {
-    Segment(shuffle.apply(sge, [11, 10, 9, 8, 15, 14, 13, 12, 7, 6, 5, 4, 3, 2, 1, 0]))
 }
 
 /// The entry that ends a scatter list which does not fill its WQE.

@@ -3,16 +3,13 @@
 //! It writes all of the WQE but its [`Head`], so the card cannot start it yet. A refused request
 //! writes nothing.
 
-use std::slice;
-
-use super::control::{Controls, Head, SOLICITED, STRONG_ORDER, TAIL};
-use super::payload::{self, CHUNK, InAnyOrder, InOrder, Piece, Publish, TooLong, is_plain};
+use super::control::{Controls, Head, SOLICITED, TAIL};
+use super::payload::{Path, Payload, Publish, expect};
 use super::{SEGMENT, Segment, atomic, bind, datagram, local_invalidate, remote_address};
 use crate::endian::{Be32, Be64};
-use crate::error::{Error, Result, likely, refuse, unlikely};
-use crate::mem::{Shuffle, Slot};
-use crate::request::{AddressVector, Binding, Data, Opcode, Opcodes, QpType, Remote};
-use crate::request::{SendFlags, Sge};
+use crate::error::{Error, Result, refuse, unlikely};
+use crate::mem::{Piece, Shuffle, Slot};
+use crate::request::{AddressVector, Binding, Data, Opcode, Opcodes, QpType, Remote, SendFlags};
 
 // In ConnectX's word of flags.
 const CHECKSUMS: u32 = 3 << 4;
@@ -34,10 +31,12 @@ pub struct SendLimits {
 /// What sets one family's send WQEs apart from the other's.
 pub trait Dialect {
     const OPCODES: Opcodes;
+    type Publish: Publish + Default;
     /// The card fetches WQEs ahead of any doorbell, in chunks that each become valid on their own.
-    const PREFETCHES: bool;
-    /// The card knows `IBV_SEND_IP_CSUM`. The other family ignores it, as the stock provider does.
-    const KNOWS_CHECKSUMS: bool;
+    const PREFETCHES: bool = Self::Publish::IS_CHUNKED;
+    /// The card has XRC, raw packets and checksum offload. The other family ignores
+    /// `IBV_SEND_IP_CSUM`, as the stock provider does.
+    const HAS_OFFLOADS: bool;
 }
 
 /// A request to send: a program's `ibv_send_wr`, or a `SendRequest`. Each field is read only
@@ -47,10 +46,11 @@ pub trait WorkRequest {
 
     fn opcode(&self) -> u32;
     fn flags(&self) -> SendFlags;
-    fn immediate(&self) -> Be32;
-    fn invalidate_rkey(&self) -> u32;
+    /// Immediate data in network order, or the key to invalidate in host order.
+    fn imm_data(&self) -> u32;
     fn num_sge(&self) -> i32;
-    fn data(&self) -> Result<Data<'_, Self::Piece>>;
+    /// It may refuse data that does not suit `path`.
+    fn data(&self, path: Path) -> Result<Data<'_, Self::Piece>>;
     fn rdma(&self) -> Remote;
     /// The target, `compare_add` and `swap`.
     fn atomic(&self) -> (Remote, u64, u64);
@@ -80,26 +80,28 @@ pub struct Encoded {
     pub suits_blueflame: bool,
 }
 
-/// The kinds of data that have a path of their own.
-pub enum Shape<'a, P> {
-    /// One plain entry, and the shuffle if it is to be used.
-    One(&'a Sge, Option<Shuffle>),
-    /// Up to four entries.
-    Few(&'a [Sge]),
-    Inline(&'a P),
+/// What an opcode means on one queue. Looking it up takes no branch that mixed traffic would mispredict.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[repr(C, align(4))]
+struct Rule {
+    /// One more than the most entries that it may have; 0 if the QP lacks it.
+    sge_bound: u8,
+    /// Where its data starts on a connected QP.
+    data_offset: u8,
+    /// All ones if the WQE carries `imm_data`.
+    imm_mask: i8,
 }
 
 /// What is known of one send queue.
 ///
 /// The methods take the QP's type as `transport`, so that a caller can make it a constant. RC may
-/// stand for UC there.
+/// stand for UC there, and for XRC on all but the paths for one or a few entries.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Encoder {
     controls: &'static Controls,
-    qp_type: QpType,
+    rules: [Rule; Opcode::COUNT],
     max_inline_data: u32,
-    /// For each opcode, one more than the most entries that it may have; 0 if the QP lacks it.
-    sge_bounds: [u8; Opcode::COUNT],
+    pub qp_type: QpType,
     pub shuffle: Option<Shuffle>,
     pub port: PortFeatures,
 }
@@ -110,182 +112,133 @@ impl Encoder {
         limits: SendLimits,
         controls: &'static Controls,
     ) -> Self {
-        let sge_bounds = std::array::from_fn(|raw| {
-            let most = match u32::try_from(raw).ok().and_then(Opcode::from_raw) {
-                Some(opcode) if !qp_type.opcodes().has(opcode) || !D::OPCODES.has(opcode) => {
-                    return 0;
-                }
-                Some(Opcode::Read) => limits.max_sge_rd,
+        let mut rules = [Rule::default(); Opcode::COUNT];
+        for (opcode, rule) in (0..).map_while(Opcode::from_raw).zip(&mut rules) {
+            let max_sge = match opcode {
+                Opcode::Read => limits.max_sge_rd,
                 // The atomic segment takes the place of an entry.
-                Some(opcode) if opcode.is_atomic() => limits.max_sge.saturating_sub(1),
+                _ if opcode.is_atomic() => limits.max_sge.saturating_sub(1),
+                _ if opcode.is_local() => 0,
                 _ => limits.max_sge,
             };
-            u8::try_from(most + 1).unwrap_or_default()
-        });
-        let (max_inline_data, shuffle, port) =
-            (limits.max_inline_data, Shuffle::detect(), PortFeatures::default());
-        Self { controls, qp_type, max_inline_data, sge_bounds, shuffle, port }
+            let sge_bound = u8::try_from(max_sge + 1).ok().filter(|_| has::<D>(qp_type, opcode));
+            *rule = Rule {
+                sge_bound: sge_bound.unwrap_or(0),
+                data_offset: opcode.header_segments() * 16,
+                imm_mask: -i8::from(opcode.has_immediate()),
+            };
+        }
+        let (shuffle, port) = (Shuffle::detect(), PortFeatures::default());
+        Self { controls, rules, max_inline_data: limits.max_inline_data, qp_type, shuffle, port }
     }
 
-    pub fn qp_type(&self) -> QpType {
-        self.qp_type
-    }
-
+    /// A caller that has no use for the reason of a refusal asks for an `E` that drops it.
     #[inline(always)]
-    pub fn encode<D: Dialect>(
+    pub fn encode<D: Dialect, E: From<Error>>(
         &self,
         slot: Slot,
         transport: QpType,
-        wr: &impl WorkRequest,
-    ) -> Result<Encoded> {
-        let (opcode, flags) = (self.admit::<D>(transport, wr.opcode(), wr.flags())?, wr.flags());
-        let mut for_transport = Be64::ZERO;
+        request: (&impl WorkRequest, &Data<impl Piece>),
+        path: Path,
+    ) -> Result<Encoded, E> {
+        let raw = request.0.opcode();
+        // Sends and writes get a copy each, which knows where their data starts.
+        let is_split = transport == QpType::Rc && (D::PREFETCHES || path != Path::Gather);
+        if is_split && raw < Opcode::Send as u32 {
+            self.write::<D, E>(slot, transport, request, path, Some(2 * SEGMENT))
+        } else if is_split && raw < Opcode::Read as u32 {
+            self.write::<D, E>(slot, transport, request, path, Some(SEGMENT))
+        } else {
+            // Alone, a read may go by BlueFlame. The others would cost every request registers.
+            is_split.then(unlikely);
+            expect(!is_split || !matches!(path, Path::Common | Path::Few | Path::Inline))?;
+            self.write::<D, E>(slot, transport, request, path, None)
+        }
+    }
+
+    #[inline(always)]
+    fn write<D: Dialect, E: From<Error>>(
+        &self,
+        slot: Slot,
+        transport: QpType,
+        (wr, data): (&impl WorkRequest, &Data<impl Piece>),
+        path: Path,
+        known_offset: Option<u32>,
+    ) -> Result<Encoded, E> {
+        let flags = wr.flags();
+        let opcode = self.admit::<D>(transport, wr.opcode(), flags)?;
+        let ignores_data = path == Path::Any && opcode.is_local();
+        // Any send or write on a connected QP has room for one entry.
+        if !path.has_one_entry() || known_offset.is_none() {
+            let num_sge = if path.has_one_entry() { 1 } else { wr.num_sge() };
+            self.check_num_sge(opcode, if ignores_data { 0 } else { num_sge })?;
+        }
+        let av = if transport == QpType::Ud { Some(wr.av()?) } else { None };
+        let may_be_xrc = D::HAS_OFFLOADS && matches!(path, Path::Gather | Path::Inline | Path::Any);
+        let mut destination = Be64::ZERO;
         if self.wants_mac(transport) {
-            self.check_num_sge(opcode, wr.num_sge())?;
-            for_transport = mac_bits(wr.destination_mac()?);
+            destination = mac_bits(wr.destination_mac()?);
         }
-        let (segments, suits_blueflame) = if transport == QpType::Ud {
-            let av = wr.av()?;
-            let written = self.write_data::<D>((slot, 4 * SEGMENT), opcode, wr)?;
-            store_datagram(slot, av, wr.remote_qp());
-            written
-        } else if opcode.is_local() {
-            self.check_num_sge(opcode, 0)?;
-            let segments = match opcode {
-                Opcode::BindWindow => bind(&wr.binding()?),
-                _ => local_invalidate(wr.invalidate_rkey()),
-            };
-            store_operation(slot, segments);
-            (0, false)
-        } else {
-            let offset = self.controls.head(opcode, flags).header_bytes();
-            let written = self.write_data::<D>((slot, offset), opcode, wr)?;
-            match offset / SEGMENT {
-                2 => store_operation(slot, [remote_address(wr.rdma())]),
-                3 => store_operation(slot, atomic_segments(opcode, wr.atomic())),
-                _ => {}
-            }
-            written
-        };
-        if transport == QpType::XrcSend {
-            for_transport = srqn_bits(wr.remote_srqn());
-        }
-        let tail = self.tail::<D>(transport, opcode, flags, wr.immediate(), wr.invalidate_rkey());
-        slot.store(TAIL, tail | for_transport);
-        Ok(Encoded {
-            head: self.head(transport, opcode, flags).grown_by(segments),
-            suits_blueflame,
-        })
-    }
 
-    /// Returns what [`Encoder::add_data`] does.
-    #[inline(always)]
-    fn write_data<D: Dialect>(
-        &self,
-        place: (Slot, u32),
-        opcode: Opcode,
-        wr: &impl WorkRequest,
-    ) -> Result<(u32, bool)> {
-        self.check_num_sge(opcode, wr.num_sge())?;
-        match (wr.data()?, D::PREFETCHES) {
-            (data @ Data::Gather([_, _, ..]), false) => {
-                self.add_data::<D, _>(place, opcode, data, InAnyOrder)
-            }
-            (data, _) => self.add_data::<D, _>(place, opcode, data, InOrder),
-        }
-    }
-
-    /// [`Encoder::encode`] for a send or an RDMA write with none but the three
-    /// lowest flags, and with data of one `shape`. It declines any other request.
-    #[inline(always)]
-    pub fn encode_common<D: Dialect>(
-        &self,
-        slot: Slot,
-        transport: QpType,
-        wr: &impl WorkRequest,
-        shape: Shape<impl Piece>,
-    ) -> Option<Encoded> {
-        // Each use is compiled for its own offset.
-        let write_data = {
-            #[inline(always)]
-            |offset: u32| match shape {
-                Shape::One(sge, shuffle) => {
-                    likely(slot.len() >= offset + SEGMENT)?;
-                    write_entry::<D>(slot.part(offset, SEGMENT), offset, sge, shuffle);
-                    Some(1)
-                }
-                Shape::Few(sges) => {
-                    let (count, shuffle) = (u32::try_from(sges.len()).ok()?, Some(self.shuffle?));
-                    likely(count < self.sge_bound(Opcode::Send))?;
-                    slot.write_each(
-                        offset,
-                        sges,
-                        is_plain,
-                        #[inline(always)]
-                        |at, place, sge| write_entry::<D>(place, at, sge, shuffle),
-                    )?;
-                    Some(count)
-                }
-                Shape::Inline(piece) if piece.len() > 0 => {
-                    let (pieces, limit) = (slice::from_ref(piece), self.max_inline_data);
-                    payload::inline(slot, offset, pieces, limit, D::PREFETCHES, InOrder)
-                }
-                Shape::Inline(_) => None,
-            }
-        };
-        let (raw, is_rc) = (wr.opcode(), matches!(transport, QpType::Rc | QpType::XrcSend));
-        let (is_write, is_send) = (raw < Opcode::Send as u32, raw < Opcode::Read as u32);
-        // Alone, a read may go by BlueFlame, and an atomic would cost every other request registers.
-        let takes = |opcode: Opcode| {
-            is_rc && matches!(shape, Shape::One(_, Some(_))) && self.sge_bound(opcode) > 1
-        };
-        let segments;
-        let mut for_transport =
-            if transport == QpType::XrcSend { srqn_bits(wr.remote_srqn()) } else { Be64::ZERO };
-        if is_rc && is_write {
-            // An empty write may go by BlueFlame.
-            likely(!matches!(shape, Shape::Few([])))?;
-            segments = write_data(2 * SEGMENT)?;
-            store_operation(slot, [remote_address(wr.rdma())]);
-        } else if is_rc && is_send {
-            segments = write_data(SEGMENT)?;
-        } else if transport == QpType::RawPacket && raw == Opcode::Send as u32 {
-            let mac = if self.wants_mac(transport) {
-                mac_bits(wr.destination_mac().ok()?)
-            } else {
-                Be64::ZERO
-            };
-            for_transport = mac | Be64::join(NO_ICRC, 0);
-            segments = write_data(SEGMENT)?;
-        } else if transport == QpType::Ud && is_send && !is_write {
-            let av = wr.av().ok()?;
-            segments = write_data(4 * SEGMENT)?;
+        let offset = known_offset.unwrap_or(self.data_offset(transport, opcode));
+        let payload = Payload { slot, offset, publish: D::Publish::default() };
+        let (segments, suits_blueflame) = self.write_data(payload, opcode, data, path)?;
+        if let Some(av) = av {
             store_datagram(slot, av, wr.remote_qp());
-        } else if raw == Opcode::Read as u32 && takes(Opcode::Read) {
-            segments = write_data(2 * SEGMENT)?;
+        } else if offset == 3 * SEGMENT {
+            // A window's requests have no data, so nothing has been written if this refuses one.
+            let has_windows = D::OPCODES.has(Opcode::BindWindow) && !path.has_one_entry();
+            store_operation(
+                slot,
+                match opcode {
+                    Opcode::BindWindow if has_windows => bind(&wr.binding()?),
+                    Opcode::LocalInvalidate if has_windows => local_invalidate(wr.imm_data()),
+                    _ => atomic_segments(opcode, wr.atomic()),
+                },
+            );
+        } else if offset > SEGMENT {
             store_operation(slot, [remote_address(wr.rdma())]);
-        } else if let Some(atomic) = Opcode::from_raw(raw).filter(|op| op.is_atomic())
-            && takes(Opcode::FetchAdd)
-        {
-            segments = write_data(3 * SEGMENT)?;
-            store_operation(slot, atomic_segments(atomic, wr.atomic()));
-        } else {
+        }
+        let (head, tail) = self.control::<D>(transport, opcode, flags, wr.imm_data());
+        if may_be_xrc && av.is_none() && self.qp_type == QpType::XrcSend {
             unlikely();
-            return None;
+            destination = srqn_bits(wr.remote_srqn());
         }
-        let (opcode, flags) = (Opcode::from_raw(raw % 8).unwrap_or(Opcode::Send), wr.flags());
-        let head = self.head(transport, opcode, flags).grown_by(segments);
-        slot.store(TAIL, self.controls.tail(opcode, flags, wr.immediate()) | for_transport);
-        Some(Encoded { head, suits_blueflame: matches!(shape, Shape::Inline(_)) })
+        slot.store(TAIL, tail | destination);
+        let suits_blueflame = suits_blueflame && path != Path::Common;
+        Ok(Encoded { head: head.grown_by(segments), suits_blueflame })
+    }
+
+    /// [`Encoder::encode`] for any request, in one copy for all transports.
+    #[inline(never)]
+    pub fn encode_any<D: Dialect>(&self, slot: Slot, wr: &impl WorkRequest) -> Result<Encoded> {
+        let is_local = Opcode::from_raw(wr.opcode()).is_some_and(Opcode::is_local);
+        let data = if is_local { Data::Gather(&[]) } else { wr.data(Path::Any)? };
+        self.write::<D, Error>(slot, self.transport::<D>(), (wr, &data), Path::Any, None)
+    }
+
+    /// The QP's type, in a way that leaves out the code for those that the family lacks.
+    #[inline(always)]
+    pub fn transport<D: Dialect>(&self) -> QpType {
+        if D::HAS_OFFLOADS || self.qp_type == QpType::Ud { self.qp_type } else { QpType::Rc }
+    }
+
+    #[expect(clippy::indexing_slicing, reason = "there is one for each opcode")]
+    fn rule(&self, opcode: Opcode) -> &Rule {
+        &self.rules[opcode as usize]
     }
 
     #[inline(always)]
-    #[expect(clippy::indexing_slicing, reason = "there is one for each opcode")]
-    fn sge_bound(&self, opcode: Opcode) -> u32 {
-        self.sge_bounds[opcode as usize].into()
+    pub fn data_offset(&self, transport: QpType, opcode: Opcode) -> u32 {
+        match transport {
+            QpType::Ud => 4 * SEGMENT,
+            QpType::RawPacket => SEGMENT,
+            // The mask shows the compiler that the offset is in the first chunk.
+            _ => u32::from(self.rule(opcode).data_offset) & (3 * SEGMENT),
+        }
     }
 
-    /// The opcode, if the transport has it, and with these flags. [`Encoder::check_num_sge`] knows of UC.
+    /// The opcode, if it may go with these flags. [`Encoder::check_num_sge`] knows if the QP has it.
     #[inline(always)]
     pub fn admit<D: Dialect>(
         &self,
@@ -293,43 +246,40 @@ impl Encoder {
         raw: u32,
         flags: SendFlags,
     ) -> Result<Opcode> {
-        let bad_opcode = Error::BadOpcode { opcode: raw, qp_type: self.qp_type };
-        let Some(opcode) = Opcode::from_raw(raw) else { return refuse(bad_opcode) };
-        if !Opcodes(transport.opcodes().0 & D::OPCODES.0).has(opcode) {
-            return refuse(bad_opcode);
+        let known = match transport {
+            QpType::Ud => Opcode::Send..=Opcode::SendImmediate,
+            QpType::RawPacket => Opcode::Send..=Opcode::Send,
+            _ => Opcode::Write..=Opcode::SendInvalidate,
+        };
+        if !(*known.start() as u32..=*known.end() as u32).contains(&raw) {
+            return refuse(Error::BadOpcode { opcode: raw, qp_type: self.qp_type });
         }
         if wants_checksums::<D>(transport, flags) && !self.port.has_checksums {
             let rule = "IBV_SEND_IP_CSUM is set, but this QP's port has no checksum offload for it";
             return refuse(Error::Misuse { rule });
         }
-        Ok(opcode)
+        Ok(Opcode::from_raw(raw).unwrap_or(Opcode::Send))
     }
 
-    /// The head of a WQE without data.
+    /// The head of a WQE without data, and its tail without the destination.
     #[inline(always)]
-    pub fn head(&self, transport: QpType, opcode: Opcode, flags: SendFlags) -> Head {
-        self.controls.head(opcode, flags).grown_by(if transport == QpType::Ud { 3 } else { 0 })
-    }
-
-    #[inline(always)]
-    pub fn tail<D: Dialect>(
+    pub fn control<D: Dialect>(
         &self,
         transport: QpType,
         opcode: Opcode,
         flags: SendFlags,
-        immediate: Be32,
-        invalidate_rkey: u32,
-    ) -> Be64 {
+        imm_data: u32,
+    ) -> (Head, Be64) {
+        let (head, tail) = self.controls.get(opcode, flags);
+        let mut word = Be32(imm_data & i32::from(self.rule(opcode).imm_mask).cast_unsigned());
+        if has::<D>(transport, Opcode::SendInvalidate) && opcode == Opcode::SendInvalidate {
+            unlikely();
+            word = Be32::new(imm_data);
+        }
         let checksums = if wants_checksums::<D>(transport, flags) { CHECKSUMS } else { 0 };
         let no_icrc = if transport == QpType::RawPacket { NO_ICRC } else { 0 };
-        let order = if opcode.is_local() { STRONG_ORDER } else { 0 };
-        let tail = self.controls.tail(opcode, flags, immediate)
-            | Be64::join(checksums | no_icrc | order, 0);
-        if opcode == Opcode::SendInvalidate {
-            unlikely();
-            return tail | Be64::join(0, invalidate_rkey);
-        }
-        tail
+        let tail = tail | Be64::pair(Be32::new(checksums | no_icrc), word);
+        (head.grown_by(if transport == QpType::Ud { 3 } else { 0 }), tail)
     }
 
     /// ConnectX wants a frame's destination in the control segment, to see whether to loop it back.
@@ -340,113 +290,57 @@ impl Encoder {
 
     #[inline(always)]
     pub fn check_num_sge(&self, opcode: Opcode, num_sge: i32) -> Result<()> {
+        let sge_bound = |opcode| u32::from(self.rule(opcode).sge_bound);
         // A negative count is caught as a huge one.
-        if num_sge.cast_unsigned() < self.sge_bound(opcode) {
+        if num_sge.cast_unsigned() < sge_bound(opcode) {
             return Ok(());
         }
         let name = match opcode {
-            _ if self.sge_bound(opcode) == 0 => {
+            _ if sge_bound(opcode) == 0 => {
                 return refuse(Error::BadOpcode { opcode: opcode as u32, qp_type: self.qp_type });
             }
             _ if opcode.is_atomic() => "the limit for an atomic on this QP",
-            _ if self.sge_bound(opcode) < self.sge_bound(Opcode::Send) => "max_sge_rd",
+            _ if sge_bound(opcode) < sge_bound(Opcode::Send) => "max_sge_rd",
             _ => "max_send_sge",
         };
-        refuse(Error::too_many_sges(num_sge.into(), name, self.sge_bound(opcode).saturating_sub(1)))
+        refuse(Error::too_many_sges(num_sge.into(), name, sge_bound(opcode).saturating_sub(1)))
     }
 
-    /// Writes the data at `offset`, and says how many segments it takes and whether the WQE suits
-    /// BlueFlame. A gather list must have passed [`Encoder::check_num_sge`].
+    /// Writes the data, and says how many segments it takes and whether the WQE suits BlueFlame. A
+    /// gather list must have passed [`Encoder::check_num_sge`].
     #[inline(always)]
-    pub fn add_data<D: Dialect, P: Piece>(
+    pub fn write_data(
         &self,
-        (slot, offset): (Slot, u32),
+        payload: Payload<impl Publish>,
         opcode: Opcode,
-        data: Data<P>,
-        publish: impl Publish,
+        data: &Data<impl Piece>,
+        path: Path,
     ) -> Result<(u32, bool)> {
-        match data {
-            Data::Gather([sge]) if is_plain(sge) => {
-                payload::only_segment(slot.part(offset, SEGMENT), sge, None, publish);
-                Ok((1, opcode == Opcode::Read))
-            }
-            Data::Gather([]) | Data::Inline([]) => Ok((0, opcode.is_rdma())),
-            Data::Gather(sges) => {
-                let count = self.write_gather(slot, offset, sges, publish)?;
-                Ok((count, opcode == Opcode::Read || count == 0 && opcode.is_rdma()))
-            }
+        let segments = match *data {
+            Data::Gather(sges) => payload.gather(sges, path, &self.shuffle)?,
+            Data::Inline([]) if path == Path::Any => 0,
             Data::Inline(_) if opcode == Opcode::Read || opcode.is_atomic() => {
                 let rule = "IBV_SEND_INLINE is set, but a read or an atomic has no data to send";
-                refuse(Error::Misuse { rule })
+                return refuse(Error::Misuse { rule });
             }
             Data::Inline(pieces) => {
-                let count = match pieces {
-                    [piece] => self.write_piece::<D>(slot, offset, piece, publish),
-                    _ => self.write_pieces::<D>(slot, offset, pieces, publish),
-                };
-                let limit = self.max_inline_data;
-                let too_much =
-                    || refuse(Error::TooMuchInline { bytes: payload::total(pieces), limit });
-                count.map_or_else(too_much, |count| Ok((count, count > 0)))
+                let segments = payload.inline(pieces, path, self.max_inline_data)?;
+                expect(segments > 0 || path == Path::Any)?;
+                return Ok((segments, segments > 0));
             }
-        }
-    }
-
-    // These three are calls, so that their many callers stay short.
-
-    #[inline(never)]
-    fn write_gather(
-        &self,
-        slot: Slot,
-        offset: u32,
-        sges: &[Sge],
-        publish: impl Publish,
-    ) -> Result<u32, TooLong> {
-        payload::data_segments(slot, offset, sges, self.shuffle, publish)
-    }
-
-    #[inline(never)]
-    fn write_piece<D: Dialect>(
-        &self,
-        slot: Slot,
-        offset: u32,
-        piece: &impl Piece,
-        publish: impl Publish,
-    ) -> Option<u32> {
-        payload::inline(
-            slot,
-            offset,
-            slice::from_ref(piece),
-            self.max_inline_data,
-            D::PREFETCHES,
-            publish,
-        )
-    }
-
-    #[inline(never)]
-    fn write_pieces<D: Dialect>(
-        &self,
-        slot: Slot,
-        offset: u32,
-        pieces: &[impl Piece],
-        publish: impl Publish,
-    ) -> Option<u32> {
-        payload::inline(slot, offset, pieces, self.max_inline_data, D::PREFETCHES, publish)
+        };
+        Ok((segments, opcode == Opcode::Read || segments == 0 && opcode.is_rdma()))
     }
 }
 
-/// Writes a plain entry at `offset`, which is known when compiling. Inside a chunk that takes one store.
 #[inline(always)]
-fn write_entry<D: Dialect>(place: Slot, offset: u32, sge: &Sge, shuffle: Option<Shuffle>) {
-    match shuffle.is_some() && !(D::PREFETCHES && offset.is_multiple_of(CHUNK)) {
-        true => payload::only_segment(place, sge, shuffle, InAnyOrder),
-        false => payload::only_segment(place, sge, shuffle, InOrder),
-    }
+fn has<D: Dialect>(transport: QpType, opcode: Opcode) -> bool {
+    Opcodes(transport.opcodes().0 & D::OPCODES.0).has(opcode)
 }
 
 #[inline(always)]
 fn wants_checksums<D: Dialect>(transport: QpType, flags: SendFlags) -> bool {
-    D::KNOWS_CHECKSUMS
+    D::HAS_OFFLOADS
         && matches!(transport, QpType::Ud | QpType::RawPacket)
         && flags.has(SendFlags::IP_CSUM)
 }

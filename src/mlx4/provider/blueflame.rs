@@ -25,9 +25,16 @@ impl BlueFlame {
         Self { page, half: register_bytes.min(4096) / 128 * 64, next: AtomicU32::new(0) }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub fn push(&self, wqe: Slot, bytes: u32) {
-        let offset = self.try_take().unwrap_or_else(|| self.wait());
+        match self.try_take() {
+            Some(offset) => self.copy(offset, wqe, bytes),
+            None => self.wait_and_push(wqe, bytes),
+        }
+    }
+
+    #[inline(always)]
+    fn copy(&self, offset: u32, wqe: Slot, bytes: u32) {
         // The card may fall back on the ring, so the WQE must be complete there first.
         barrier::before_write_combining();
         self.page.write_combining(offset, wqe, bytes);
@@ -43,14 +50,14 @@ impl BlueFlame {
 
     #[cold]
     #[inline(never)]
-    fn wait(&self) -> u32 {
+    fn wait_and_push(&self, wqe: Slot, bytes: u32) {
         let backoff = Backoff::new();
         loop {
             backoff.snooze();
             if self.next.load(Ordering::Relaxed) != BUSY
                 && let Some(offset) = self.try_take()
             {
-                return offset;
+                return self.copy(offset, wqe, bytes);
             }
         }
     }

@@ -1,7 +1,7 @@
 //! The queues of a QP, and the command that creates them.
 
 use super::{ConnectX, abi, send};
-use crate::dma::{Buffer, DmaRing, Purpose};
+use crate::dma::{Buffer, Purpose};
 use crate::error::{Error, Result};
 use crate::heap::Arc;
 use crate::ibv::verbs::QpInitAttrEx;
@@ -34,7 +34,7 @@ pub fn create(new: &NewQp<ConnectX>, attr: &mut QpInitAttrEx) -> Result<Queues<C
     let (send, receive) = layouts(new, attr)?;
     let [sq_ring, rq_ring] = place_rings(send.stride(), send.slots(), receive.as_ref());
     let buffer = new.placement.allocate(sq_ring.end().max(rq_ring.end()), Purpose::Qp)?;
-    let producer = Producer::new(DmaRing::new(&buffer, sq_ring)?, send.max_send_wr())?;
+    let producer = Producer::new(&buffer, sq_ring, send.max_send_wr())?;
     let batch = Batch::new(&producer, attr.has(QpInitAttrEx::HAS_SEND_OPS))?;
     let rq = receive.map(|layout| new_rq(new.context, &buffer, rq_ring, &layout)).transpose()?;
 
@@ -48,7 +48,7 @@ pub fn create(new: &NewQp<ConnectX>, attr: &mut QpInitAttrEx) -> Result<Queues<C
     let log2 = |power_of_two: u32| power_of_two.trailing_zeros().to_le_bytes()[0];
     let command = abi::CreateQp {
         buf_addr: buffer.address(),
-        db_addr: rq.as_ref().map_or(0, |rq| rq.format().0.0.address()),
+        db_addr: rq.as_ref().map_or(0, |rq| rq.format.0.0.address()),
         log_sq_bb_count: log2(send.slots()),
         log_sq_stride: log2(send.stride()),
         zero: [0; 2],
@@ -89,7 +89,7 @@ pub fn new_rq(
     ring: Geometry,
     layout: &ReceiveLayout,
 ) -> Result<RecvQueue<Counted<0>>> {
-    let producer = Producer::new(DmaRing::new(buffer, ring)?, layout.max_recv_wr)?;
+    let producer = Producer::new(buffer, ring, layout.max_recv_wr)?;
     Ok(RecvQueue::new(producer, layout.max_recv_sge, Counted(context.new_dbrec()?)))
 }
 

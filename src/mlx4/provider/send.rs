@@ -4,10 +4,10 @@ use super::ConnectX;
 use super::blueflame::BlueFlame;
 use crate::dma::Register;
 use crate::endian::Be32;
-use crate::mem::{Ring, Slot, barrier};
+use crate::mem::{CHUNK, Ring, Slot, barrier};
 use crate::mlx4::dialect::Mlx4;
 use crate::mlx4::wqe;
-use crate::queue::{Cursor, Entry, SendFormat};
+use crate::queue::{Cursor, FreeSlots, SendFormat};
 use crate::wqe::SEGMENT;
 use crate::wqe::send::Encoded;
 
@@ -33,21 +33,23 @@ impl Sq {
 
     #[inline(always)]
     fn stamp_ahead(&self, cursor: &Cursor<64>) {
-        wqe::stamp_used(cursor.ring(), cursor.index().wrapping_add(self.stamp_distance));
+        if cursor.stride() > CHUNK {
+            wqe::stamp_used(cursor.ahead(self.stamp_distance));
+        }
     }
 }
 
 impl SendFormat for Sq {
     type Dialect = Mlx4;
-    /// The WQE and its size, if it goes by BlueFlame.
-    type Chain<'a> = Option<(&'static BlueFlame, Slot<'a>, u32)>;
+    /// The size of the WQE, if it goes by BlueFlame.
+    type Chain = Option<(&'static BlueFlame, u32)>;
 
     #[inline(always)]
-    fn append<'a>(
+    fn append(
         &self,
-        chain: &mut Self::Chain<'a>,
-        cursor: &Cursor<'a, 64>,
-        entry: Entry<'a>,
+        chain: &mut Self::Chain,
+        cursor: &Cursor<64>,
+        slot: Slot,
         Encoded { head, suits_blueflame }: Encoded,
         is_alone: bool,
     ) {
@@ -57,21 +59,21 @@ impl SendFormat for Sq {
             && let Some(register) = self.blueflame.filter(|register| bytes <= register.half)
         {
             word = word | wqe::blueflame_marks(cursor.position(), self.doorbell_qpn);
-            *chain = Some((register, entry.slot, bytes));
+            *chain = Some((register, bytes));
         }
-        wqe::publish(entry.slot, word);
+        wqe::publish(slot, word);
     }
 
     #[inline(always)]
-    fn proceed<'a>(&self, _: &mut Self::Chain<'a>, cursor: &Cursor<'a, 64>) {
+    fn proceed(&self, _: &mut Self::Chain, cursor: &Cursor<64>) {
         self.stamp_ahead(cursor);
     }
 
     /// The last stamp waits until the card has been told, so that it adds nothing to the latency.
     #[inline(always)]
-    fn ring<'a>(&self, chain: Self::Chain<'a>, cursor: &Cursor<'a, 64>) {
+    fn ring(&self, chain: Self::Chain, cursor: &Cursor<64>) {
         match chain {
-            Some((register, wqe, bytes)) => register.push(wqe, bytes),
+            Some((register, bytes)) => register.push(cursor.previous(), bytes),
             None => {
                 // The card must find the owner bits when it comes to look.
                 barrier::to_device();

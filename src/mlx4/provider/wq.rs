@@ -1,5 +1,6 @@
 //! A work queue: a receive queue on its own, for RSS.
 
+use std::ffi::c_int;
 use std::sync::atomic::Ordering;
 
 use super::qp::new_rq;
@@ -7,14 +8,14 @@ use super::{ConnectX, abi};
 use crate::dma::{DmaRing, Purpose};
 use crate::error::{Error, Result};
 use crate::ibv::Object;
-use crate::ibv::refusal::Refusal;
+use crate::ibv::ops::BadWr;
 use crate::ibv::verbs::{self, DeviceAttr, WqAttr, WqInitAttr};
-use crate::ibv::wr::{Posted, PostedRecv};
+use crate::ibv::wr::PostedRecv;
 use crate::mlx4::sizing::{ReceiveLayout, place_rings};
 use crate::mlx4::wqe;
-use crate::provider::post::{Target, post, with_backlog};
 use crate::provider::{Context, Cq, Placement, Series};
-use crate::queue::{Counted, Pass, RecvQueue, RecvSource, Refused};
+use crate::queue::post::{Posting, RECEIVING};
+use crate::queue::{Counted, RecvQueue, RecvSource};
 use crate::sync::Lock;
 use crate::wqe::cqe::QueueId;
 use crate::wqe::payload::CHUNK;
@@ -48,22 +49,23 @@ impl Wq {
             let placement = Placement::new(context, Some(pd));
             let buffer = placement.allocate(sq_ring.end().max(rq_ring.end()), Purpose::Wq)?;
             wqe::disown(DmaRing::<CHUNK>::new(&buffer, sq_ring)?.at(0));
-            let rq = new_rq(context, &buffer, rq_ring, &layout)?;
+            let mut rq = new_rq(context, &buffer, rq_ring, &layout)?;
 
             let _locks = context.lock_to_create(Series::Qp, [cq])?;
-            let (buf_addr, db_addr) = (buffer.address(), rq.format().0.0.address());
+            let (buf_addr, db_addr) = (buffer.address(), rq.format.0.0.address());
             let log_range_size = context.family.log_wq_range.load(Ordering::Relaxed);
             let command = abi::CreateWq { buf_addr, db_addr, log_range_size, zero: [0; 7] };
             let granted = WqInitAttr { max_wr, max_sge, create_flags, ..*attr };
             context.kernel.create_wq(raw, granted, command)?;
             // The next ones take their numbers from the range that is now open.
             context.family.log_wq_range.store(0, Ordering::Relaxed);
+            rq.owner = cq.owner(&["ibv_post_wq_recv", "WQ"], raw.wq_num());
             let source = RecvSource::Own(rq.producer.queue().clone());
             cq.queue.consumer.lock().qps.add_receiver(QueueId::Receive(raw.wq_num()), source);
             Ok(WqState { rq: Lock::new(rq, placement.locking), context, cq, _placement: placement })
         })?;
         (attr.max_wr, attr.max_sge) = (max_wr, max_sge);
-        wq.set_post_recv(post::<Self>);
+        wq.set_post_recv(post_recv);
         Ok(wq)
     }
 
@@ -84,32 +86,6 @@ impl Wq {
     }
 }
 
-impl Target for Wq {
-    type Object = Self;
-    type Queue = RecvQueue<Counted<0>>;
-    type Wr = PostedRecv;
-
-    #[inline(always)]
-    fn queue(wq: &Self) -> Option<&Lock<Self::Queue>> {
-        Some(&wq.rq)
-    }
-
-    #[inline(always)]
-    fn start(rq: &mut Self::Queue) -> impl Pass<Wr = PostedRecv> {
-        rq.start()
-    }
-
-    fn explain(
-        wq: &Self,
-        _: Option<&mut Self::Queue>,
-        Refused { wr, error }: Refused<PostedRecv>,
-        _: bool,
-    ) -> Refusal {
-        let error = with_backlog(error, || wq.cq.queue.backlog());
-        Refusal {
-            call: "ibv_post_wq_recv",
-            request: Some(("WQ", wq.raw.wq_num(), wr.wr_id())),
-            error,
-        }
-    }
+extern "C" fn post_recv(wq: &Wq, wr: Option<&PostedRecv>, bad: BadWr<PostedRecv>) -> c_int {
+    Posting::<_, RECEIVING>::post(&wq.rq, wr, bad)
 }

@@ -2,7 +2,7 @@
 
 use super::dbrec::Kind;
 use super::{Chip, InfiniHost, abi, register};
-use crate::dma::{Buffer, DmaRing, Purpose};
+use crate::dma::{Buffer, Purpose};
 use crate::error::{Error, Result};
 use crate::heap::Arc;
 use crate::ibv::verbs::QpInitAttrEx;
@@ -17,7 +17,7 @@ fn new_producer<const MIN: u32>(
     buffer: &Arc<Buffer>,
     ring: Geometry,
 ) -> Result<Option<Producer<MIN>>> {
-    (ring.count > 0).then(|| Producer::new(DmaRing::new(buffer, ring)?, ring.count)).transpose()
+    (ring.count > 0).then(|| Producer::new(buffer, ring, ring.count)).transpose()
 }
 
 pub fn create<C: Chip>(

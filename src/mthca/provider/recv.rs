@@ -4,9 +4,9 @@
 use crate::dma::Register;
 use crate::endian::Be64;
 use crate::error::unlikely;
-use crate::mem::barrier;
+use crate::mem::{Slot, barrier};
 use crate::mthca::wqe::{LONGEST_RECEIVE_CHAIN, link_tavor_receive, tavor_receive_doorbell};
-use crate::queue::{Entry, RecvFormat};
+use crate::queue::{FreeSlots, RecvFormat};
 use crate::wqe::SEGMENT;
 
 pub struct TavorRq<const IS_SRQ: bool> {
@@ -26,14 +26,13 @@ impl<const IS_SRQ: bool> RecvFormat for TavorRq<IS_SRQ> {
     const HEADER: u32 = SEGMENT;
     /// The links of a QP's own queue give each WQE's size, and those of an SRQ do not.
     const ENDS_LIST: bool = IS_SRQ;
-    const LINKS_WQES: bool = true;
     type Chain = Chain;
 
     #[inline(always)]
-    fn append(&self, chain: &mut Chain, entry: Entry, sges: u32) {
-        let segments = link_tavor_receive([entry.previous, entry.slot], sges, IS_SRQ);
+    fn append<'a>(&self, chain: &mut Chain, slots: &impl FreeSlots<'a>, slot: Slot<'a>, sges: u32) {
+        let segments = link_tavor_receive([slots.previous(), slot], sges, IS_SRQ);
         if chain.count == 0 {
-            chain.first = entry.offset | segments;
+            chain.first = slots.offset() | segments;
         }
         chain.count += 1;
     }

@@ -3,11 +3,11 @@
 use crate::dma::{Dbrec, Register};
 use crate::endian::{Be32, Be64};
 use crate::error::unlikely;
-use crate::mem::barrier;
+use crate::mem::{Slot, barrier};
 use crate::mthca::Generation;
 use crate::mthca::dialect::Mthca;
 use crate::mthca::wqe::{LONGEST_SEND_CHAIN, Link};
-use crate::queue::{Cursor, Entry, SendFormat};
+use crate::queue::{Cursor, FreeSlots, SendFormat};
 use crate::wqe::send::Encoded;
 
 /// The WQEs that have been linked since the last doorbell.
@@ -27,17 +27,23 @@ pub struct Sq {
 
 impl SendFormat for Sq {
     type Dialect = Mthca;
-    type Chain<'a> = Chain;
+    type Chain = Chain;
 
     #[inline(always)]
-    fn append(&self, chain: &mut Chain, _: &Cursor<64>, entry: Entry, wqe: Encoded, _: bool) {
-        let (link, slots) = (Link::to(wqe.head, entry.offset), [entry.previous, entry.slot]);
-        match self.dbrec {
-            Some(_) => link.store(Generation::Arbel, slots, true),
-            None => link.store(Generation::Tavor, slots, chain.count == 0),
-        }
+    fn append(&self, chain: &mut Chain, cursor: &Cursor<64>, slot: Slot, wqe: Encoded, _: bool) {
+        let (link, slots) = (Link::to(wqe.head, cursor.offset()), [cursor.previous(), slot]);
+        let store = {
+            #[inline(always)]
+            |starts_doorbell| match self.dbrec {
+                Some(_) => link.store(Generation::Arbel, slots, true),
+                None => link.store(Generation::Tavor, slots, starts_doorbell),
+            }
+        };
         if chain.count == 0 {
             chain.first = link;
+            store(true);
+        } else {
+            store(false);
         }
         chain.count += 1;
     }

@@ -61,7 +61,7 @@ pub fn describe_qp(qp: &provider::Qp<ConnectX>) -> Qp {
         (out.buf, out.doorbell_qpn) = (buffer(ring), sq.format.doorbell_qpn);
     }
     if let Some(rq) = qp.rq.as_ref().map(|rq| rq.lock()) {
-        (out.rq, out.rdb) = (queue(rq.producer.ring().geometry()), rq.format().0.0.address());
+        (out.rq, out.rdb) = (queue(rq.producer.ring().geometry()), rq.format.0.0.address());
     }
     out
 }
@@ -111,7 +111,8 @@ pub struct Srq {
 
 pub fn describe_srq(srq: &provider::Srq<ConnectX>) -> Srq {
     let (ring, posting) = (&srq.list.wqes.ring, srq.queue.lock());
-    let (head, tail, db) = (posting.front.first, srq.list.last(), posting.format().0.0.address());
+    let (head, tail, db) =
+        (srq.list.at(posting.producer.position), srq.list.last(), posting.format.0.0.address());
     let wqe_shift = queue(ring.geometry()).wqe_shift;
     Srq { buf: buffer(ring), wqe_shift, head, tail, db, comp_mask: 0 }
 }
@@ -127,7 +128,7 @@ pub struct Wq {
 
 pub fn describe_wq(wq: &wq::Wq) -> Wq {
     let rq = wq.rq.lock();
-    let (ring, rdb) = (rq.producer.ring(), rq.format().0.0.address());
+    let (ring, rdb) = (rq.producer.ring(), rq.format.0.0.address());
     Wq { rdb, rq: queue(ring.geometry()), buf: buffer(ring), comp_mask: 0 }
 }
 
