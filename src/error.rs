@@ -30,7 +30,7 @@ pub enum Error {
     BadOpcode { opcode: u32, qp_type: QpType },
     /// This kind of `queue` holds its `depth` of requests, and `backlog` says why none is retired.
     QueueFull { queue: &'static str, depth: u32, backlog: Backlog },
-    /// A batch is longer than the free part of the send queue, which has `room` for so many requests.
+    /// A batch is longer than the send queue's free `room`, which counts requests.
     NoRoom { room: u32 },
     /// A request has `count` entries, and a WQE holds only `limit`, which is called `limit_name`.
     TooManySges { count: u64, limit_name: &'static str, limit: u32 },
@@ -44,13 +44,13 @@ pub enum Error {
     InUse { by: &'static str },
     /// The QP state machine has no edge `from` the QP's state `to` the one that was asked for.
     BadTransition { from: &'static str, to: &'static str },
-    /// A transition lacks `IBV_QP_<attribute>` where it is `required`, or has it where it is forbidden.
+    /// A transition lacks `IBV_QP_<attribute>` if that is `required`, and has it if it is not.
     BadAttribute { from: &'static str, to: &'static str, attribute: &'static str, required: bool },
     /// The card wrote a completion for a QP or SRQ `number` that cannot have caused one on this CQ.
     StrayCompletion { number: u32 },
     /// The process could not get so many `bytes` of memory.
     NoMemory { bytes: usize },
-    /// The kernel, or libibverbs on its behalf, refused `command`. `hint` is the usual cause, or empty.
+    /// The kernel, or libibverbs on its behalf, refused `command`. A `hint` gives the usual cause.
     Kernel { command: &'static str, errno: i32, hint: &'static str },
 }
 

@@ -60,13 +60,17 @@ functions! { Functions, "":
     ibv_cmd_alloc_pd(&Raw<Context>, &Raw<Pd>, Bytes, usize, Bytes, usize) -> c_int;
     ibv_cmd_reg_mr(&Raw<Pd>, usize, usize, u64, Access, &Raw<Mr>, Bytes, usize, Bytes, usize) -> c_int;
     ibv_cmd_open_xrcd(&Raw<Context>, &Raw<Xrcd>, c_int, &Opaque, Bytes, usize, Bytes, usize) -> c_int;
-    ibv_cmd_create_cq_ex(&Raw<Context>, &CqInitAttrEx, &Raw<Cq>, Bytes, usize, Bytes, usize, u32) -> c_int;
+    ibv_cmd_create_cq_ex(
+        &Raw<Context>, &CqInitAttrEx, &Raw<Cq>, Bytes, usize, Bytes, usize, u32
+    ) -> c_int;
     ibv_cmd_create_cq_ex_since_59(
         &Raw<Context>, &CqInitAttrEx, Unused, &Raw<Cq>, Bytes, usize, Bytes, usize, u32
     ) -> c_int;
     ibv_cmd_resize_cq(&Raw<Cq>, u32, Bytes, usize, Bytes, usize) -> c_int;
     ibv_cmd_create_srq_ex(&Raw<Context>, &Raw<Srq>, &mut SrqInitAttrEx, Bytes, usize, Bytes, usize) -> c_int;
-    ibv_cmd_create_qp_ex2(&Raw<Context>, &Raw<Qp>, &mut QpInitAttrEx, Bytes, usize, Bytes, usize) -> c_int;
+    ibv_cmd_create_qp_ex2(
+        &Raw<Context>, &Raw<Qp>, &mut QpInitAttrEx, Bytes, usize, Bytes, usize
+    ) -> c_int;
     ibv_cmd_create_qp_ex2_since_64(
         &Raw<Context>, &Raw<Qp>, &mut QpInitAttrEx, Bytes, usize, Bytes, usize, Unused
     ) -> c_int;
@@ -108,7 +112,7 @@ impl Library {
             return step_aside(&"libibverbs.so.1 was not found");
         }
         // SAFETY: the handle is open for good.
-        let versions = unsafe { symbol_versions::defined_by(handle) };
+        let versions = unsafe { symbol_versions::names_in(handle) };
         let abi = versions.map(Abi::from_versions).unwrap_or_default();
         match Release::find(abi).map(|release| Self::bind(handle, release)) {
             Ok(Some(library)) => Some(LIBRARY.get_or_init(|| library)),

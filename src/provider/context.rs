@@ -52,7 +52,11 @@ pub struct Port {
 macro_rules! lookups {
     ($($name:ident: $header:ident => $object:ty),*) => {$(
         /// The object that the program named in `field` of its attributes.
-        pub fn $name(&self, named: Ptr<verbs::$header>, field: &'static str) -> Result<&'static $object> {
+        pub fn $name(
+            &self,
+            named: Ptr<verbs::$header>,
+            field: &'static str,
+        ) -> Result<&'static $object> {
             // SAFETY: the context's table of functions makes no other type of object of this kind.
             unsafe { Object::named(&self.kernel, named, field) }
         }

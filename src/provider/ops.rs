@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::heap::boxed;
 use crate::ibv::ops::BadWr;
 use crate::ibv::refusal::{self, Outcome};
-use crate::ibv::verbs::{self, Opaque, Ptr};
+use crate::ibv::verbs::{self, Opaque, ParentDomainInitAttr, Ptr, QpAttr, QpInitAttr};
 use crate::ibv::wr::{PostedRecv, PostedSend};
 use crate::ibv::{self, Function, Installed, Kernel, KernelObject, Object, Owned, Verb};
 use crate::request::{Access, AhAttr};
@@ -81,11 +81,11 @@ context_ops! {
         query_rt_values(&'static Opened<F>, &mut verbs::ValuesEx) -> c_int;
         reg_mr(&'static Pd<F>, usize, usize, u64, Access) -> Option<Box<Mr>>;
         alloc_mw(&'static Pd<F>, u32) -> Option<Box<Mw>>;
-        modify_qp(&Qp<F>, &verbs::QpAttr, u32) -> c_int;
+        modify_qp(&Qp<F>, &QpAttr, u32) -> c_int;
     }
 
     alloc_pd(context: &'static Opened<F>) -> New<Pd<F>>;
-    alloc_parent_domain(context: &'static Opened<F>, attr: &verbs::ParentDomainInitAttr) -> New<Pd<F>>;
+    alloc_parent_domain(context: &'static Opened<F>, attr: &ParentDomainInitAttr) -> New<Pd<F>>;
     dealloc_pd(pd: Owned<Pd<F>>) -> Result<()>;
     alloc_td(context: &Opened<F>, comp_mask: &u32) -> New<Td>;
     dealloc_td(td: Owned<Td>) -> Result<()>;
@@ -113,10 +113,10 @@ context_ops! {
     get_srq_num(srq: &Srq<F>, srqn: &mut u32) -> Result<()>;
     destroy_srq(srq: Owned<Srq<F>>) -> Result<()>;
 
-    create_qp(pd: &'static Pd<F>, attr: &mut verbs::QpInitAttr) -> New<Qp<F>>;
+    create_qp(pd: &'static Pd<F>, attr: &mut QpInitAttr) -> New<Qp<F>>;
     create_qp_ex(context: &'static Opened<F>, attr: *mut verbs::QpInitAttrEx) -> New<Qp<F>>;
     open_qp(context: &'static Opened<F>, attr: &Opaque) -> New<Qp<F>>;
-    query_qp(qp: &Qp<F>, attr: &mut verbs::QpAttr, mask: u32, init: &mut verbs::QpInitAttr) -> Result<()>;
+    query_qp(qp: &Qp<F>, attr: &mut QpAttr, mask: u32, init: &mut QpInitAttr) -> Result<()>;
     attach_mcast(qp: &Qp<F>, gid: &Opaque, lid: u16) -> Result<()>;
     detach_mcast(qp: &Qp<F>, gid: &Opaque, lid: u16) -> Result<()>;
     destroy_qp(qp: Owned<Qp<F>>) -> Result<()>;

@@ -7,7 +7,9 @@ use crate::endian::Be64;
 
 /// Defines a C enum from each member's number, and the name that it prints as.
 macro_rules! c_enum {
-    ($(#[$doc:meta])* $type:ident { $($(#[$meaning:meta])* $member:ident = $raw:literal, $name:literal;)* }) => {
+    ($(#[$doc:meta])* $type:ident {
+        $($(#[$meaning:meta])* $member:ident = $raw:literal, $name:literal;)*
+    }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[repr(u32)]

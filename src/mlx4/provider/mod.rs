@@ -67,7 +67,7 @@ impl ConnectX {
             blueflame: blueflame.flatten().map(|page| BlueFlame::new(page, bf_reg_size)),
             clock: clock.flatten().map(|page| (page, device.hca_core_clock_offset as usize)),
             cqe_size,
-            // A cache line each, so that threads which post to different queues do not slow each other.
+            // A cache line each, so that threads on different queues do not slow each other.
             dbrecs: Pool::new(PoolRules::cells_of(64)),
             max_inl_recv_sz: device.max_inl_recv_sz,
             log_wq_range: 0.into(),

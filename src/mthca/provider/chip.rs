@@ -9,6 +9,8 @@ use crate::mthca::wqe::{CQ_DOORBELL, RECEIVE_DOORBELL, SEND_DOORBELL};
 use crate::queue::{Counted, CqFormat, RecvFormat};
 use crate::wqe::SEGMENT;
 
+type Uar = &'static DevicePage;
+
 /// The type itself is the generation's state for one open device. Each of its functions makes the
 /// doorbell of a queue that the kernel has just created and numbered.
 pub trait Chip: Send + Sync + Sized + 'static {
@@ -16,16 +18,16 @@ pub trait Chip: Send + Sync + Sized + 'static {
 
     /// A doorbell record that awaits its queue's number, if the generation has those.
     type Dbrec;
-    type Rq<const SRQ: bool>: RecvFormat + Sync;
+    type Rq<const IS_SRQ: bool>: RecvFormat + Sync;
     type Cq: CqFormat;
 
     fn new_dbrec(&'static self, kind: Kind) -> Result<(Self::Dbrec, Location)>;
 
-    fn sq(uar: &'static DevicePage, dbrec: Self::Dbrec, qp_num: u32) -> send::Sq;
+    fn sq(uar: Uar, dbrec: Self::Dbrec, qp_num: u32) -> send::Sq;
 
-    fn rq<const SRQ: bool>(uar: &'static DevicePage, db: Self::Dbrec, num: u32) -> Self::Rq<SRQ>;
+    fn rq<const IS_SRQ: bool>(uar: Uar, dbrec: Self::Dbrec, queue_num: u32) -> Self::Rq<IS_SRQ>;
 
-    fn cq(uar: &'static DevicePage, set_ci: Self::Dbrec, arm: Self::Dbrec, cqn: u32) -> Self::Cq;
+    fn cq(uar: Uar, set_ci: Self::Dbrec, arm: Self::Dbrec, cqn: u32) -> Self::Cq;
 }
 
 pub struct Tavor;
@@ -34,22 +36,22 @@ impl Chip for Tavor {
     const GENERATION: Generation = Generation::Tavor;
 
     type Dbrec = ();
-    type Rq<const SRQ: bool> = recv::TavorRq<SRQ>;
+    type Rq<const IS_SRQ: bool> = recv::TavorRq<IS_SRQ>;
     type Cq = cq::TavorCq;
 
     fn new_dbrec(&'static self, _: Kind) -> Result<((), Location)> {
         Ok(Default::default())
     }
 
-    fn sq(uar: &'static DevicePage, (): (), qp_num: u32) -> send::Sq {
+    fn sq(uar: Uar, (): (), qp_num: u32) -> send::Sq {
         send::Sq { doorbell: uar.register(SEND_DOORBELL), qp_num, dbrec: None }
     }
 
-    fn rq<const SRQ: bool>(uar: &'static DevicePage, (): (), queue_num: u32) -> Self::Rq<SRQ> {
+    fn rq<const IS_SRQ: bool>(uar: Uar, (): (), queue_num: u32) -> Self::Rq<IS_SRQ> {
         recv::TavorRq { doorbell: uar.register(RECEIVE_DOORBELL), queue_num }
     }
 
-    fn cq(uar: &'static DevicePage, (): (), (): (), cqn: u32) -> Self::Cq {
+    fn cq(uar: Uar, (): (), (): (), cqn: u32) -> Self::Cq {
         cq::TavorCq { doorbell: uar.register(CQ_DOORBELL), cqn }
     }
 }
@@ -60,23 +62,23 @@ impl Chip for Arbel {
     const GENERATION: Generation = Generation::Arbel;
 
     type Dbrec = NewDbrec;
-    type Rq<const SRQ: bool> = Counted<SEGMENT>;
+    type Rq<const IS_SRQ: bool> = Counted<SEGMENT>;
     type Cq = cq::ArbelCq;
 
     fn new_dbrec(&'static self, kind: Kind) -> Result<(NewDbrec, Location)> {
         self.0.allocate(kind)
     }
 
-    fn sq(uar: &'static DevicePage, dbrec: NewDbrec, qp_num: u32) -> send::Sq {
+    fn sq(uar: Uar, dbrec: NewDbrec, qp_num: u32) -> send::Sq {
         let dbrec = Some(dbrec.assign(qp_num));
         send::Sq { doorbell: uar.register(SEND_DOORBELL), qp_num, dbrec }
     }
 
-    fn rq<const SRQ: bool>(_: &'static DevicePage, dbrec: NewDbrec, num: u32) -> Self::Rq<SRQ> {
-        Counted(dbrec.assign(num))
+    fn rq<const IS_SRQ: bool>(_: Uar, dbrec: NewDbrec, queue_num: u32) -> Self::Rq<IS_SRQ> {
+        Counted(dbrec.assign(queue_num))
     }
 
-    fn cq(uar: &'static DevicePage, set_ci: NewDbrec, arm: NewDbrec, cqn: u32) -> Self::Cq {
+    fn cq(uar: Uar, set_ci: NewDbrec, arm: NewDbrec, cqn: u32) -> Self::Cq {
         let (set_ci, arm) = (set_ci.assign(cqn), arm.assign(cqn));
         cq::ArbelCq { set_ci, arm, doorbell: uar.register(CQ_DOORBELL), cqn }
     }

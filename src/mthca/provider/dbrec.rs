@@ -73,16 +73,19 @@ impl Table {
         let offset = cell.offset_in_page();
         let (index, page) =
             ((page_number * PAGE + offset) / RECORD, cell.address() - u64::from(offset));
-        Ok((NewDbrec(Dbrec(cell), kind), Location { index, page }))
+        Ok((NewDbrec { dbrec: Dbrec(cell), kind }, Location { index, page }))
     }
 }
 
 /// A record whose queue has no number yet.
-pub struct NewDbrec(Dbrec, Kind);
+pub struct NewDbrec {
+    dbrec: Dbrec,
+    kind: Kind,
+}
 
 impl NewDbrec {
     pub fn assign(self, queue_num: u32) -> Dbrec {
-        self.0.set_second(Be32::new(self.1.label(queue_num)));
-        self.0
+        self.dbrec.set_second(Be32::new(self.kind.label(queue_num)));
+        self.dbrec
     }
 }

@@ -17,7 +17,6 @@ use crate::dma::{
     Allocator, Buffer, DevicePage, DmaRing, Lease, Pool, PoolRules, Purpose, page_size,
 };
 use crate::error::Result;
-use crate::heap::Arc;
 use crate::ibv::verbs::{self, CqInitAttrEx, Opaque, QpInitAttrEx, SrqInitAttrEx};
 use crate::ibv::{DeviceAttrOut, Installed, Kernel, Object, Raw};
 use crate::mem::Geometry;
@@ -78,8 +77,7 @@ impl<C: Chip> Family for InfiniHost<C> {
     type Rq = C::Rq<false>;
     type Srq = C::Rq<true>;
     type Cq = C::Cq;
-    /// The region of its rings and the records of its queues, which it needs even at depth 0.
-    type QpMemory = Option<(Arc<Buffer>, Option<Self::Sq>, Option<Self::Rq>)>;
+    type QpMemory = Option<qp::QpMemory<C>>;
     type AhMemory = Option<Lease>;
     type PdState = AvPool;
     type Wq = ();

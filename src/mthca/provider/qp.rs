@@ -1,7 +1,7 @@
 //! The queues of a QP, and the command that creates them.
 
 use super::dbrec::Kind;
-use super::{Chip, InfiniHost, abi, register};
+use super::{Chip, InfiniHost, abi, register, send};
 use crate::dma::{Buffer, Purpose};
 use crate::error::{Error, Result};
 use crate::heap::Arc;
@@ -12,6 +12,13 @@ use crate::mthca::{dialect, wqe};
 use crate::provider::{NewQp, Queues};
 use crate::queue::{Batch, Producer, RecvQueue, SendQueue};
 use crate::wqe::SendLimits;
+
+/// The card needs the rings' region, and Arbel both records, even for queues of depth 0.
+pub struct QpMemory<C: Chip> {
+    _buffer: Arc<Buffer>,
+    _unused_sq: Option<send::Sq>,
+    _unused_rq: Option<C::Rq<false>>,
+}
 
 fn new_producer<const MIN: u32>(
     buffer: &Arc<Buffer>,
@@ -75,5 +82,6 @@ pub fn create<C: Chip>(
         wqe::prepare_rq(C::GENERATION, producer.ring(), cap.max_recv_sge);
         Some(RecvQueue::new(producer, cap.max_recv_sge, rq_format.take()?))
     });
-    Ok(Queues { sq, rq, memory: Some((buffer, sq_format, rq_format)) })
+    let memory = QpMemory { _buffer: buffer, _unused_sq: sq_format, _unused_rq: rq_format };
+    Ok(Queues { sq, rq, memory: Some(memory) })
 }
