@@ -111,7 +111,7 @@ impl<F: Family> Context<F> {
     }
 
     /// Asks the kernel, since a port can change between InfiniBand and Ethernet.
-    #[inline(never)]
+    #[cold]
     pub fn refresh_port(&self, port_num: u8) -> Result<Port> {
         self.check_port(port_num)?;
         let attr = self.kernel.query_port(port_num)?;

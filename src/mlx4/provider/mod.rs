@@ -122,9 +122,10 @@ impl Family for ConnectX {
 
     #[inline(always)]
     fn create_av(pd: &'static Pd<Self>, port: Port, attr: &AhAttr) -> Result<(AddressVector, ())> {
-        let av = match port.is_ethernet {
-            true => av::ethernet(pd.pdn, attr, find_neighbour(&pd.context.kernel, port, attr)?),
-            false => av::infiniband(pd.pdn, attr),
+        let av = if port.is_ethernet {
+            ethernet_av(pd, port, attr)?
+        } else {
+            av::infiniband(pd.pdn, attr)
         };
         Ok((av, ()))
     }
@@ -175,15 +176,18 @@ impl Family for ConnectX {
     }
 }
 
-#[inline(never)]
-fn find_neighbour(kernel: &Kernel, port: Port, attr: &AhAttr) -> Result<Neighbour> {
-    if port.has_ip_based_gids {
+#[cold]
+fn ethernet_av(pd: &Pd<ConnectX>, port: Port, attr: &AhAttr) -> Result<AddressVector> {
+    let (kernel, grh) = (&pd.context.kernel, &attr.grh);
+    let neighbour = if port.has_ip_based_gids {
         let (mac, vlan_id) = kernel.resolve_ethernet(attr)?;
-        return Ok(Neighbour { mac, vlan_id, is_derived_multicast: false });
-    }
-    let is_multicast = attr.grh.dgid[0] == 0xff;
-    let sgid =
-        if is_multicast { kernel.query_gid(attr.port_num, attr.grh.sgid_index)? } else { [0; 16] };
-    let rule = "on this port grh.dgid must be link-local or multicast";
-    Neighbour::in_gid(attr.grh.dgid, sgid).ok_or(Error::Misuse { rule })
+        Neighbour { mac, vlan_id, is_derived_multicast: false }
+    } else {
+        let is_multicast = grh.dgid[0] == 0xff;
+        let sgid =
+            is_multicast.then(|| kernel.query_gid(attr.port_num, grh.sgid_index)).transpose()?;
+        let rule = "on this port grh.dgid must be link-local or multicast";
+        Neighbour::in_gid(grh.dgid, sgid.unwrap_or_default()).ok_or(Error::Misuse { rule })?
+    };
+    Ok(av::ethernet(pd.pdn, attr, neighbour))
 }
