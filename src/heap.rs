@@ -106,13 +106,11 @@ impl<T: Default> Cyclic<T> {
 }
 
 impl<T> Cyclic<T> {
-    #[inline(always)]
     pub fn len(&self) -> u32 {
         self.mask() + 1
     }
 
     /// One less than the length.
-    #[inline(always)]
     #[expect(clippy::cast_possible_truncation, reason = "the length was made from a u32")]
     pub fn mask(&self) -> u32 {
         self.mask as u32
@@ -122,18 +120,17 @@ impl<T> Cyclic<T> {
         self.items
     }
 
-    #[inline(always)]
     pub fn at(&self, index: u32) -> &T {
-        self.at_wide(index as usize)
+        self.indexer()(index as usize)
     }
 
-    #[inline(always)]
-    pub fn at_wide(&self, index: usize) -> &T {
+    /// [`Cyclic::at`], for a loop. It keeps what it needs in registers.
+    pub fn indexer<'a>(&'a self) -> impl Fn(usize) -> &'a T + Copy {
+        let Self { items, mask } = *self;
         // SAFETY: the mask keeps the index inside the array.
-        unsafe { self.items.add(index & self.mask).as_ref() }
+        move |index| unsafe { items.add(index & mask).as_ref() }
     }
 
-    #[inline(always)]
     pub fn at_mut(&mut self, index: u32) -> &mut T {
         // SAFETY: the mask keeps the index inside the array, which `self` borrows exclusively.
         unsafe { self.items.add(index as usize & self.mask).as_mut() }

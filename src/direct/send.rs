@@ -68,7 +68,8 @@ impl<'a> SendQueue<'a> {
             Family::ConnectX { sender, .. } => {
                 let head = sender.encode(slot, request, self.posted)?.head;
                 mlx4::wqe::publish(slot, head.0);
-                mlx4::wqe::stamp_used(ring.wrapping(index + sender.layout.headroom()));
+                let ahead = ring.wrapping(index + sender.layout.headroom());
+                mlx4::wqe::stamp_used(ahead.len(), || ahead);
                 head
             }
             Family::InfiniHost { layout, .. } => {

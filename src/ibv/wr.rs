@@ -20,6 +20,8 @@ pub trait Posted {
 
     fn next(&self) -> Option<&Self>;
 
+    fn has_one_entry(&self) -> bool;
+
     fn is_inline(&self) -> bool {
         false
     }
@@ -29,7 +31,9 @@ pub trait Posted {
     }
 
     /// It has one entry, and no flag but the three lowest.
-    fn is_common(&self) -> bool;
+    fn is_common(&self) -> bool {
+        self.has_one_entry()
+    }
 }
 
 /// An `ibv_send_wr` that a program posted, so all that it points at is there during the call.
@@ -95,7 +99,7 @@ impl Posted for PostedRecv {
         unsafe { self.0.next.get().cast::<Self>().as_ref() }
     }
 
-    fn is_common(&self) -> bool {
+    fn has_one_entry(&self) -> bool {
         self.0.num_sge == 1
     }
 }
@@ -124,6 +128,10 @@ impl Posted for PostedSend {
         unsafe { self.0.next.get().cast::<Self>().as_ref() }
     }
 
+    fn has_one_entry(&self) -> bool {
+        self.0.num_sge == 1
+    }
+
     fn is_inline(&self) -> bool {
         self.0.send_flags.has(SEND_INLINE)
     }
@@ -134,7 +142,7 @@ impl Posted for PostedSend {
 
     #[inline(always)]
     fn is_common(&self) -> bool {
-        likely(self.0.send_flags.0 < SEND_INLINE.0).is_some() && self.0.num_sge == 1
+        likely(self.0.send_flags.0 < SEND_INLINE.0).is_some() && self.has_one_entry()
     }
 }
 
@@ -178,11 +186,13 @@ impl WorkRequest for PostedSend {
 
     #[inline(always)]
     fn data(&self, path: Path) -> Result<Data<'_, InlineSge>> {
-        let is_inline = if path == Path::Any { self.is_inline() } else { path == Path::Inline };
-        expect(if path.has_one_entry() {
-            self.is_common()
-        } else {
-            is_inline == self.is_inline()
+        let is_inline = match path {
+            Path::Any => self.is_inline(),
+            _ => matches!(path, Path::Piece | Path::Inline),
+        };
+        expect(match path {
+            Path::Common | Path::Listed(_) => self.is_common(),
+            _ => is_inline == self.is_inline(),
         })?;
         let sges = self.sges(path)?;
         Ok(match is_inline {

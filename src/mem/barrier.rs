@@ -30,7 +30,6 @@ macro_rules! barrier {
 
 /// The card sees earlier stores to memory before any later store: a validity word, a record or a
 /// doorbell.
-#[inline(always)]
 pub fn to_device() {
     barrier!(x86_64: "", aarch64: "dmb oshst");
 }
@@ -39,13 +38,11 @@ pub fn to_device() {
 ///
 /// x86 never reorders those in ordinary memory; the kernel's driver for these cards relies on
 /// that too.
-#[inline(always)]
 pub fn from_device() {
     barrier!(x86_64: "", aarch64: "dmb oshld");
 }
 
 /// Earlier stores have left the CPU, write-combining buffers included.
-#[inline(always)]
 pub fn flush() {
     barrier!(x86_64: "sfence", aarch64: "dsb st");
 }
@@ -53,7 +50,6 @@ pub fn flush() {
 /// The card sees earlier stores to memory before later write-combining stores.
 ///
 /// The caller must just have taken a real lock: on x86 its atomic instruction is the barrier.
-#[inline(always)]
 pub fn before_write_combining() {
     barrier!(x86_64: "", aarch64: "dsb st");
 }

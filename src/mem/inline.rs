@@ -85,6 +85,8 @@ impl Slot<'_> {
                     (source, left, header) =
                         (source.add(part), left - part, data_of(header).add(room));
                     while left > WHOLE {
+                        // Unrolling would cost a division.
+                        std::hint::black_box(());
                         copy(source, data_of(header), WHOLE, true);
                         close(header, WHOLE);
                         (source, left, header) = (source.add(WHOLE), left - WHOLE, header.add(64));
@@ -113,12 +115,10 @@ unsafe fn copy(source: *const u8, target: NonNull<u8>, length: usize, is_short: 
         ptr::copy_nonoverlapping(source.add(length - back), target.add(length - back), back);
     };
     // A few moves from each end, which may overlap, are quicker than `memcpy`.
-    if length >= 16 {
-        match length {
-            ..=32 => ends(16, 16),
-            65.. if !is_short => ends(length, 0),
-            _ => ends(32, 32),
-        }
+    if !is_short && length > 64 {
+        ends(length, 0);
+    } else if length >= 16 {
+        if length > 32 { ends(32, 32) } else { ends(16, 16) }
     } else if length >= 4 {
         if length >= 8 { ends(8, 8) } else { ends(4, 4) }
     } else if length > 0 {

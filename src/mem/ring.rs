@@ -25,7 +25,6 @@ impl Geometry {
     }
 
     /// Where the slot at `index` starts in the buffer.
-    #[inline(always)]
     pub fn offset_of(self, index: u32) -> u32 {
         self.offset.wrapping_add(index.wrapping_mul(self.stride))
     }
@@ -92,12 +91,10 @@ impl<const MIN: u32> Ring<'_, MIN> {
         self
     }
 
-    #[inline(always)]
     pub fn geometry(&self) -> Geometry {
         self.geometry
     }
 
-    #[inline(always)]
     pub fn count(&self) -> u32 {
         self.geometry.count
     }
@@ -114,14 +111,12 @@ impl<const MIN: u32> Ring<'_, MIN> {
         Some(index)
     }
 
-    #[inline(always)]
     pub fn get(&self, index: u32) -> Option<Slot<'_>> {
         // SAFETY: the index has just been checked.
         (index <= self.last).then(|| unsafe { self.slot(self.place(index)) })
     }
 
     /// For an index that is known to be in the ring.
-    #[inline(always)]
     pub fn at(&self, index: u32) -> Slot<'_> {
         self.get(index).unwrap_or_else(|| out_of_bounds())
     }
@@ -133,20 +128,17 @@ impl<const MIN: u32> Ring<'_, MIN> {
     }
 
     /// The slot for a position that counts on past the end, in a ring of 2^n slots.
-    #[inline(always)]
     pub fn wrapping(&self, position: u32) -> Slot<'_> {
         // SAFETY: masking cannot give more than `last`.
         unsafe { self.slot(self.place(position & self.last)) }
     }
 
     /// Negative if `position` is on an odd lap of a ring of 2^n slots.
-    #[inline(always)]
     pub fn lap_in_sign(&self, position: u32) -> i32 {
         position.wrapping_mul(self.lap_factor).cast_signed()
     }
 
     /// The index before `index`, in a ring of any length.
-    #[inline(always)]
     pub fn before(&self, index: u32) -> u32 {
         index.wrapping_sub(1).min(self.last)
     }
@@ -187,7 +179,6 @@ impl<const MIN: u32> Ring<'_, MIN> {
     }
 
     /// The place that is `slots` further on.
-    #[inline(always)]
     pub fn step(&self, place: *mut u8, slots: isize) -> *mut u8 {
         place.wrapping_offset(slots * (self.geometry.stride as usize).cast_signed())
     }

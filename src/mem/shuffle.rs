@@ -17,7 +17,6 @@ type Register = std::arch::aarch64::uint8x16_t;
 pub struct Vector(pub(super) Register);
 
 impl From<[Be64; 2]> for Vector {
-    #[inline(always)]
     fn from(halves: [Be64; 2]) -> Self {
         // SAFETY: any 16 bytes make a vector.
         unsafe { transmute(halves) }

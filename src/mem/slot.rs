@@ -60,7 +60,6 @@ impl<'a> Slot<'a> {
     /// # Safety
     /// `length` bytes at `start` stay writable for `'a`, and no reference points at them. The length
     /// is a multiple of 16, and unless it is 0, so is the start.
-    #[inline(always)]
     pub unsafe fn new(start: NonNull<u8>, length: u32) -> Self {
         Self { start, length, memory: PhantomData }
     }
@@ -76,7 +75,6 @@ impl<'a> Slot<'a> {
         self.start
     }
 
-    #[inline(always)]
     pub fn len(self) -> u32 {
         self.length
     }
@@ -93,7 +91,6 @@ impl<'a> Slot<'a> {
     }
 
     /// The `length` bytes at `offset`, as a slot of their own.
-    #[inline(always)]
     pub fn part(self, offset: u32, length: u32) -> Self {
         let start = self.span(offset, length as usize, ALIGNMENT as usize);
         Self { start, length: length / ALIGNMENT * ALIGNMENT, ..self }
@@ -219,7 +216,6 @@ impl<'a> Slot<'a> {
     }
 
     /// Copies the first `length` bytes of `source`, a multiple of 8, word by word in ascending order.
-    #[inline(always)]
     pub fn copy_words(self, source: Slot, length: u32) {
         for offset in (0..length).step_by(8) {
             self.store(offset, source.load::<Be64>(offset));

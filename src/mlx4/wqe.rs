@@ -5,6 +5,7 @@
 
 pub use super::builder::{Sender, build, build_for_blueflame};
 use crate::endian::{Be32, Be64};
+use crate::error::unlikely;
 use crate::mem::{Slot, barrier};
 use crate::wqe::SEGMENT;
 use crate::wqe::control::{SIZE_BYTE, SIZE_MASK};
@@ -35,12 +36,13 @@ pub(crate) fn blueflame_marks(position: u32, doorbell: Be32) -> Be64 {
 /// Each post lets the card read ahead into one more slot. Its chunks still hold the last lap's WQE,
 /// as far as that reached, and must not pass for the next one.
 #[inline(always)]
-pub(crate) fn stamp_used(slot: Slot) {
-    if slot.len() == 2 * CHUNK {
+pub(crate) fn stamp_used<'a>(stride: u32, slot: impl Fn() -> Slot<'a>) {
+    if stride > 2 * CHUNK {
+        unlikely();
+        stamp(slot(), (slot().load::<u8>(SIZE_BYTE) & SIZE_MASK).into());
+    } else if stride == 2 * CHUNK {
         // One store is cheaper than finding out whether it is needed.
-        slot.store(CHUNK, STAMP);
-    } else if slot.len() > CHUNK {
-        stamp(slot, (slot.load::<u8>(SIZE_BYTE) & SIZE_MASK).into());
+        slot().store(CHUNK, STAMP);
     }
 }
 

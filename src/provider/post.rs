@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use super::{Family, Qp, Srq};
-use crate::error::Error;
+use crate::error::{Error, likely};
 use crate::ibv::ops::BadWr;
 use crate::ibv::refusal::Refusal;
 use crate::ibv::wr::{Posted, PostedRecv, PostedSend};
@@ -16,8 +16,23 @@ pub extern "C" fn post_send<F: Family>(
     bad: BadWr<PostedSend>,
 ) -> c_int {
     match &qp.sq {
-        Some(sq) if sq.transport == QpType::Rc => Posting::<_, RC>::post(&sq.queue, wr, bad),
-        Some(sq) if sq.transport == QpType::Ud => Posting::<_, UD>::post_apart(&sq.queue, wr, bad),
+        Some(sq) if likely(sq.transport == QpType::Rc).is_some() => {
+            Posting::<_, RC>::post(&sq.queue, wr, bad)
+        }
+        _ => post_datagram(qp, wr, bad),
+    }
+}
+
+#[inline(never)]
+extern "C" fn post_datagram<F: Family>(
+    qp: &Qp<F>,
+    wr: Option<&PostedSend>,
+    bad: BadWr<PostedSend>,
+) -> c_int {
+    match &qp.sq {
+        Some(sq) if likely(sq.transport == QpType::Ud).is_some() => {
+            Posting::<_, UD>::post(&sq.queue, wr, bad)
+        }
         _ => post_rare_send(qp, wr, bad),
     }
 }

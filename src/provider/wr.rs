@@ -99,8 +99,8 @@ impl<F: Family, const TRANSPORT: u32> Builders<F, TRANSPORT> {
 
     extern "C" fn complete(qp: Started<Qp<F>>) -> c_int {
         let mut sq = ManuallyDrop::into_inner(Self::sq(&qp));
-        if sq.batch.mistake.is_some() || sq.check_newest(Self::TRANSPORT).is_err() {
-            return Self::refuse(qp.get(), sq);
+        if sq.batch.mistake.is_some() || sq.close_newest(Self::TRANSPORT, Path::Common).is_err() {
+            return Self::close_or_refuse(qp.get(), sq);
         }
         if !sq.is_batch_common() {
             return Self::complete_any(sq);
@@ -120,14 +120,15 @@ impl<F: Family, const TRANSPORT: u32> Builders<F, TRANSPORT> {
 
     #[cold]
     #[inline(never)]
-    extern "C" fn refuse(qp: &Qp<F>, mut sq: Guard<Sq<F>>) -> c_int {
-        let incomplete = sq.check_newest(qp.qp_type).err().map(|error| (qp.raw.wr_id(), error));
-        let mistake = sq.batch.mistake.take().or(incomplete);
+    extern "C" fn close_or_refuse(qp: &Qp<F>, mut sq: Guard<Sq<F>>) -> c_int {
+        let incomplete =
+            sq.close_newest(qp.qp_type, Path::Any).err().map(|error| (qp.raw.wr_id(), error));
+        let Some((wr_id, error)) = sq.batch.mistake.take().or(incomplete) else {
+            return Self::complete_any(sq);
+        };
         drop(sq);
-        mistake.map_or(0, |(wr_id, error)| {
-            let request = Some(("QP", qp.raw.qp_num(), wr_id));
-            Refusal { call: "ibv_wr_complete", request, error }.report()
-        })
+        let request = Some(("QP", qp.raw.qp_num(), wr_id));
+        Refusal { call: "ibv_wr_complete", request, error }.report()
     }
 
     /// Adds a request with the segments of its operation.
@@ -250,7 +251,7 @@ impl<F: Family, const TRANSPORT: u32> Builders<F, TRANSPORT> {
         unsafe {
             let data = &Data::Inline(&[DataBuf::new(addr, length)]);
             if TRANSPORT == RAW
-                || Self::sq(&qp).set_data(Self::TRANSPORT, data, Path::Inline).is_err()
+                || Self::sq(&qp).set_data(Self::TRANSPORT, data, Path::Piece).is_err()
             {
                 Self::set_any_inline_data(qp, addr, length);
             }

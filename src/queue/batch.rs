@@ -26,7 +26,8 @@ use crate::wqe::{SEGMENT, Segment};
 pub struct Batch {
     newest: Newest,
     opcode: Opcode,
-    held: Held,
+    /// The words that are held back: one place for each chunk of the ring.
+    held: Cyclic<Cell<Be64>>,
     /// The first mistake, and the `wr_id` that it belongs to.
     pub mistake: Option<(u64, Error)>,
 }
@@ -61,14 +62,14 @@ impl Newest {
     }
 }
 
-/// The words that are held back: one place for each chunk of the ring.
-struct Held(Cyclic<Cell<Be64>>);
+#[derive(Clone, Copy)]
+struct Held<F>(F);
 
-impl Held {
+impl<'a, F: Fn(usize) -> &'a Cell<Be64>> Held<F> {
     /// For the chunk that `place` starts.
     #[inline(always)]
-    fn of(&self, place: Slot) -> &Cell<Be64> {
-        self.0.at_wide(place.start().addr().get() / CHUNK as usize)
+    fn of(self, place: Slot) -> &'a Cell<Be64> {
+        self.0(place.start().addr().get() / CHUNK as usize)
     }
 }
 
@@ -77,12 +78,12 @@ fn starts_chunk(place: Slot) -> bool {
     place.start().addr().get().is_multiple_of(CHUNK as usize)
 }
 
-impl Publish for &Held {
+impl<'a, F: Fn(usize) -> &'a Cell<Be64> + Copy> Publish for Held<F> {
     const IS_CHUNKED: bool = true;
 
     #[inline(always)]
     fn word(self, place: Slot, word: Be32) {
-        match starts_chunk(place) {
+        match likely(starts_chunk(place)).is_some() {
             true => self.of(place).set(Be64::pair(word, Be32::ZERO)),
             false => place.store(0, word),
         }
@@ -104,14 +105,19 @@ impl Batch {
     pub fn new(producer: &Producer<64>, is_extended: bool) -> Result<Self> {
         let ring = producer.ring().geometry();
         let chunks = if is_extended { ring.count * (ring.stride / CHUNK) } else { 0 };
-        let held = Held(Cyclic::with_at_least(chunks)?);
+        let held = Cyclic::with_at_least(chunks)?;
         Ok(Self { newest: Newest::default(), opcode: Opcode::Send, held, mistake: None })
     }
 
-    /// The newest request, in `slot`, has got `segments` of data.
+    #[inline(always)]
+    fn held<'a>(&'a self) -> Held<impl Fn(usize) -> &'a Cell<Be64> + Copy> {
+        Held(self.held.indexer())
+    }
+
+    /// The newest request, in `slot`, has got `segments` of data. Its head already counts one.
     #[inline(always)]
     fn count_data(&mut self, slot: Slot, segments: u32) {
-        self.held.of(slot).update(|head| Head(head).grown_by(segments).0);
+        self.held().of(slot).update(|head| Head(head).grown_by(segments.wrapping_sub(1)).0);
         self.newest.clear(Newest::DATA_OFFSET | Newest::SUITS_IF_EMPTY);
     }
 }
@@ -135,7 +141,8 @@ impl<F: SendFormat> SendQueue<F> {
         word: u32,
         path: Path,
     ) -> Result<Slot<'_>> {
-        self.check_newest(transport)?;
+        self.close_newest(transport, path)?;
+        expect(path == Path::Any || transport != QpType::Ud || flags.0 < SendFlags::IP_CSUM.0)?;
         let Self { producer, encoder, batch, .. } = self;
         encoder.admit::<F::Dialect>(transport, opcode as u32, flags)?;
         // RC stands for UC too, which lacks some opcodes.
@@ -145,10 +152,9 @@ impl<F: SendFormat> SendQueue<F> {
         if path == Path::Any {
             producer.widen_draft()?;
         }
-        expect(path == Path::Any || transport != QpType::Ud || flags.0 < SendFlags::IP_CSUM.0)?;
         let slot = producer.draft(wr_id).ok_or(WrongPath)?;
         let (head, tail) = encoder.control::<F::Dialect>(transport, opcode, flags, word);
-        batch.held.of(slot).set(head.0);
+        batch.held().of(slot).set(head.grown_by((!opcode.is_local()).into()).0);
         slot.store(TAIL, tail);
         let segments = if transport == QpType::Ud { 4 } else { opcode.header_segments() };
         let is_incomplete = transport == QpType::Ud || encoder.wants_mac(transport);
@@ -163,19 +169,28 @@ impl<F: SendFormat> SendQueue<F> {
         Ok(slot)
     }
 
+    /// No more setters apply to the newest request.
     #[inline(always)]
-    pub fn check_newest(&self, transport: QpType) -> Result<()> {
-        let rule = match transport {
-            QpType::Ud => "a datagram has no address; call ibv_wr_set_ud_addr",
-            QpType::RawPacket => "an Ethernet frame has no data",
-            _ => return Ok(()),
-        };
-        if self.batch.newest.is_incomplete() { refuse(Error::Misuse { rule }) } else { Ok(()) }
+    pub fn close_newest(&mut self, transport: QpType, path: Path) -> Result<()> {
+        if path != Path::Any {
+            let unfinished = Newest::DATA_OFFSET | Newest::IS_INCOMPLETE;
+            return expect(self.batch.newest.0 & unfinished == 0);
+        }
+        if self.batch.newest.data_offset() != 0 {
+            self.set_no_data();
+        }
+        match transport {
+            _ if !self.batch.newest.is_incomplete() => Ok(()),
+            QpType::Ud => {
+                refuse(Error::Misuse { rule: "a datagram has no address; call ibv_wr_set_ud_addr" })
+            }
+            _ => refuse(Error::Misuse { rule: "an Ethernet frame has no data" }),
+        }
     }
 
     #[inline(always)]
     fn newest_slot(&self) -> Result<Slot<'_>> {
-        match self.batch.newest.is_incomplete() || self.producer.drafted() > 0 {
+        match likely(self.batch.newest.is_incomplete()).is_some() || self.producer.drafted() > 0 {
             true => Ok(self.producer.newest()),
             false => refuse(Error::Misuse { rule: "a setter came before any operation" }),
         }
@@ -197,6 +212,13 @@ impl<F: SendFormat> SendQueue<F> {
         Ok(())
     }
 
+    #[inline(always)]
+    fn set_no_data(&mut self) {
+        let suits = self.batch.newest.0 & Newest::SUITS_IF_EMPTY;
+        self.batch.count_data(self.producer.newest(), 0);
+        self.batch.newest.0 |= suits;
+    }
+
     /// Any WQE has room for one entry in its first chunk, except a datagram's, whose entry starts the next.
     #[inline(always)]
     pub fn try_set_sge(&mut self, transport: QpType, sge: &Sge) -> Result<()> {
@@ -206,13 +228,13 @@ impl<F: SendFormat> SendQueue<F> {
         if transport != QpType::Ud {
             InAnyOrder.data(slot.part(offset & (CHUNK - SEGMENT), SEGMENT), sge);
         } else {
-            expect(slot.len() >= CHUNK + SEGMENT)?;
+            expect(slot.len() >= CHUNK + SEGMENT && starts_chunk(slot))?;
             match F::Dialect::PREFETCHES {
-                true => self.batch.held.data(slot.part(CHUNK, SEGMENT), sge),
+                true => self.batch.held().data(slot.part(CHUNK, SEGMENT), sge),
                 false => InAnyOrder.data(slot.part(CHUNK, SEGMENT), sge),
             }
         }
-        self.batch.count_data(slot, 1);
+        self.batch.newest.clear(Newest::DATA_OFFSET | Newest::SUITS_IF_EMPTY);
         Ok(())
     }
 
@@ -225,10 +247,10 @@ impl<F: SendFormat> SendQueue<F> {
         let count = u8::try_from(sges.len()).map_err(|_| WrongPath)?;
         self.encoder.check_num_sge(self.batch.opcode, count.into())?;
         if likely(count > 0).is_none() {
-            self.batch.newest.clear(Newest::DATA_OFFSET);
+            self.set_no_data();
             return Ok(());
         }
-        let (held, shuffle) = (&self.batch.held, self.encoder.shuffle.ok_or(WrongPath)?);
+        let (held, shuffle) = (self.batch.held(), self.encoder.shuffle.ok_or(WrongPath)?);
         let write = {
             #[inline(always)]
             |place: Slot, sge: &Sge| {
@@ -261,7 +283,7 @@ impl<F: SendFormat> SendQueue<F> {
         data: &Data<P>,
         path: Path,
     ) -> Result<()> {
-        let Batch { newest, opcode, ref held, .. } = self.batch;
+        let (newest, opcode, held) = (self.batch.newest, self.batch.opcode, self.batch.held());
         if newest.data_offset() == 0 {
             self.newest_slot()?;
             let twice = Error::Misuse { rule: "the data of a request was set more than once" };
@@ -275,7 +297,8 @@ impl<F: SendFormat> SendQueue<F> {
         let held_at = |offset| Payload { slot, offset, publish: held };
         let (segments, suits_blueflame) = if !F::Dialect::PREFETCHES {
             encoder.write_data(Payload { slot, offset, publish: InOrder }, opcode, data, path)?
-        } else if path != Path::Any && newest.data_offset() == SEGMENT && starts_chunk(slot) {
+        } else if path != Path::Any && newest.data_offset() == SEGMENT {
+            expect(starts_chunk(slot))?;
             // This copy knows where the first chunk ends.
             encoder.write_data(held_at(SEGMENT), Opcode::Send, data, path)?
         } else {
@@ -326,14 +349,15 @@ impl<F: SendFormat> SendQueue<F> {
         let Self { producer, format, batch, .. } = self;
         let (mut left, is_alone) = (count, may_use_blueflame && batch.newest.suits_blueflame());
         let (mut cursor, mut chain) = (producer.cursor(), F::Chain::default());
+        let held = batch.held();
         while left > 0 {
             cursor.make_room();
             // Room was found for each of them.
             let Ok(slot) = cursor.claim(None) else { return };
-            let head = Head(batch.held.of(slot).get());
+            let head = Head(held.of(slot).get());
             if F::Dialect::PREFETCHES && slot.len() > CHUNK && head.segments() > CHUNK / SEGMENT {
-                let release = |chunk| InChunks.word(chunk, batch.held.of(chunk).get().words()[0]);
-                match slot.len() == 2 * CHUNK {
+                let release = |chunk| InChunks.word(chunk, held.of(chunk).get().words()[0]);
+                match likely(slot.len() == 2 * CHUNK).is_some() {
                     true => release(slot.part(CHUNK, SEGMENT)),
                     false => slot.for_later_chunks(head.segments(), release),
                 }

@@ -7,7 +7,7 @@ use super::Polled;
 use super::qp_table::{QpTable, RecvRoute, RecvSource};
 use crate::completion::Wc;
 use crate::dma::DmaRing;
-use crate::error::{Backlog, Error, Result, unlikely};
+use crate::error::{Backlog, Error, Result, likely, unlikely};
 use crate::log;
 use crate::mem::{Slot, barrier};
 use crate::sync::{Lock, Locking};
@@ -65,7 +65,7 @@ impl Consumer {
     fn read<C: CqeFormat>(&self, cqe: Cqe, wc: &mut Wc, is_quick: bool) -> Option<()> {
         wc.qp_num = cqe.qp_num();
         // The commonest gets a copy of its own, which need not look at the opcode again.
-        if C::PLAIN_RECEIVE == Some(cqe.opcode) {
+        if C::PLAIN_RECEIVE.is_some_and(|plain| likely(plain == cqe.opcode).is_some()) {
             return self.read_receive::<C>(cqe, wc, is_quick);
         }
         match C::kind(cqe) {

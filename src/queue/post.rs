@@ -87,13 +87,18 @@ impl<Q: Queue<TRANSPORT, Wr = Wr>, Wr: Posted, const TRANSPORT: u32> Posting<Q, 
     ) -> c_int {
         // XRC is not worth code of its own, and shares that of RC's other paths.
         let is_common = TRANSPORT != XRC && wr.is_common();
-        match wr.next() {
-            None if is_common && Self::alone(&mut queue, wr, Path::Common).is_ok() => 0,
-            None if wr.is_inline() => Self::inline(queue.into_any(), wr, bad),
-            None if matches!(TRANSPORT, XRC | RAW) => Self::gather(queue.into_any(), wr, bad),
-            None => Self::few(queue.into_any(), wr, bad),
-            Some(_) if is_common => Self::common_list(queue.into_any(), wr, bad),
-            Some(_) => Self::list(queue.into_any(), wr, bad, false, Default::default()),
+        if likely(wr.next().is_none()).is_none() {
+            return match is_common {
+                true => Self::common_list(queue.into_any(), wr, bad),
+                false => Self::list(queue.into_any(), wr, bad, false, Default::default()),
+            };
+        }
+        match TRANSPORT {
+            _ if is_common && Self::alone(&mut queue, wr, Path::Common).is_ok() => 0,
+            _ if wr.is_inline() && wr.has_one_entry() => Self::piece(queue.into_any(), wr, bad),
+            _ if wr.is_inline() => Self::inline(queue.into_any(), wr, bad),
+            XRC | RAW => Self::gather(queue.into_any(), wr, bad),
+            _ => Self::few(queue.into_any(), wr, bad),
         }
     }
 
@@ -112,6 +117,11 @@ impl<Q: Queue<TRANSPORT, Wr = Wr>, Wr: Posted, const TRANSPORT: u32> Posting<Q, 
     #[inline(never)]
     extern "C" fn gather(mut queue: Guard<Q>, wr: &Wr, bad: BadWr<Wr>) -> c_int {
         Self::alone(&mut queue, wr, Path::Gather).map_or_else(|_| Self::any(queue, wr, bad), |()| 0)
+    }
+
+    #[inline(never)]
+    extern "C" fn piece(mut queue: Guard<Q>, wr: &Wr, bad: BadWr<Wr>) -> c_int {
+        Self::alone(&mut queue, wr, Path::Piece).map_or_else(|_| Self::any(queue, wr, bad), |()| 0)
     }
 
     #[inline(never)]
@@ -153,6 +163,7 @@ impl<Q: Queue<TRANSPORT, Wr = Wr>, Wr: Posted, const TRANSPORT: u32> Posting<Q, 
         let error = loop {
             let before = wr;
             if wr.is_inline() {
+                run!(pass, wr, Path::Piece);
                 run!(pass, wr, Path::Inline);
             } else {
                 // A receive is so short that this pays.

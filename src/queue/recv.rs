@@ -147,17 +147,17 @@ impl<'a, F: RecvFormat, S: FreeSlots<'a>> Pass for RecvPass<'a, F, S> {
     #[inline(always)]
     fn append(&mut self, wr: &PostedRecv, path: Path, is_alone: bool) -> Result<()> {
         let (sges, slot) = (wr.sges(path)?, self.slots.claim(Some(wr.wr_id()))?);
-        let (max_sge, limit_name) = (self.max_sge, self.limit.1);
+        // A lone request is better off with a second look than with a register.
+        let max_sge = || if is_alone { *self.limit.0 } else { self.max_sge };
         let list = Payload::scatter(slot, F::HEADER);
         let num_sge = if path.has_one_entry() { 1 } else { wr.num_sge() };
         // A negative count is caught as a huge one. A list's queue is known to take one entry.
-        if num_sge.cast_unsigned() > max_sge && !matches!(path, Path::Listed(_)) {
-            return refuse(Error::too_many_sges(num_sge.into(), limit_name, max_sge));
+        if num_sge.cast_unsigned() > max_sge() && !matches!(path, Path::Listed(_)) {
+            return refuse(Error::too_many_sges(num_sge.into(), self.limit.1, max_sge()));
         }
         let used = list.gather(sges, path, self.shuffle)?;
-        // A lone request is better off with a second look than with a register.
         if F::ENDS_LIST {
-            list.end(used, if is_alone { *self.limit.0 } else { max_sge });
+            list.end(used, max_sge());
         }
         self.format.append(&mut self.chain, &self.slots, slot, used);
         self.slots.advance(slot);

@@ -68,8 +68,9 @@ impl FreeList {
     #[inline(always)]
     pub fn retire<C: CqeFormat>(&self, _back: &(), index: u32) {
         let end = self.end.load(Ordering::Relaxed);
-        C::link_srq(self.wqes.ring.at(self.at(end)), index);
-        self.order.at(end.wrapping_add(1)).store(index, Ordering::Relaxed);
+        let (last, next) = (self.order.at(end), self.order.at(end.wrapping_add(1)));
+        next.store(index, Ordering::Relaxed);
+        C::link_srq(self.wqes.ring.at(last.load(Ordering::Relaxed)), index);
         self.end.store(end.wrapping_add(1), Ordering::Release);
     }
 }

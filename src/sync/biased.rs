@@ -132,12 +132,10 @@ impl RawLock {
     }
 
     /// Any thread may unlock for the holder.
-    #[inline(always)]
     pub fn unlock(&self, is_first_owner: bool) {
         self.flag(if is_first_owner { 0 } else { self.held.load(Relaxed) }).store(FREE, Release);
     }
 
-    #[inline(always)]
     #[expect(clippy::indexing_slicing, reason = "the index is reduced to the length")]
     fn flag(&self, number: usize) -> &AtomicU8 {
         &self.flags[number % FLAGS]

@@ -90,7 +90,6 @@ impl<T> Lock<T> {
     ///
     /// # Safety
     /// The guard must have been kept, and not taken up since.
-    #[inline(always)]
     pub unsafe fn resume(&self) -> Guard<'_, T> {
         Guard(self, PhantomData)
     }
@@ -102,13 +101,11 @@ pub struct Guard<'a, T, const IS_FIRST_OWNER: bool = false>(&'a Lock<T>, Phantom
 
 impl<'a, T, const FIRST: bool> Guard<'a, T, FIRST> {
     /// Forgets how the lock was taken.
-    #[inline(always)]
     pub fn into_any(self) -> Guard<'a, T> {
         Guard(std::mem::ManuallyDrop::new(self).0, PhantomData)
     }
 
     /// Leaves the lock held, for the verbs that lock in one call and unlock in another.
-    #[inline(always)]
     pub fn keep(self) {
         std::mem::forget(self);
     }
@@ -117,7 +114,6 @@ impl<'a, T, const FIRST: bool> Guard<'a, T, FIRST> {
 impl<T, const FIRST: bool> Deref for Guard<'_, T, FIRST> {
     type Target = T;
 
-    #[inline(always)]
     fn deref(&self) -> &T {
         // SAFETY: the lock is held, and this is its only guard.
         unsafe { &*self.0.value.get() }
@@ -125,7 +121,6 @@ impl<T, const FIRST: bool> Deref for Guard<'_, T, FIRST> {
 }
 
 impl<T, const FIRST: bool> DerefMut for Guard<'_, T, FIRST> {
-    #[inline(always)]
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: the lock is held, and its only guard is borrowed exclusively.
         unsafe { &mut *self.0.value.get() }
@@ -133,7 +128,6 @@ impl<T, const FIRST: bool> DerefMut for Guard<'_, T, FIRST> {
 }
 
 impl<T, const FIRST: bool> Drop for Guard<'_, T, FIRST> {
-    #[inline(always)]
     fn drop(&mut self) {
         self.0.raw.unlock(FIRST);
     }

@@ -21,7 +21,6 @@ pub fn allow_bias() {
     }
 }
 
-#[inline(always)]
 pub fn has_heavy_fence() -> bool {
     HAS_HEAVY_FENCE.load(Ordering::Relaxed)
 }
@@ -69,7 +68,6 @@ pub fn take(flag: &AtomicU8) -> bool {
 }
 
 /// A full fence, but only against [`heavy_fence`].
-#[inline(always)]
 pub fn light_fence() {
     compiler_fence(Ordering::SeqCst);
 }

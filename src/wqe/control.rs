@@ -29,19 +29,16 @@ const STRONG_ORDER: u32 = 1 << 7;
 pub struct Head(pub Be64);
 
 impl Head {
-    #[inline(always)]
     pub fn opcode(self) -> u8 {
         self.0.to_bytes()[3]
     }
 
     /// The size of the WQE, in segments.
-    #[inline(always)]
     pub fn segments(self) -> u32 {
         (self.0.to_bytes()[7] & SIZE_MASK).into()
     }
 
     /// The head of a WQE that is longer by `segments`. The size is the last byte, so nothing carries.
-    #[inline(always)]
     pub fn grown_by(self, segments: u32) -> Self {
         Self(Be64(u64::from_le(self.0.0.to_le().wrapping_add(u64::from(segments) << 56))))
     }

@@ -24,20 +24,21 @@ pub enum Path {
     Few,
     /// Any number of plain entries.
     Gather,
+    /// Inline data in one piece. A send has no rare opcode.
+    Piece,
+    /// Inline data in any number of pieces.
     Inline,
     /// It is the slowest, and the only one whose refusals count.
     Any,
 }
 
 impl Path {
-    #[inline(always)]
     pub fn has_one_entry(self) -> bool {
-        matches!(self, Self::Common | Self::Listed(_))
+        matches!(self, Self::Common | Self::Listed(_) | Self::Piece)
     }
 }
 
 /// Leaves the request to another [`Path`], unless `holds`.
-#[inline(always)]
 pub fn expect(holds: bool) -> Result<()> {
     if holds { Ok(()) } else { refuse(WRONG_PATH) }
 }
@@ -179,13 +180,12 @@ impl<P: Publish> Payload<'_, P> {
     #[inline(always)]
     pub fn inline(self, pieces: &[impl Piece], path: Path, limit: u32) -> Result<u32> {
         let too_much = || refuse(Error::TooMuchInline { bytes: total(pieces), limit });
-        match (pieces, path) {
-            ([piece], Path::Inline) => {
-                self.copy(slice::from_ref(piece), limit).map_or_else(too_much, Ok)
-            }
-            _ => Self::copy_pieces(self.slot, (self.offset, limit), pieces, self.publish)
-                .map_or_else(too_much, Ok),
-        }
+        let segments = match (pieces, path) {
+            ([piece], Path::Piece) => self.copy(slice::from_ref(piece), limit),
+            (_, Path::Inline) if !P::IS_CHUNKED => self.copy(pieces, limit),
+            _ => Self::copy_pieces(self.slot, (self.offset, limit), pieces, self.publish),
+        };
+        segments.map_or_else(too_much, Ok)
     }
 
     /// The loop needs many registers, and its callers are better off without it.
@@ -199,7 +199,6 @@ impl<P: Publish> Payload<'_, P> {
         Payload { slot, offset, publish }.copy(pieces, limit)
     }
 
-    #[inline(always)]
     fn copy(self, pieces: &[impl Piece], limit: u32) -> Option<u32> {
         let close = |segment: Slot, length| self.publish.word(segment, inline_header(length));
         self.slot.write_inline(self.offset, pieces, (limit, P::IS_CHUNKED), close)
@@ -213,7 +212,6 @@ impl<'a> Payload<'a, InAnyOrder> {
     }
 
     /// Ends the list if it has fewer than `max_sge` entries, and says whether it had.
-    #[inline(always)]
     pub fn end(self, used: u32, max_sge: u32) -> bool {
         let end = || END_OF_LIST.store_whole(self.slot, self.offset + used * SEGMENT);
         (used < max_sge).then(end).is_some()

@@ -30,7 +30,6 @@ impl Segment {
     }
 
     /// Stores it as two halves, which is quickest for one that was worked out in registers.
-    #[inline(always)]
     pub(crate) fn store(self, slot: Slot, offset: u32) {
         let place = slot.part(offset, SEGMENT);
         place.store(0, self.0[0]);
@@ -38,7 +37,6 @@ impl Segment {
     }
 
     /// Stores it at once, which is quickest for one that was copied or shuffled.
-    #[inline(always)]
     pub(crate) fn store_whole(self, slot: Slot, offset: u32) {
         slot.store(offset, Vector::from(self.0));
     }
@@ -66,25 +64,21 @@ pub const fn data(sge: &Sge) -> Segment {
 pub const END_OF_LIST: Segment = data(&Sge { address: 0, length: 0, lkey: INVALID_LKEY });
 
 /// The word before `length` bytes of inline data.
-#[inline(always)]
 pub const fn inline_header(length: u32) -> Be32 {
     Be32::new(INLINE | length)
 }
 
 /// A remote-address segment.
-#[inline(always)]
 pub const fn remote_address(remote: Remote) -> Segment {
     Segment([Be64::new(remote.address), Be64::pair(Be32::new(remote.rkey), Be32::ZERO)])
 }
 
 /// An atomic segment. A fetch-and-add compares with 0.
-#[inline(always)]
 pub const fn atomic(swap_or_add: u64, compare: u64) -> Segment {
     Segment([Be64::new(swap_or_add), Be64::new(compare)])
 }
 
 /// A datagram segment, which is three times the usual size.
-#[inline(always)]
 pub const fn datagram(av: &AddressVector, qp_num: u32, qkey: u32) -> [Segment; 3] {
     [Segment(av.words[0]), Segment(av.words[1]), Segment([Be64::join(qp_num, qkey), av.ethernet])]
 }
@@ -104,7 +98,6 @@ pub fn bind(binding: &Binding) -> [Segment; 2] {
 }
 
 /// ConnectX's local-invalidate segment, which is twice the usual size.
-#[inline(always)]
 pub const fn local_invalidate(rkey: u32) -> [Segment; 2] {
     [Segment::from_words([0, 0, rkey, 0]), Segment::from_words([0; 4])]
 }

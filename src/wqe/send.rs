@@ -95,7 +95,7 @@ struct Rule {
 /// What is known of one send queue.
 ///
 /// The methods take the QP's type as `transport`, so that a caller can make it a constant. RC may
-/// stand for UC there, and for XRC on all but the paths for one or a few entries.
+/// stand for UC there, and for XRC on all but the paths for one or a few plain entries.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Encoder {
     controls: &'static Controls,
@@ -151,7 +151,9 @@ impl Encoder {
         } else {
             // Alone, a read may go by BlueFlame. The others would cost every request registers.
             is_split.then(unlikely);
-            expect(!is_split || !matches!(path, Path::Common | Path::Few | Path::Inline))?;
+            expect(
+                !is_split || !matches!(path, Path::Common | Path::Few | Path::Piece | Path::Inline),
+            )?;
             self.write::<D, E>(slot, transport, request, path, None)
         }
     }
@@ -174,7 +176,8 @@ impl Encoder {
             self.check_num_sge(opcode, if ignores_data { 0 } else { num_sge })?;
         }
         let av = if transport == QpType::Ud { Some(wr.av()?) } else { None };
-        let may_be_xrc = D::HAS_OFFLOADS && matches!(path, Path::Gather | Path::Inline | Path::Any);
+        let may_be_xrc =
+            D::HAS_OFFLOADS && !matches!(path, Path::Common | Path::Listed(_) | Path::Few);
         let mut destination = Be64::ZERO;
         if self.wants_mac(transport) {
             destination = mac_bits(wr.destination_mac()?);

@@ -4,7 +4,8 @@ use super::ConnectX;
 use super::blueflame::BlueFlame;
 use crate::dma::Register;
 use crate::endian::Be32;
-use crate::mem::{CHUNK, Ring, Slot, barrier};
+use crate::error::likely;
+use crate::mem::{Ring, Slot, barrier};
 use crate::mlx4::dialect::Mlx4;
 use crate::mlx4::wqe;
 use crate::queue::{Cursor, FreeSlots, SendFormat};
@@ -33,9 +34,11 @@ impl Sq {
 
     #[inline(always)]
     fn stamp_ahead(&self, cursor: &Cursor<64>) {
-        if cursor.stride() > CHUNK {
-            wqe::stamp_used(cursor.ahead(self.stamp_distance));
-        }
+        wqe::stamp_used(
+            cursor.stride(),
+            #[inline(always)]
+            || cursor.ahead(self.stamp_distance),
+        );
     }
 }
 
@@ -56,7 +59,8 @@ impl SendFormat for Sq {
         let (mut word, bytes) = (head.0 | cursor.owner_bit(), head.segments() * SEGMENT);
         if is_alone
             && suits_blueflame
-            && let Some(register) = self.blueflame.filter(|register| bytes <= register.half)
+            && let Some(register) = self.blueflame
+            && likely(bytes <= register.half).is_some()
         {
             word = word | wqe::blueflame_marks(cursor.position(), self.doorbell_qpn);
             *chain = Some((register, bytes));
