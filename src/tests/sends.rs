@@ -45,8 +45,11 @@ fn each_path_posts_each_kind_of_request<F: Model>(_: Rig<F>) {
             assert_eq!(queue.post(std::slice::from_ref(&sketch), true), accepted);
             queue.abort(std::slice::from_ref(&sketch));
             assert_eq!(queue.post(&[common.clone(), sketch.clone()], true), 2 * accepted);
-            assert_eq!(queue.post(&[rare.clone(), sketch], false), 1 + accepted);
+            assert_eq!(queue.post(&[rare.clone(), sketch.clone()], false), 1 + accepted);
             queue.retire(6);
+            assert_eq!(queue.post(&[common.clone(), sketch.clone()], false), 1 + accepted);
+            assert_eq!(queue.post(&vec![sketch; 3], true), 3 * accepted);
+            queue.retire(5);
         }
     }
 }

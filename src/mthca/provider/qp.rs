@@ -53,9 +53,10 @@ pub fn create<C: Chip>(
         rq_db_index: rq_at.index,
     };
     let max_inline_data = attr.cap.max_inline_data;
+    let has_flags = attr.has(QpInitAttrEx::HAS_CREATE_FLAGS) && attr.create_flags != 0;
     kernel.create_qp(new.raw, attr, command).map_err(|error| match error {
-        // The size of the largest WQE is the one limit that the kernel keeps to itself.
-        Error::Kernel { errno: libc::EINVAL, .. } if max_inline_data > 0 => {
+        // Flags aside, the size of the largest WQE is the one limit that the kernel keeps to itself.
+        Error::Kernel { errno: libc::EINVAL, .. } if max_inline_data > 0 && !has_flags => {
             let rule = "a WQE of this card cannot hold so much; ask for less";
             Error::invalid("max_inline_data", max_inline_data, rule)
         }
