@@ -30,7 +30,7 @@ pub trait Posted {
         false
     }
 
-    /// It has one entry, and no flag but the three lowest.
+    /// It has one entry, and no flag but FENCE, SIGNALED and SOLICITED.
     fn is_common(&self) -> bool {
         self.has_one_entry()
     }

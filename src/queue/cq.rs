@@ -194,8 +194,8 @@ impl<F: CqFormat> CompletionQueue<F> {
         Self { consumer: Lock::new(consumer, Locking::BIASED), format, is_direct: false.into() }
     }
 
-    /// Polls one completion, and says whether there was one. What [`Consumer::read`] gives up on is
-    /// left for [`CompletionQueue::poll`].
+    /// Polls one completion, and says whether there was one. `None` leaves a CQE that
+    /// [`Consumer::read`] gave up on for [`CompletionQueue::poll`].
     #[inline(always)]
     pub fn poll_one(
         &self,

@@ -26,11 +26,14 @@ pub trait Pass {
     type Wr: Posted;
     type Chain;
 
-    /// Looks for more free slots, if the known ones are used up, and says whether it found any.
+    /// True only if the known free slots were used up, and it found more.
     fn make_room(&mut self) -> bool;
 
-    /// Writes the request's WQE into the next free slot. A refused request changes nothing.
+    /// Writes the request's WQE into the next free slot. A refused request leaves the ring as it was.
     fn append(&mut self, wr: &Self::Wr, path: Path, is_alone: bool) -> Result<()>;
+
+    /// The position of the next WQE.
+    fn position(&self) -> u32;
 
     fn shuffle(&self) -> Option<Shuffle>;
 

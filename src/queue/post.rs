@@ -9,7 +9,7 @@ use std::marker::PhantomData;
 use std::ptr;
 
 use super::{Pass, Queue};
-use crate::error::{Error, Result, likely};
+use crate::error::{Error, Result, likely, unlikely};
 use crate::ibv::ops::BadWr;
 use crate::ibv::wr::Posted;
 use crate::request::QpType;
@@ -43,7 +43,7 @@ pub struct Posting<Q, const TRANSPORT: u32>(PhantomData<Q>);
 impl<Q: Queue<TRANSPORT, Wr = Wr>, Wr: Posted, const TRANSPORT: u32> Posting<Q, TRANSPORT> {
     #[inline(always)]
     pub fn post(queue: &Lock<Q>, wr: Option<&Wr>, bad: BadWr<Wr>) -> c_int {
-        let (queue, Some(wr)) = (queue.alone(), wr) else { return 0 };
+        let (queue, Some(wr)) = (queue.opaque(), wr) else { return 0 };
         match queue.try_lock_as_first_owner() {
             Some(queue) if likely(!queue.needs_room()).is_some() => Self::dispatch(queue, wr, bad),
             Some(queue) => Self::make_room(queue.into_any(), wr, bad),
@@ -85,9 +85,10 @@ impl<Q: Queue<TRANSPORT, Wr = Wr>, Wr: Posted, const TRANSPORT: u32> Posting<Q, 
         wr: &Wr,
         bad: BadWr<Wr>,
     ) -> c_int {
-        // XRC is not worth code of its own, and shares that of RC's other paths.
+        // `Common`, `Listed` and `Few` do not write XRC's SRQ number.
         let is_common = TRANSPORT != XRC && wr.is_common();
-        if likely(wr.next().is_none()).is_none() {
+        if wr.next().is_some() {
+            unlikely();
             return match is_common {
                 true => Self::common_list(queue.into_any(), wr, bad),
                 false => Self::list(queue.into_any(), wr, bad, false, Default::default()),
@@ -139,14 +140,15 @@ impl<Q: Queue<TRANSPORT, Wr = Wr>, Wr: Posted, const TRANSPORT: u32> Posting<Q, 
     #[inline(never)]
     extern "C" fn common_list(mut queue: Guard<Q>, first: &Wr, bad: BadWr<Wr>) -> c_int {
         let (mut pass, mut wr) = (queue.start(Default::default()), first);
+        let origin = pass.position();
         while let Some(shuffle) = pass.shuffle() {
             run!(pass, wr, Path::Listed(shuffle));
             if !pass.make_room() {
                 break;
             }
         }
-        let chain = pass.pause();
-        Self::list(queue, wr, bad, !ptr::eq(wr, first), chain)
+        let (has_appended, chain) = (pass.position() != origin, pass.pause());
+        Self::list(queue, wr, bad, has_appended, chain)
     }
 
     /// Posts each request from `first` on, up to one that is refused. It goes on with a `chain` if the
@@ -160,6 +162,7 @@ impl<Q: Queue<TRANSPORT, Wr = Wr>, Wr: Posted, const TRANSPORT: u32> Posting<Q, 
         chain: Q::Chain,
     ) -> c_int {
         let (mut pass, mut wr) = (queue.start(chain), first);
+        let origin = pass.position();
         let error = loop {
             let before = wr;
             if wr.is_inline() {
@@ -172,6 +175,7 @@ impl<Q: Queue<TRANSPORT, Wr = Wr>, Wr: Posted, const TRANSPORT: u32> Posting<Q, 
                 }
                 run!(pass, wr, Path::Gather);
             }
+            // No quick path took this request, and no new room has turned up.
             if !pass.make_room() && ptr::eq(wr, before) {
                 match (pass.append(wr, Path::Any, false), wr.next()) {
                     (Ok(()), Some(next)) => {
@@ -182,7 +186,7 @@ impl<Q: Queue<TRANSPORT, Wr = Wr>, Wr: Posted, const TRANSPORT: u32> Posting<Q, 
                 }
             }
         };
-        match error.is_none() || has_appended || !ptr::eq(wr, first) {
+        match error.is_none() || has_appended || pass.position() != origin {
             true => pass.ring(),
             false => drop(pass),
         }

@@ -146,7 +146,7 @@ impl<'a, F: RecvFormat, S: FreeSlots<'a>> Pass for RecvPass<'a, F, S> {
 
     #[inline(always)]
     fn append(&mut self, wr: &PostedRecv, path: Path, is_alone: bool) -> Result<()> {
-        let (sges, slot) = (wr.sges(path)?, self.slots.claim(Some(wr.wr_id()))?);
+        let slot = self.slots.claim(Some(wr.wr_id()))?;
         // A lone request is better off with a second look than with a register.
         let max_sge = || if is_alone { *self.limit.0 } else { self.max_sge };
         let list = Payload::scatter(slot, F::HEADER);
@@ -155,7 +155,7 @@ impl<'a, F: RecvFormat, S: FreeSlots<'a>> Pass for RecvPass<'a, F, S> {
         if num_sge.cast_unsigned() > max_sge() && !matches!(path, Path::Listed(_)) {
             return refuse(Error::too_many_sges(num_sge.into(), self.limit.1, max_sge()));
         }
-        let used = list.gather(sges, path, self.shuffle)?;
+        let used = list.gather(wr.sges(path)?, path, self.shuffle)?;
         if F::ENDS_LIST {
             list.end(used, max_sge());
         }
@@ -167,6 +167,10 @@ impl<'a, F: RecvFormat, S: FreeSlots<'a>> Pass for RecvPass<'a, F, S> {
     #[inline(always)]
     fn make_room(&mut self) -> bool {
         self.slots.make_room()
+    }
+
+    fn position(&self) -> u32 {
+        self.slots.position()
     }
 
     fn shuffle(&self) -> Option<Shuffle> {
@@ -186,6 +190,7 @@ impl<'a, F: RecvFormat, S: FreeSlots<'a>> Pass for RecvPass<'a, F, S> {
 
     #[inline(always)]
     fn ring(mut self) {
-        self.format.ring(self.chain, self.slots.save());
+        self.slots.save();
+        self.format.ring(self.chain, self.slots.position());
     }
 }

@@ -12,7 +12,7 @@ use crate::mem::{Ring, Shuffle, Slot};
 use crate::request::QpType;
 use crate::wqe::control::{SIGNALED, TAIL};
 use crate::wqe::payload::{Path, WrongPath};
-use crate::wqe::send::{Dialect, Encoded, Encoder, WorkRequest};
+use crate::wqe::send::{Dialect, Encoded, Encoder};
 
 /// How a family hands send WQEs to its card. The type itself holds the queue's doorbell.
 pub trait SendFormat: Send {
@@ -119,16 +119,11 @@ impl<F: SendFormat> Pass for SendPass<'_, F> {
 
     #[inline(always)]
     fn append(&mut self, wr: &PostedSend, path: Path, is_alone: bool) -> Result<()> {
-        let (encoder, wr_id) = (self.encoder, Some(wr.wr_id()));
-        let (slot, wqe);
-        if path == Path::Any {
-            slot = self.cursor.claim(wr_id)?;
-            wqe = encoder.encode_any::<F::Dialect>(slot, wr)?;
-        } else {
-            let request = (wr, &wr.data(path)?);
-            slot = self.cursor.claim(wr_id)?;
-            wqe = encoder.encode::<F::Dialect, WrongPath>(slot, self.transport, request, path)?;
-        }
+        let slot = self.cursor.claim(Some(wr.wr_id()))?;
+        let wqe = match path {
+            Path::Any => self.encoder.encode_any::<F::Dialect>(slot, wr)?,
+            _ => self.encoder.encode::<F::Dialect, WrongPath>(slot, self.transport, wr, path)?,
+        };
         self.format.append(&mut self.chain, &self.cursor, slot, wqe, is_alone);
         self.cursor.advance(slot);
         Ok(())
@@ -137,6 +132,10 @@ impl<F: SendFormat> Pass for SendPass<'_, F> {
     #[inline(always)]
     fn make_room(&mut self) -> bool {
         self.cursor.make_room()
+    }
+
+    fn position(&self) -> u32 {
+        self.cursor.position()
     }
 
     fn shuffle(&self) -> Option<Shuffle> {

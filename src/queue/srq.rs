@@ -154,8 +154,11 @@ impl<'a> FreeSlots<'a> for FrontCursor<'a> {
         (self.position, self.previous) = (self.position.wrapping_add(1), Some(slot));
     }
 
-    fn save(&mut self) -> u32 {
-        *self.saved = self.position;
+    fn position(&self) -> u32 {
         self.position
+    }
+
+    fn save(&mut self) {
+        *self.saved = self.position;
     }
 }

@@ -255,7 +255,7 @@ impl<const MIN: u32> Slots<MIN> {
 
 /// The free slots of a queue, during one call.
 pub trait FreeSlots<'a> {
-    /// Looks for more, if the known ones are used up, and says whether it found any.
+    /// True only if the known ones were used up, and it found more.
     fn make_room(&mut self) -> bool;
 
     /// The next of the known ones, with its `wr_id` set if one is given. It stays free until
@@ -271,8 +271,11 @@ pub trait FreeSlots<'a> {
     /// Counts the claimed slot as posted.
     fn advance(&mut self, slot: Slot<'a>);
 
-    /// Keeps the place for the next call, and returns the position of the next WQE.
-    fn save(&mut self) -> u32;
+    /// The position of the next WQE.
+    fn position(&self) -> u32;
+
+    /// Keeps the place for the next call.
+    fn save(&mut self);
 }
 
 /// A [`Producer`] during one call, with what changes from request to request in registers.
@@ -295,13 +298,7 @@ impl<'a, const MIN: u32> Cursor<'a, MIN> {
         &self.slots.ring
     }
 
-    /// The position of the next WQE.
-    #[inline(always)]
-    pub fn position(&self) -> u32 {
-        self.window.lap_start.wrapping_add(self.index())
-    }
-
-    /// Its index, or the count at the end of a lap.
+    /// The index of the next WQE, or the count at the end of a lap.
     #[inline(always)]
     pub fn index(&self) -> u32 {
         self.index as u32
@@ -386,10 +383,14 @@ impl<'a, const MIN: u32> FreeSlots<'a> for Cursor<'a, MIN> {
         (self.index, self.place) = (self.index + 1, self.place.wrapping_add(self.stride as usize));
     }
 
-    fn save(&mut self) -> u32 {
+    fn position(&self) -> u32 {
+        self.window.lap_start.wrapping_add(self.index())
+    }
+
+    #[inline(always)]
+    fn save(&mut self) {
         self.window.index = self.index();
         // A second look spares the request a register.
         self.stride = self.ring().geometry().stride;
-        self.position()
     }
 }

@@ -46,7 +46,7 @@ impl<T> Lock<T> {
     /// The same lock. It keeps the compiler from holding the address of the object that it is part of
     /// in a second register.
     #[inline(always)]
-    pub fn alone(&self) -> &Self {
+    pub fn opaque(&self) -> &Self {
         let mut this = std::ptr::from_ref(self);
         // SAFETY: the assembly does nothing.
         unsafe {

@@ -27,12 +27,18 @@ impl<F: Model> TestQp<F> {
     /// `ibv_post_send`, with `wr_id`s that count from `first_id`.
     pub fn send_from(&self, first_id: u64, requests: &[SendRequest<'static>]) -> Posting {
         let list = (first_id..).zip(requests).map(|(wr_id, request)| send_wr(wr_id, request));
-        let list = linked::<_, PostedSend>(list.collect(), |wr| &mut wr.next);
+        let list = linked::<_, PostedSend>(list.collect(), |wr| &mut wr.next, |_| ());
         posting(list, |bad| post::post_send(self.qp, list.first(), bad))
     }
 
     pub fn send(&self, requests: &[SendRequest<'static>]) -> Posting {
         self.send_from(0, requests)
+    }
+
+    /// One request, which `alter` may make into what no list of requests gives.
+    pub fn send_altered(&self, request: &SendRequest<'static>, alter: fn(&mut SendWr)) -> Posting {
+        let list = linked::<_, PostedSend>(vec![send_wr(0, request)], |wr| &mut wr.next, alter);
+        posting(list, |bad| post::post_send(self.qp, list.first(), bad))
     }
 
     /// A list of the commonest request, with these `wr_id`s.
@@ -57,7 +63,15 @@ impl<F: Model> TestQp<F> {
 
     /// `ibv_post_recv`.
     pub fn receive(&self, requests: &[(u64, &'static [Sge])]) -> Posting {
-        let list = recv_list(requests);
+        self.receive_altered(requests, |_| ())
+    }
+
+    pub fn receive_altered(
+        &self,
+        requests: &[(u64, &'static [Sge])],
+        alter: fn(&mut RecvWr),
+    ) -> Posting {
+        let list = recv_list(requests, alter);
         posting(list, |bad| post::post_recv(self.qp, list.first(), bad))
     }
 
@@ -141,7 +155,7 @@ impl<F: Model> TestQp<F> {
 impl<F: Model> TestSrq<F> {
     /// `ibv_post_srq_recv`.
     pub fn receive(&self, requests: &[(u64, &'static [Sge])]) -> Posting {
-        let list = recv_list(requests);
+        let list = recv_list(requests, |_| ());
         posting(list, |bad| post::post_srq_recv(self.srq, list.first(), bad))
     }
 }
@@ -161,28 +175,39 @@ fn leak<T, C>(value: T) -> Ptr<C> {
     unsafe { Ptr::new(Box::into_raw(Box::new(value)).cast()) }
 }
 
+/// The link of a request that follows itself.
+pub fn itself<Wr>(wr: &Wr) -> Ptr<Wr> {
+    // SAFETY: the requests of these lists are never freed.
+    unsafe { Ptr::new(wr) }
+}
+
 fn start_of(sges: &'static [Sge]) -> Ptr<Sge> {
     // SAFETY: the entries are never freed.
     unsafe { Ptr::new(sges.as_ptr()) }
 }
 
-/// Links the requests, and views them as `Posted`, which wraps a `Wr`.
-fn linked<Wr, Posted>(list: Vec<Wr>, next: fn(&mut Wr) -> &mut Ptr<Wr>) -> &'static [Posted] {
+/// Links the requests, alters the last, and views them as `Posted`, which wraps a `Wr`.
+fn linked<Wr, Posted>(
+    list: Vec<Wr>,
+    next: fn(&mut Wr) -> &mut Ptr<Wr>,
+    alter: fn(&mut Wr),
+) -> &'static [Posted] {
     let (length, first) = (list.len(), list.leak().as_mut_ptr());
     // SAFETY: each index is in the list, and neither it nor what it points at is ever freed.
     unsafe {
         (1..length)
             .for_each(|index| *next(&mut *first.add(index - 1)) = Ptr::new(first.add(index)));
+        length.checked_sub(1).inspect(|&last| alter(&mut *first.add(last)));
         slice::from_raw_parts(first.cast(), length)
     }
 }
 
-fn recv_list(requests: &[(u64, &'static [Sge])]) -> &'static [PostedRecv] {
+fn recv_list(requests: &[(u64, &'static [Sge])], alter: fn(&mut RecvWr)) -> &'static [PostedRecv] {
     let list = requests.iter().map(|&(wr_id, sges)| {
         let num_sge = sges.len().try_into().unwrap();
         RecvWr { wr_id, next: Ptr::default(), sg_list: start_of(sges), num_sge }
     });
-    linked(list.collect(), |wr| &mut wr.next)
+    linked(list.collect(), |wr| &mut wr.next, alter)
 }
 
 fn ah(av: AddressVector) -> Ptr<verbs::Ah> {

@@ -1,9 +1,11 @@
 //! What is refused, and the reason that is given.
 
 use super::card::Cqe;
+use super::program::itself;
 use super::requests::{DESTINATION, Sketch, entries, plain_send, receives};
 use super::rig::{Card, INIT, Model, RESET, Rig, extended, qp_init};
 use crate::error::{Backlog, Error};
+use crate::ibv::verbs::Ptr;
 use crate::request::{Opcode, QpType, SendFlags, SendRequest};
 
 on_each_card!(
@@ -12,6 +14,8 @@ on_each_card!(
     a_full_send_queue_says_what_keeps_it_full,
     refusing_again_reads_no_more_of_the_ring,
     a_malformed_receive_is_refused_by_name,
+    a_circular_list_fills_the_queue_and_rings,
+    too_many_entries_are_refused_without_a_look_at_them,
     an_extended_qp_takes_nothing_in_the_reset_state,
 );
 
@@ -56,6 +60,42 @@ fn a_qp_takes_only_the_opcodes_of_its_type<F: Model>(rig: Rig<F>) {
                 if exists { Ok(()) } else { Err((0, Error::BadOpcode { opcode, qp_type })) };
             assert_eq!(qp.send(&[sketch.request(qp_type)]), expected);
         }
+    }
+}
+
+fn a_circular_list_fills_the_queue_and_rings<F: Model>(rig: Rig<F>) {
+    let shapes: [(bool, &[u32]); 4] =
+        [(false, &[8]), (false, &[8, 8]), (false, &[0]), (true, &[8])];
+    for (is_inline, lengths) in shapes {
+        let (request, sges) =
+            (Sketch::new(Opcode::Send, is_inline, lengths).request(QpType::Rc), entries(lengths));
+        let [circular, straight] = [true, false].map(|is_circular| {
+            let qp = rig.qp(qp_init(QpType::Rc, 4, 2, 0));
+            let (outcomes, trace) = rig.trace(|| match is_circular {
+                true => [
+                    qp.send_altered(&request, |wr| wr.next = itself(wr)),
+                    qp.receive_altered(&[(0, sges)], |wr| wr.next = itself(wr)),
+                ],
+                false => [qp.send(&[request; 64]), qp.receive(&[(0, sges); 64])],
+            });
+            let later = [qp.send(&[request]), qp.receive(&[(0, sges)])];
+            for outcome in outcomes.into_iter().chain(later) {
+                assert!(matches!(outcome, Err((_, Error::QueueFull { .. }))), "{outcome:?}");
+            }
+            trace.outline()
+        });
+        assert_eq!(circular, straight);
+    }
+}
+
+fn too_many_entries_are_refused_without_a_look_at_them<F: Model>(rig: Rig<F>) {
+    let qp = rig.qp(qp_init(QpType::Rc, 4, 2, 0));
+    let outcomes = [
+        qp.send_altered(&plain_send(), |wr| (wr.sg_list, wr.num_sge) = (Ptr::default(), 99)),
+        qp.receive_altered(&[(0, &[])], |wr| (wr.sg_list, wr.num_sge) = (Ptr::default(), 99)),
+    ];
+    for outcome in outcomes {
+        assert!(matches!(outcome, Err((0, Error::TooManySges { count: 99, .. }))), "{outcome:?}");
     }
 }
 

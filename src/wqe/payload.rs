@@ -16,17 +16,17 @@ use crate::request::Sge;
 /// code for the others, and refuse them; the caller then goes on to another copy.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Path {
-    /// One plain entry, in a request that is alone in its list. A send has no rare opcode or flag.
+    /// One plain entry, in a lone send or write that has no rare flag, or a lone receive.
     Common,
-    /// One plain entry, in a longer list.
+    /// One plain entry, in a request of a longer list.
     Listed(Shuffle),
-    /// Two to four plain entries. A send has no rare opcode.
+    /// Two to four plain entries, in a send, a write or a receive.
     Few,
     /// Any number of plain entries.
     Gather,
-    /// Inline data in one piece. A send has no rare opcode.
+    /// Inline data in one piece, in a send or a write.
     Piece,
-    /// Inline data in any number of pieces.
+    /// The same in any number of pieces.
     Inline,
     /// It is the slowest, and the only one whose refusals count.
     Any,

@@ -138,23 +138,25 @@ impl Encoder {
         &self,
         slot: Slot,
         transport: QpType,
-        request: (&impl WorkRequest, &Data<impl Piece>),
+        wr: &impl WorkRequest,
         path: Path,
     ) -> Result<Encoded, E> {
-        let raw = request.0.opcode();
+        let raw = wr.opcode();
         // Sends and writes get a copy each, which knows where their data starts.
-        let is_split = transport == QpType::Rc && (D::PREFETCHES || path != Path::Gather);
-        if is_split && raw < Opcode::Send as u32 {
-            self.write::<D, E>(slot, transport, request, path, Some(2 * SEGMENT))
-        } else if is_split && raw < Opcode::Read as u32 {
-            self.write::<D, E>(slot, transport, request, path, Some(SEGMENT))
+        let has_copy_per_opcode =
+            transport == QpType::Rc && (D::PREFETCHES || path != Path::Gather);
+        if has_copy_per_opcode && raw < Opcode::Send as u32 {
+            self.write::<D, E>(slot, transport, wr, path, Some(2 * SEGMENT))
+        } else if has_copy_per_opcode && raw < Opcode::Read as u32 {
+            self.write::<D, E>(slot, transport, wr, path, Some(SEGMENT))
         } else {
-            // Alone, a read may go by BlueFlame. The others would cost every request registers.
-            is_split.then(unlikely);
+            // Reads, atomics and the rest would cost the shortest paths registers.
+            has_copy_per_opcode.then(unlikely);
             expect(
-                !is_split || !matches!(path, Path::Common | Path::Few | Path::Piece | Path::Inline),
+                !has_copy_per_opcode
+                    || !matches!(path, Path::Common | Path::Few | Path::Piece | Path::Inline),
             )?;
-            self.write::<D, E>(slot, transport, request, path, None)
+            self.write::<D, E>(slot, transport, wr, path, None)
         }
     }
 
@@ -163,7 +165,7 @@ impl Encoder {
         &self,
         slot: Slot,
         transport: QpType,
-        (wr, data): (&impl WorkRequest, &Data<impl Piece>),
+        wr: &impl WorkRequest,
         path: Path,
         known_offset: Option<u32>,
     ) -> Result<Encoded, E> {
@@ -175,6 +177,7 @@ impl Encoder {
             let num_sge = if path.has_one_entry() { 1 } else { wr.num_sge() };
             self.check_num_sge(opcode, if ignores_data { 0 } else { num_sge })?;
         }
+        let data = &if ignores_data { Data::Gather(&[]) } else { wr.data(path)? };
         let av = if transport == QpType::Ud { Some(wr.av()?) } else { None };
         let may_be_xrc =
             D::HAS_OFFLOADS && !matches!(path, Path::Common | Path::Listed(_) | Path::Few);
@@ -208,6 +211,7 @@ impl Encoder {
             destination = srqn_bits(wr.remote_srqn());
         }
         slot.store(TAIL, tail | destination);
+        // It is false on that path anyway, but the compiler cannot tell.
         let suits_blueflame = suits_blueflame && path != Path::Common;
         Ok(Encoded { head: head.grown_by(segments), suits_blueflame })
     }
@@ -215,9 +219,7 @@ impl Encoder {
     /// [`Encoder::encode`] for any request, in one copy for all transports.
     #[inline(never)]
     pub fn encode_any<D: Dialect>(&self, slot: Slot, wr: &impl WorkRequest) -> Result<Encoded> {
-        let is_local = Opcode::from_raw(wr.opcode()).is_some_and(Opcode::is_local);
-        let data = if is_local { Data::Gather(&[]) } else { wr.data(Path::Any)? };
-        self.write::<D, Error>(slot, self.transport::<D>(), (wr, &data), Path::Any, None)
+        self.write::<D, Error>(slot, self.transport::<D>(), wr, Path::Any, None)
     }
 
     /// The QP's type, in a way that leaves out the code for those that the family lacks.

@@ -44,7 +44,7 @@ impl Sq {
 
 impl SendFormat for Sq {
     type Dialect = Mlx4;
-    /// The size of the WQE, if it goes by BlueFlame.
+    /// The register and the size of the WQE, if it goes by BlueFlame.
     type Chain = Option<(&'static BlueFlame, u32)>;
 
     #[inline(always)]
