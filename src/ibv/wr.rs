@@ -8,7 +8,7 @@ use super::{Object, Raw};
 use crate::error::{Error, Result, likely, refuse, unlikely};
 use crate::mem::Piece;
 use crate::request::{AddressVector, Binding, Data, Opcode, Remote, SendFlags, Sge};
-use crate::wqe::payload::{Path, expect};
+use crate::wqe::payload::{FEW, Path, expect};
 use crate::wqe::send::WorkRequest;
 
 /// A request in a list.
@@ -20,7 +20,8 @@ pub trait Posted {
 
     fn next(&self) -> Option<&Self>;
 
-    fn has_one_entry(&self) -> bool;
+    /// `num_sge`.
+    fn entries(&self) -> i32;
 
     fn is_inline(&self) -> bool {
         false
@@ -32,7 +33,7 @@ pub trait Posted {
 
     /// It has one entry, and no flag but FENCE, SIGNALED and SOLICITED.
     fn is_common(&self) -> bool {
-        self.has_one_entry()
+        self.entries() == 1
     }
 }
 
@@ -72,7 +73,7 @@ pub unsafe fn array<'a, T>(first: *const T, count: usize) -> &'a [T] {
 #[inline(always)]
 unsafe fn sges<'a>(sg_list: Ptr<Sge>, num_sge: i32, path: Path) -> Result<&'a [Sge]> {
     expect(num_sge == 1 || !path.has_one_entry())?;
-    expect((2..=4).contains(&num_sge) || path != Path::Few)?;
+    expect(FEW.contains(&num_sge) || path != Path::Few)?;
     let num_sge = if path.has_one_entry() { 1 } else { num_sge };
     match usize::try_from(num_sge) {
         Ok(count) if !sg_list.is_null() => {
@@ -99,16 +100,12 @@ impl Posted for PostedRecv {
         unsafe { self.0.next.get().cast::<Self>().as_ref() }
     }
 
-    fn has_one_entry(&self) -> bool {
-        self.0.num_sge == 1
+    fn entries(&self) -> i32 {
+        self.0.num_sge
     }
 }
 
 impl PostedRecv {
-    pub fn num_sge(&self) -> i32 {
-        self.0.num_sge
-    }
-
     #[inline(always)]
     pub fn sges(&self, path: Path) -> Result<&[Sge]> {
         // SAFETY: a posted receive's list is as long as it says.
@@ -128,8 +125,8 @@ impl Posted for PostedSend {
         unsafe { self.0.next.get().cast::<Self>().as_ref() }
     }
 
-    fn has_one_entry(&self) -> bool {
-        self.0.num_sge == 1
+    fn entries(&self) -> i32 {
+        self.0.num_sge
     }
 
     fn is_inline(&self) -> bool {
@@ -142,7 +139,7 @@ impl Posted for PostedSend {
 
     #[inline(always)]
     fn is_common(&self) -> bool {
-        likely(self.0.send_flags.0 < SEND_INLINE.0).is_some() && self.has_one_entry()
+        likely(self.0.send_flags.0 < SEND_INLINE.0).is_some() && self.entries() == 1
     }
 }
 

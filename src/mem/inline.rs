@@ -80,7 +80,12 @@ impl Slot<'_> {
                 let (mut source, mut left) = (piece.span().cast::<u8>(), piece.span().len());
                 if is_chunked && left > room - used {
                     let part = room - used;
-                    copy(source, data_of(header).add(used), part, true);
+                    let target = data_of(header).add(used);
+                    match part {
+                        // What is left of a send's first chunk takes three stores.
+                        44 => copy_ends(source, target, part, (32, 16)),
+                        _ => copy(source, target, part, true),
+                    }
                     close(header, room);
                     (source, left, header) =
                         (source.add(part), left - part, data_of(header).add(room));
@@ -102,18 +107,12 @@ impl Slot<'_> {
     }
 }
 
-/// The stores are not volatile: the next barrier keeps them in place.
-///
 /// # Safety
 /// As for [`ptr::copy_nonoverlapping`]. If it `is_short`, `length` is at most 64.
 #[inline(always)]
 unsafe fn copy(source: *const u8, target: NonNull<u8>, length: usize, is_short: bool) {
-    let target = target.as_ptr();
     // SAFETY: the caller's promise, and each arm below passes sizes of at most `length`.
-    let ends = |front: usize, back: usize| unsafe {
-        ptr::copy_nonoverlapping(source, target, front);
-        ptr::copy_nonoverlapping(source.add(length - back), target.add(length - back), back);
-    };
+    let ends = |front, back| unsafe { copy_ends(source, target, length, (front, back)) };
     // A few moves from each end, which may overlap, are quicker than `memcpy`.
     if !is_short && length > 64 {
         ends(length, 0);
@@ -124,9 +123,26 @@ unsafe fn copy(source: *const u8, target: NonNull<u8>, length: usize, is_short: 
     } else if length > 0 {
         if length >= 2 { ends(2, 1) } else { ends(1, 0) }
     }
-    #[cfg(test)]
-    // SAFETY: they have just been written.
+}
+
+/// Copies `front` bytes from the start and `back` from the end, which together cover `length`. The
+/// stores are not volatile: the next barrier keeps them in place.
+///
+/// # Safety
+/// As for [`ptr::copy_nonoverlapping`], and neither is more than `length`.
+#[inline(always)]
+unsafe fn copy_ends(
+    source: *const u8,
+    target: NonNull<u8>,
+    length: usize,
+    (front, back): (usize, usize),
+) {
+    let target = target.as_ptr();
+    // SAFETY: the caller's promise.
     unsafe {
+        ptr::copy_nonoverlapping(source, target, front);
+        ptr::copy_nonoverlapping(source.add(length - back), target.add(length - back), back);
+        #[cfg(test)]
         super::journal::note_store(target, length);
     }
 }

@@ -23,6 +23,8 @@ use crate::wqe::payload::{
 use crate::wqe::send::{Dialect, Encoded, mac_bits, store_datagram};
 use crate::wqe::{SEGMENT, Segment};
 
+/// One store sets the first two.
+#[repr(C)]
 pub struct Batch {
     newest: Newest,
     opcode: Opcode,
@@ -34,26 +36,26 @@ pub struct Batch {
 
 /// The state of the request that setters apply to. One instruction changes it.
 #[derive(Clone, Copy, Default)]
-struct Newest(u8);
+struct Newest(u32);
 
 impl Newest {
     /// Where its data starts, or 0 if it takes no more.
-    const DATA_OFFSET: u8 = 0x70;
+    const DATA_OFFSET: u32 = 0x70;
     /// A datagram that has no address yet, or a frame that has no bytes.
-    const IS_INCOMPLETE: u8 = 1 << 0;
-    const SUITS_BLUEFLAME: u8 = 1 << 1;
+    const IS_INCOMPLETE: u32 = 1 << 0;
+    const SUITS_BLUEFLAME: u32 = 1 << 1;
     /// It suits BlueFlame until it gets entries, as an RDMA write does.
-    const SUITS_IF_EMPTY: u8 = 1 << 2;
+    const SUITS_IF_EMPTY: u32 = 1 << 2;
 
     fn data_offset(self) -> u32 {
-        (self.0 & Self::DATA_OFFSET).into()
+        self.0 & Self::DATA_OFFSET
     }
 
     fn is_incomplete(self) -> bool {
         self.0 & Self::IS_INCOMPLETE != 0
     }
 
-    fn clear(&mut self, fields: u8) {
+    fn clear(&mut self, fields: u32) {
         self.0 &= !fields;
     }
 
@@ -160,9 +162,9 @@ impl<F: SendFormat> SendQueue<F> {
         let is_incomplete = transport == QpType::Ud || encoder.wants_mac(transport);
         let suits = match opcode {
             Opcode::Read => Newest::SUITS_BLUEFLAME,
-            _ => u8::from(opcode.is_rdma()) * Newest::SUITS_IF_EMPTY,
+            _ => u32::from(opcode.is_rdma()) * Newest::SUITS_IF_EMPTY,
         };
-        let offset = if opcode.is_local() { 0 } else { segments * 16 };
+        let offset = if opcode.is_local() { 0 } else { u32::from(segments) * SEGMENT };
         batch.newest =
             Newest(offset | suits | if is_incomplete { Newest::IS_INCOMPLETE } else { 0 });
         batch.opcode = opcode;
@@ -306,7 +308,7 @@ impl<F: SendFormat> SendQueue<F> {
         };
         self.batch.count_data(slot, segments);
         self.batch.newest.clear(Newest::SUITS_BLUEFLAME);
-        self.batch.newest.0 |= u8::from(suits_blueflame) * Newest::SUITS_BLUEFLAME;
+        self.batch.newest.0 |= u32::from(suits_blueflame) * Newest::SUITS_BLUEFLAME;
         Ok(())
     }
 

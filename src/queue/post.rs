@@ -14,7 +14,7 @@ use crate::ibv::ops::BadWr;
 use crate::ibv::wr::Posted;
 use crate::request::QpType;
 use crate::sync::{Guard, Lock};
-use crate::wqe::payload::Path;
+use crate::wqe::payload::{FEW, Path};
 
 // The transports that sending is compiled for. UC shares the code of RC.
 pub const RC: u32 = QpType::Rc as u32;
@@ -96,7 +96,7 @@ impl<Q: Queue<TRANSPORT, Wr = Wr>, Wr: Posted, const TRANSPORT: u32> Posting<Q, 
         }
         match TRANSPORT {
             _ if is_common && Self::alone(&mut queue, wr, Path::Common).is_ok() => 0,
-            _ if wr.is_inline() && wr.has_one_entry() => Self::piece(queue.into_any(), wr, bad),
+            _ if wr.is_inline() && wr.entries() == 1 => Self::piece(queue.into_any(), wr, bad),
             _ if wr.is_inline() => Self::inline(queue.into_any(), wr, bad),
             XRC | RAW => Self::gather(queue.into_any(), wr, bad),
             _ => Self::few(queue.into_any(), wr, bad),
@@ -112,6 +112,9 @@ impl<Q: Queue<TRANSPORT, Wr = Wr>, Wr: Posted, const TRANSPORT: u32> Posting<Q, 
 
     #[inline(never)]
     extern "C" fn few(mut queue: Guard<Q>, wr: &Wr, bad: BadWr<Wr>) -> c_int {
+        if likely(FEW.contains(&wr.entries())).is_none() {
+            return Self::gather(queue, wr, bad);
+        }
         Self::alone(&mut queue, wr, Path::Few).map_or_else(|_| Self::gather(queue, wr, bad), |()| 0)
     }
 

@@ -150,7 +150,7 @@ impl<'a, F: RecvFormat, S: FreeSlots<'a>> Pass for RecvPass<'a, F, S> {
         // A lone request is better off with a second look than with a register.
         let max_sge = || if is_alone { *self.limit.0 } else { self.max_sge };
         let list = Payload::scatter(slot, F::HEADER);
-        let num_sge = if path.has_one_entry() { 1 } else { wr.num_sge() };
+        let num_sge = if path.has_one_entry() { 1 } else { wr.entries() };
         // A negative count is caught as a huge one. A list's queue is known to take one entry.
         if num_sge.cast_unsigned() > max_sge() && !matches!(path, Path::Listed(_)) {
             return refuse(Error::too_many_sges(num_sge.into(), self.limit.1, max_sge()));

@@ -7,7 +7,7 @@ use super::recv::Supply;
 use super::work::Wqes;
 use super::{FreeSlots, RecvQueue};
 use crate::dma::DmaRing;
-use crate::error::{Backlog, Error, Result, refuse};
+use crate::error::{Backlog, Error, Result, refuse, unlikely};
 use crate::heap::{Arc, Cyclic};
 use crate::mem::Slot;
 use crate::sync::{Lock, Locking};
@@ -146,7 +146,10 @@ impl<'a> FreeSlots<'a> for FrontCursor<'a> {
     fn previous(&self) -> Slot<'a> {
         match self.previous {
             Some(slot) => slot,
-            None => self.list.wqes.ring.at(self.list.at(self.position.wrapping_sub(1))),
+            None => {
+                unlikely();
+                self.list.wqes.ring.at(self.list.at(self.position.wrapping_sub(1)))
+            }
         }
     }
 

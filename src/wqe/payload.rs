@@ -3,6 +3,7 @@
 //! Each function checks all of it before the first store, so a refused request leaves the ring as
 //! it was. Empty entries are dropped, because these cards do not take a byte count of 0 for empty.
 
+use std::ops::RangeInclusive;
 use std::slice;
 
 use super::{END_OF_LIST, SEGMENT, Segment, data, inline_header};
@@ -20,7 +21,7 @@ pub enum Path {
     Common,
     /// One plain entry, in a request of a longer list.
     Listed(Shuffle),
-    /// Two to four plain entries, in a send, a write or a receive.
+    /// [`FEW`] plain entries, in a send, a write or a receive.
     Few,
     /// Any number of plain entries.
     Gather,
@@ -31,6 +32,9 @@ pub enum Path {
     /// It is the slowest, and the only one whose refusals count.
     Any,
 }
+
+/// The entries that [`Path::Few`] takes.
+pub const FEW: RangeInclusive<i32> = 2..=4;
 
 impl Path {
     pub fn has_one_entry(self) -> bool {

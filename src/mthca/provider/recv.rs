@@ -32,6 +32,7 @@ impl<const IS_SRQ: bool> RecvFormat for TavorRq<IS_SRQ> {
     fn append<'a>(&self, chain: &mut Chain, slots: &impl FreeSlots<'a>, slot: Slot<'a>, sges: u32) {
         let segments = link_tavor_receive([slots.previous(), slot], sges, IS_SRQ);
         if chain.count == 0 {
+            unlikely();
             chain.first = slots.offset() | segments;
         }
         chain.count += 1;
