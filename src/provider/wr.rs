@@ -8,7 +8,7 @@ use std::mem::ManuallyDrop;
 
 use super::{Family, Qp};
 use crate::endian::{Be32, Be64};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, unlikely};
 use crate::ibv::ops::{Started, WrOps};
 use crate::ibv::refusal::Refusal;
 use crate::ibv::verbs::{Mw, MwBindInfo, Ptr};
@@ -16,7 +16,7 @@ use crate::ibv::wr::{AnyAh, DataBuf, array, as_pieces, av_of, binding};
 use crate::queue::post::{RAW, RC, UD};
 use crate::queue::{SendFormat, SendQueue};
 use crate::request::{Data, Opcode, QpType, Remote, SendFlags, Sge};
-use crate::sync::Guard;
+use crate::sync::{Guard, Lock};
 use crate::wqe::payload::Path;
 use crate::wqe::send::{Dialect, atomic_segments, srqn_bits, store_operation};
 use crate::wqe::{self, Segment, remote_address};
@@ -65,8 +65,13 @@ impl<F: Family, const TRANSPORT: u32> Builders<F, TRANSPORT> {
         wr_abort: Self::abort,
     };
 
+    fn queue(qp: &Qp<F>) -> &Lock<Sq<F>> {
+        // SAFETY: only a QP with a send queue gets these functions.
+        unsafe { &qp.sq.as_ref().unwrap_unchecked().queue }
+    }
+
     extern "C" fn start(qp: &Qp<F>) {
-        match qp.sq.as_ref().and_then(|sq| sq.queue.try_lock_as_first_owner()) {
+        match Self::queue(qp).try_lock_as_first_owner() {
             Some(sq) => ManuallyDrop::new(sq).begin_batch(),
             None => Self::lock_and_start(qp),
         }
@@ -74,14 +79,13 @@ impl<F: Family, const TRANSPORT: u32> Builders<F, TRANSPORT> {
 
     #[inline(never)]
     extern "C" fn lock_and_start(qp: &Qp<F>) {
-        qp.sq.as_ref().inspect(|sq| ManuallyDrop::new(sq.queue.lock_inline()).begin_batch());
+        ManuallyDrop::new(Self::queue(qp).lock_inline()).begin_batch();
     }
 
     /// The send queue, which stays locked.
     fn sq<'a>(qp: &Started<'a, Qp<F>>) -> ManuallyDrop<Guard<'a, Sq<F>>> {
-        // SAFETY: only a QP with a send queue gets these functions. `start` kept the guard, and only
-        // `complete` and `abort` drop it.
-        ManuallyDrop::new(unsafe { qp.get().sq.as_ref().unwrap_unchecked().queue.resume() })
+        // SAFETY: `start` kept the guard, and only `complete` and `abort` drop it.
+        ManuallyDrop::new(unsafe { Self::queue(qp.get()).resume() })
     }
 
     /// These calls cannot fail, so a mistake is kept for `ibv_wr_complete` to report.
@@ -98,20 +102,22 @@ impl<F: Family, const TRANSPORT: u32> Builders<F, TRANSPORT> {
     }
 
     extern "C" fn complete(qp: Started<Qp<F>>) -> c_int {
-        let mut sq = ManuallyDrop::into_inner(Self::sq(&qp));
-        if sq.batch.mistake.is_some() || sq.close_newest(Self::TRANSPORT, Path::Common).is_err() {
-            return Self::close_or_refuse(qp.get(), sq);
+        if !Self::sq(&qp).is_batch_common() {
+            unlikely();
+            return Self::complete_any(qp);
         }
-        if !sq.is_batch_common() {
-            return Self::complete_any(sq);
-        }
-        sq.post_batch(1, false);
+        ManuallyDrop::into_inner(Self::sq(&qp)).post_batch(1, false);
         0
     }
 
     #[inline(never)]
-    extern "C" fn complete_any(mut sq: Guard<Sq<F>>) -> c_int {
+    extern "C" fn complete_any(qp: Started<Qp<F>>) -> c_int {
+        let mut sq = ManuallyDrop::into_inner(Self::sq(&qp));
+        if let Err(error) = sq.close_newest(qp.get().qp_type, Path::Any) {
+            sq.fail_batch(qp.get().raw.wr_id(), &error);
+        }
         match sq.producer.drafted() {
+            _ if sq.batch.mistake.is_some() => return Self::refuse(qp.get(), sq),
             1 if <F::Sq as SendFormat>::Dialect::PREFETCHES => sq.post_batch(1, true),
             count => sq.post_batch(count, false),
         }
@@ -120,15 +126,13 @@ impl<F: Family, const TRANSPORT: u32> Builders<F, TRANSPORT> {
 
     #[cold]
     #[inline(never)]
-    extern "C" fn close_or_refuse(qp: &Qp<F>, mut sq: Guard<Sq<F>>) -> c_int {
-        let incomplete =
-            sq.close_newest(qp.qp_type, Path::Any).err().map(|error| (qp.raw.wr_id(), error));
-        let Some((wr_id, error)) = sq.batch.mistake.take().or(incomplete) else {
-            return Self::complete_any(sq);
-        };
+    extern "C" fn refuse(qp: &Qp<F>, mut sq: Guard<Sq<F>>) -> c_int {
+        let mistake = sq.batch.mistake.take();
         drop(sq);
-        let request = Some(("QP", qp.raw.qp_num(), wr_id));
-        Refusal { call: "ibv_wr_complete", request, error }.report()
+        mistake.map_or(0, |(wr_id, error)| {
+            let request = Some(("QP", qp.raw.qp_num(), wr_id));
+            Refusal { call: "ibv_wr_complete", request, error }.report()
+        })
     }
 
     /// Adds a request with the segments of its operation.

@@ -46,6 +46,8 @@ impl Newest {
     const SUITS_BLUEFLAME: u32 = 1 << 1;
     /// It suits BlueFlame until it gets entries, as an RDMA write does.
     const SUITS_IF_EMPTY: u32 = 1 << 2;
+    const FOR_BLUEFLAME: u32 = Self::SUITS_BLUEFLAME | Self::SUITS_IF_EMPTY;
+    const UNFINISHED: u32 = Self::DATA_OFFSET | Self::IS_INCOMPLETE;
 
     fn data_offset(self) -> u32 {
         self.0 & Self::DATA_OFFSET
@@ -57,10 +59,6 @@ impl Newest {
 
     fn clear(&mut self, fields: u32) {
         self.0 &= !fields;
-    }
-
-    fn suits_blueflame(self) -> bool {
-        self.0 & (Self::SUITS_BLUEFLAME | Self::SUITS_IF_EMPTY) != 0
     }
 }
 
@@ -174,10 +172,10 @@ impl<F: SendFormat> SendQueue<F> {
     /// No more setters apply to the newest request.
     #[inline(always)]
     pub fn close_newest(&mut self, transport: QpType, path: Path) -> Result<()> {
-        if path != Path::Any {
-            let unfinished = Newest::DATA_OFFSET | Newest::IS_INCOMPLETE;
-            return expect(self.batch.newest.0 & unfinished == 0);
+        if likely(self.batch.newest.0 & Newest::UNFINISHED == 0).is_some() {
+            return Ok(());
         }
+        expect(path == Path::Any)?;
         if self.batch.newest.data_offset() != 0 {
             self.set_no_data();
         }
@@ -337,11 +335,13 @@ impl<F: SendFormat> SendQueue<F> {
         self.batch.mistake.get_or_insert((wr_id, *error));
     }
 
-    /// Whether the batch is one request that gets a doorbell, in a slot that is known to be free.
+    /// Whether the batch is one finished request that gets a doorbell, in a slot that is known to be free.
     #[inline(always)]
     pub fn is_batch_common(&self) -> bool {
-        self.producer.drafted() == 1
-            && !(F::Dialect::PREFETCHES && self.batch.newest.suits_blueflame())
+        let blueflame = if F::Dialect::PREFETCHES { Newest::FOR_BLUEFLAME } else { 0 };
+        likely(self.batch.newest.0 & (Newest::UNFINISHED | blueflame) == 0).is_some()
+            && likely(self.producer.drafted() == 1).is_some()
+            && self.batch.mistake.is_none()
             && !self.producer.needs_room()
     }
 
@@ -349,7 +349,8 @@ impl<F: SendFormat> SendQueue<F> {
     #[inline(always)]
     pub fn post_batch(&mut self, count: u32, may_use_blueflame: bool) {
         let Self { producer, format, batch, .. } = self;
-        let (mut left, is_alone) = (count, may_use_blueflame && batch.newest.suits_blueflame());
+        let (mut left, is_alone) =
+            (count, may_use_blueflame && batch.newest.0 & Newest::FOR_BLUEFLAME != 0);
         let (mut cursor, mut chain) = (producer.cursor(), F::Chain::default());
         let held = batch.held();
         while left > 0 {
