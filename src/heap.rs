@@ -1,26 +1,82 @@
-//! Heap memory that reports exhaustion. `Box::new` and `Arc::new` would abort the host program.
+//! Heap memory that reports exhaustion. The standard `Box` and `Arc` would abort the host program.
 #![expect(unsafe_code)]
 
-use std::alloc::{self, Layout};
-use std::mem::MaybeUninit;
-use std::ops::Deref;
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::mem::{ManuallyDrop, MaybeUninit};
+use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::error::{Error, Result};
 
-#[inline]
-pub fn boxed_uninit<T>() -> Result<Box<MaybeUninit<T>>> {
-    const { assert!(size_of::<T>() > 0) };
-    // SAFETY: the layout is not empty.
-    let memory = NonNull::new(unsafe { alloc::alloc(Layout::new::<T>()) });
-    let memory = memory.ok_or(Error::NoMemory { bytes: size_of::<T>() })?;
-    // SAFETY: it came from the global allocator, with the layout of `T`.
-    Ok(unsafe { Box::from_raw(memory.cast().as_ptr()) })
+/// Like the standard library's. It goes straight to `malloc`, which shows in an address handle's life.
+#[repr(transparent)]
+pub struct Box<T>(NonNull<T>);
+
+// SAFETY: it owns its value.
+unsafe impl<T: Send> Send for Box<T> {}
+// SAFETY: a shared reference gives only a shared reference to the value.
+unsafe impl<T: Sync> Sync for Box<T> {}
+
+impl<T> Box<T> {
+    pub fn new(value: T) -> Result<Self> {
+        // SAFETY: the closure writes the value.
+        unsafe {
+            Self::new_with(|place| {
+                place.write(value);
+                Ok(())
+            })
+        }
+    }
+
+    /// # Safety
+    /// If `fill` succeeds, it has written a value.
+    #[inline(always)]
+    pub unsafe fn new_with(fill: impl FnOnce(*mut T) -> Result<()>) -> Result<Self> {
+        const { assert!(size_of::<T>() > 0) };
+        // SAFETY: the layout is not empty.
+        let memory = NonNull::new(unsafe { System.alloc(Layout::new::<T>()) });
+        let memory = memory.ok_or(Error::NoMemory { bytes: size_of::<T>() })?;
+        let empty = Box::<MaybeUninit<T>>(memory.cast());
+        fill(memory.cast().as_ptr())?;
+        Ok(Self(empty.into_raw().cast()))
+    }
+
+    pub fn into_raw(self) -> NonNull<T> {
+        ManuallyDrop::new(self).0
+    }
+
+    /// # Safety
+    /// It was a box, and nothing else owns it.
+    pub unsafe fn from_raw(raw: NonNull<T>) -> Self {
+        Self(raw)
+    }
 }
 
-pub fn boxed<T>(value: T) -> Result<Box<T>> {
-    Ok(Box::write(boxed_uninit()?, value))
+impl<T> Deref for Box<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        // SAFETY: it owns the value.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl<T> DerefMut for Box<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: it owns the value.
+        unsafe { self.0.as_mut() }
+    }
+}
+
+impl<T> Drop for Box<T> {
+    fn drop(&mut self) {
+        // SAFETY: it owns the value, whose memory came from that allocator with this layout.
+        unsafe {
+            self.0.drop_in_place();
+            System.dealloc(self.0.cast().as_ptr(), Layout::new::<T>());
+        }
+    }
 }
 
 /// Makes room, so that the next `count` pushes cannot allocate.
@@ -45,7 +101,7 @@ unsafe impl<T: Send + Sync> Sync for Arc<T> {}
 
 impl<T> Arc<T> {
     pub fn new(value: T) -> Result<Self> {
-        Ok(Self(Box::leak(boxed(Counted { value, owners: AtomicUsize::new(1) })?).into()))
+        Ok(Self(Box::new(Counted { value, owners: AtomicUsize::new(1) })?.into_raw()))
     }
 
     pub fn has_other_owners(&self) -> bool {
@@ -77,7 +133,7 @@ impl<T> Drop for Arc<T> {
     fn drop(&mut self) {
         if self.counted().owners.fetch_sub(1, Ordering::AcqRel) == 1 {
             // SAFETY: it was a box, and this was its last owner.
-            drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+            drop(unsafe { Box::from_raw(self.0) });
         }
     }
 }
@@ -100,7 +156,7 @@ impl<T: Default> Cyclic<T> {
         let mut items = Vec::new();
         reserve(&mut items, length)?;
         items.resize_with(length, T::default);
-        let items = NonNull::from(Box::leak(items.into_boxed_slice())).cast();
+        let items = NonNull::from(std::boxed::Box::leak(items.into_boxed_slice())).cast();
         Ok(Self { items, mask: length - 1 })
     }
 }
@@ -141,6 +197,6 @@ impl<T> Drop for Cyclic<T> {
     fn drop(&mut self) {
         let items = NonNull::slice_from_raw_parts(self.items, self.mask + 1);
         // SAFETY: it was a boxed slice of this length.
-        drop(unsafe { Box::from_raw(items.as_ptr()) });
+        drop(unsafe { std::boxed::Box::from_raw(items.as_ptr()) });
     }
 }

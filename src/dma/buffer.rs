@@ -6,7 +6,7 @@ use std::ptr::{self, NonNull};
 use std::sync::OnceLock;
 
 use crate::error::{Error, Result};
-use crate::heap::Arc;
+use crate::heap::{Arc, Box};
 use crate::ibv::verbs::{DomainAlloc, DomainFree, Mr, ParentDomainInitAttr, Pd};
 use crate::ibv::{Kernel, KernelObject, Library, Raw, Region};
 use crate::mem::{Geometry, Ring};

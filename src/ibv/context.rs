@@ -12,6 +12,7 @@ use super::release::{VERB_COUNT, Verb};
 use super::verbs::{Context, DeviceAttr, DeviceAttrEx, Opaque, PortAttr, Ptr};
 use super::{Function, Library, Raw, last_os_error, set_errno};
 use crate::error::{Error, Result};
+use crate::heap::Box;
 use crate::log;
 use crate::request::AhAttr;
 
@@ -244,7 +245,7 @@ pub unsafe fn install<T: AsRef<Kernel> + Send + Sync + 'static>(
     }
     // SAFETY: `Kernel::open` left room for an `Opened`, and the table is as long as the release's.
     unsafe {
-        (&raw mut (*opened).state).write(Box::leak(state).into());
+        (&raw mut (*opened).state).write(state.into_raw());
         (&raw mut (*opened).state_type).write(TypeId::of::<T>());
         (library.call.verbs_set_ops)(start.as_ptr(), table.as_ptr());
     }
@@ -254,5 +255,5 @@ pub unsafe fn install<T: AsRef<Kernel> + Send + Sync + 'static>(
 unsafe extern "C" fn free_context<T>(opened: *mut Opened<T>) {
     // SAFETY: `install` leaked the box. The program has finished with the context, and with any
     // object that it left open.
-    drop(unsafe { Box::from_raw((*opened).state.as_ptr()) });
+    drop(unsafe { Box::from_raw((*opened).state) });
 }

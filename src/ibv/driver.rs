@@ -10,7 +10,7 @@ use memoffset::offset_of;
 
 use super::verbs::{Context, Ptr};
 use super::{Function, Installed, Library, Raw};
-use crate::heap::boxed;
+use crate::heap::Box;
 
 /// `struct verbs_match_ent`.
 #[repr(C)]
@@ -111,7 +111,7 @@ pub fn serves(context: Ptr<Context>) -> bool {
 
 extern "C" fn alloc_device(found: &SysfsDevice) -> Option<Box<Device>> {
     // SAFETY: all zeroes is a valid device, and is what libibverbs expects.
-    boxed(Device { kernel_abi: found.abi_ver, ..unsafe { std::mem::zeroed() } }).ok()
+    Box::new(Device { kernel_abi: found.abi_ver, ..unsafe { std::mem::zeroed() } }).ok()
 }
 
 extern "C" fn uninit_device(_: Box<Device>) {}

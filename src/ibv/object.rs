@@ -11,7 +11,7 @@ use std::ptr::NonNull;
 use super::Kernel;
 use super::verbs::{self, Ptr};
 use crate::error::{Error, Result};
-use crate::heap::boxed_uninit;
+use crate::heap::Box;
 
 /// A structure that libibverbs and the program also read and write.
 #[repr(transparent)]
@@ -94,14 +94,19 @@ impl<H: Header, T: Send + Sync> Object<H, T> {
     /// wants at creation, with nothing set in it but the context.
     #[inline(always)]
     pub fn create(kernel: &Kernel, build: impl FnOnce(&Raw<H>) -> Result<T>) -> Result<Box<Self>> {
-        let mut object = boxed_uninit::<Self>()?;
-        let this = object.as_mut_ptr();
         // SAFETY: zeroes make the header valid before it is lent, and the state is the only other part.
         unsafe {
-            (&raw mut (*this).raw).write_bytes(0, 1);
-            this.byte_add(H::CONTEXT).cast::<*mut verbs::Context>().write(kernel.context().get());
-            (&raw mut (*this).state).write(build(&(*this).raw)?);
-            Ok(object.assume_init())
+            Box::new_with(
+                #[inline(always)]
+                |this: *mut Self| {
+                    (&raw mut (*this).raw).write_bytes(0, 1);
+                    this.byte_add(H::CONTEXT)
+                        .cast::<*mut verbs::Context>()
+                        .write(kernel.context().get());
+                    (&raw mut (*this).state).write(build(&(*this).raw)?);
+                    Ok(())
+                },
+            )
         }
     }
 
@@ -139,7 +144,7 @@ impl<T> Owned<T> {
     /// Frees the object if `undo` succeeds. Otherwise it stays the program's.
     pub fn free_after(self, undo: impl FnOnce(&T) -> Result<()>) -> Result<()> {
         // SAFETY: it was a box that we gave the program, which does not use it after this succeeds.
-        unsafe { undo(self.0.as_ref()).map(|()| drop(Box::from_raw(self.0.as_ptr()))) }
+        unsafe { undo(self.0.as_ref()).map(|()| drop(Box::from_raw(self.0))) }
     }
 }
 

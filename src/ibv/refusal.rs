@@ -6,6 +6,7 @@ use std::fmt;
 use std::sync::RwLock;
 
 use crate::error::{Backlog, Error, Result};
+use crate::heap::Box;
 use crate::log;
 
 /// The longest reason, with its terminator.

@@ -2,6 +2,7 @@
 
 use super::{Context, Family, Pd, Port};
 use crate::error::{Error, Result};
+use crate::heap::Box;
 use crate::ibv::{Object, verbs};
 use crate::request::{AddressVector, AhAttr};
 

@@ -7,6 +7,7 @@ use super::poll::{self, Current};
 use super::{Context, Family, Placement};
 use crate::dma::DmaRing;
 use crate::error::{Error, Result};
+use crate::heap::Box;
 use crate::ibv::Object;
 use crate::ibv::verbs::{self, CqInitAttrEx};
 use crate::queue::{CompletionQueue, Consumer, CqFormat, Owner};

@@ -4,6 +4,7 @@ use super::ops::Mr;
 use super::{Family, Pd};
 use crate::dma::page_size;
 use crate::error::{Error, Result};
+use crate::heap::Box;
 use crate::ibv::Region;
 use crate::ibv::refusal::explain;
 use crate::request::Access;

@@ -13,7 +13,7 @@ use super::pd::Td;
 use super::{Context, Cq, Family, Opened, Pd, Qp, Srq, context, cq, mr, poll, post, qp};
 use crate::completion::Wc;
 use crate::error::Result;
-use crate::heap::boxed;
+use crate::heap::Box;
 use crate::ibv::ops::BadWr;
 use crate::ibv::refusal::{self, Outcome};
 use crate::ibv::verbs::{self, Opaque, ParentDomainInitAttr, Ptr, QpAttr, QpInitAttr};
@@ -187,5 +187,5 @@ impl<F: Family> ContextOps<F> {
 pub fn install<F: Family>(context: Context<F>) -> Result<Installed> {
     refusal::prepare_thread();
     // SAFETY: `function_for` takes each verb's signature from its declaration in this file.
-    Ok(unsafe { ibv::install(boxed(context)?, function_for::<F>) })
+    Ok(unsafe { ibv::install(Box::new(context)?, function_for::<F>) })
 }

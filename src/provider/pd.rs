@@ -4,7 +4,7 @@
 use super::{Context, Family};
 use crate::dma::{Allocator, Buffer, Purpose};
 use crate::error::{Error, Result};
-use crate::heap::Arc;
+use crate::heap::{Arc, Box};
 use crate::ibv::verbs::{self, ParentDomainInitAttr};
 use crate::ibv::{Kernel, Object};
 use crate::sync::{Locking, lock_mutex};

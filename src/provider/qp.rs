@@ -7,6 +7,7 @@ use crossbeam_utils::CachePadded;
 
 use super::{Context, Cq, Family, Pd, Placement, Queues, Series, Srq, transition, wr};
 use crate::error::{Error, Result};
+use crate::heap::Box;
 use crate::ibv::refusal::explain;
 use crate::ibv::verbs::{
     self, DeviceAttr, Opaque, QpAttr, QpInitAttr, QpInitAttrEx, qp_mask, qp_state,

@@ -3,7 +3,7 @@
 use super::{Context, Cq, Family, Pd, Placement, Series};
 use crate::dma::{DmaRing, Purpose};
 use crate::error::{Error, Result};
-use crate::heap::Arc;
+use crate::heap::{Arc, Box};
 use crate::ibv::Object;
 use crate::ibv::verbs::{self, SrqAttr, SrqInitAttr, SrqInitAttrEx};
 use crate::queue::{CqFormat, FreeList, Front, RecvSource, SharedQueue};

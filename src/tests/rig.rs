@@ -166,9 +166,9 @@ impl<F: Model> Rig<F> {
         pages.set_len(2 * page_size() as u64).unwrap();
         let kernel = stand_in::open(pages.as_raw_fd());
         let context = &*Box::leak(Box::new(<F as Model>::open(kernel).unwrap()));
-        let pd = Box::leak(Pd::new(context).unwrap());
+        let pd = keep(Pd::new(context).unwrap());
         let init = CqInitAttrEx { cqe: CQ_ENTRIES / 2, ..CqInitAttrEx::default() };
-        let cq = Box::leak(Cq::new(context, &init).unwrap());
+        let cq = keep(Cq::new(context, &init).unwrap());
         let producer = Producer::new(card, cqe_bytes, 0);
         assert_eq!(producer.ring.count, CQ_ENTRIES);
         let cq_records = match card {
@@ -211,7 +211,7 @@ impl<F: Model> Rig<F> {
     pub fn aged_qp(&self, init: QpInitAttrEx, origin: u32) -> TestQp<F> {
         let (pd, cq) = ((&self.pd.raw).into(), (&self.cq.raw).into());
         let init = QpInitAttrEx { pd, send_cq: cq, recv_cq: cq, ..init };
-        let qp = &*Box::leak(Qp::new(self.context, init, Default::default()).unwrap());
+        let qp = keep(Qp::new(self.context, init, Default::default()).unwrap());
         let [send_record, receive_record] = match self.card {
             Card::ConnectX => [0, told_address(8)],
             _ => [told_record(8, 24), told_record(16, 28)],
@@ -253,7 +253,7 @@ impl<F: Model> Rig<F> {
             ..SrqInitAttrEx::default()
         };
         let number = STATE.with_borrow(|state| state.next_number);
-        let srq = &*Box::leak(Srq::new(self.context, &mut init).unwrap());
+        let srq = keep(Srq::new(self.context, &mut init).unwrap());
         let record = if self.card == Card::ConnectX { told_address(8) } else { told_record(8, 4) };
         let ring = Area::of(&srq.list.wqes.ring);
         self.name_ring("srq", ring);
@@ -321,4 +321,10 @@ impl<F: Model> Rig<F> {
         let [completion] = self.poll(2).unwrap().try_into().unwrap();
         completion
     }
+}
+
+/// An object that is never destroyed, or only through its verb.
+fn keep<T>(object: crate::heap::Box<T>) -> &'static T {
+    // SAFETY: nothing else owns it.
+    unsafe { object.into_raw().as_ref() }
 }

@@ -7,6 +7,7 @@ use super::ConnectX;
 use super::wq::Wq;
 use crate::endian::{Be32, Be64};
 use crate::error::{Error, Result};
+use crate::heap::Box;
 use crate::ibv::Kernel;
 use crate::ibv::refusal::{Outcome, explain};
 use crate::ibv::verbs::{MwBind, ValuesEx};

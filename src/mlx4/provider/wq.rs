@@ -7,6 +7,7 @@ use super::qp::new_rq;
 use super::{ConnectX, abi};
 use crate::dma::{DmaRing, Purpose};
 use crate::error::{Error, Result};
+use crate::heap::Box;
 use crate::ibv::Object;
 use crate::ibv::ops::BadWr;
 use crate::ibv::verbs::{self, DeviceAttr, WqAttr, WqInitAttr};

@@ -17,6 +17,7 @@ use crate::dma::{
     Allocator, Buffer, DevicePage, DmaRing, Lease, Pool, PoolRules, Purpose, page_size,
 };
 use crate::error::Result;
+use crate::heap::Box;
 use crate::ibv::verbs::{self, CqInitAttrEx, Opaque, QpInitAttrEx, SrqInitAttrEx};
 use crate::ibv::{DeviceAttrOut, Installed, Kernel, Object, Raw};
 use crate::mem::Geometry;

@@ -144,7 +144,7 @@ unsafe extern "C" fn mlx4dv_create_qp(
         }
         Ok(qp)
     };
-    create().into_c("mlx4dv_create_qp").map_or(ptr::null_mut(), Box::into_raw)
+    create().into_c("mlx4dv_create_qp").map_or(ptr::null_mut(), |qp| qp.into_raw().as_ptr())
 }
 
 #[unsafe(no_mangle)]
