@@ -250,13 +250,13 @@ impl<F: SendFormat> SendQueue<F> {
             self.set_no_data();
             return Ok(());
         }
-        let (held, shuffle) = (self.batch.held(), self.encoder.shuffle.ok_or(WrongPath)?);
+        let shuffle = self.encoder.shuffle.ok_or(WrongPath)?;
         let write = {
             #[inline(always)]
             |place: Slot, sge: &Sge| {
                 expect(is_plain(sge)).ok()?;
                 match F::Dialect::PREFETCHES && starts_chunk(place) {
-                    true => held.data(place, sge),
+                    true => self.batch.held().data(place, sge),
                     false => Segment(shuffle.data_segment(sge)).store_whole(place, 0),
                 }
                 Some(())
