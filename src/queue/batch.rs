@@ -34,7 +34,7 @@ pub struct Batch {
     pub mistake: Option<(u64, Error)>,
 }
 
-/// The state of the request that setters apply to. One instruction changes it.
+/// The state of the request that setters apply to, in one word, so that one test tells the common case.
 #[derive(Clone, Copy, Default)]
 struct Newest(u32);
 
