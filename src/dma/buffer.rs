@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use crate::error::{Error, Result};
 use crate::heap::{Arc, Box};
 use crate::ibv::verbs::{DomainAlloc, DomainFree, Mr, ParentDomainInitAttr, Pd};
-use crate::ibv::{Kernel, KernelObject, Library, Raw, Region};
+use crate::ibv::{Kernel, KernelObject, Library, Raw};
 use crate::mem::{Geometry, Ring};
 use crate::request::Access;
 
@@ -143,12 +143,11 @@ impl Buffer {
         pd: &Raw<Pd>,
         iova: u64,
         access: Access,
-        driver_command: impl Sized,
+        driver: impl Sized,
     ) -> Result<u32> {
-        let start = self.start.as_ptr().expose_provenance();
-        let region = Region { start, length: self.length, iova, access };
-        let mr =
-            KernelObject::new(kernel, |kernel, mr| kernel.reg_mr(mr, pd, region, driver_command))?;
+        let (start, length) = (self.start.as_ptr().expose_provenance(), self.length);
+        let reg_mr = |_: &_, mr: &_| kernel.reg_mr(pd, start, length, iova, access, mr, driver);
+        let mr = KernelObject::new(kernel, reg_mr)?;
         Ok(self.region.get_or_init(|| mr).raw.lkey())
     }
 

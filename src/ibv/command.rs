@@ -67,10 +67,11 @@ macro_rules! send {
 pub(super) use send;
 
 /// Declares `ibv_cmd_<function>`, and a method of [`Kernel`] that calls it. The sizes of the
-/// messages that it wants follow a semicolon.
+/// messages that it wants follow a semicolon. The method of a `command(driver)` also takes the part
+/// that the family's kernel driver reads.
 macro_rules! commands {
     ($($name:literal: $function:ident(
-        $($argument:ident: $type:ty),* $(; $($message:ident = $size:expr),*)?
+        $($argument:ident: $type:ty),* $(; $($message:ident $(($driver:ident))? = $size:expr),*)?
     );)*) => {
         functions! { Commands, "ibv_cmd_":
             $($function($($type,)* $($($message: Bytes, usize,)*)?) -> c_int;)*
@@ -78,8 +79,8 @@ macro_rules! commands {
 
         impl Kernel {$(
             #[allow(clippy::too_many_arguments, reason = "they are libibverbs'")]
-            pub fn $function(&self, $($argument: $type),*) -> Result<()> {
-                $($(let mut $message = Message::<{ $size }>::new(());)*)?
+            pub fn $function(&self, $($argument: $type,)* $($($($driver: impl Sized)?)*)?) -> Result<()> {
+                $($(let mut $message = Message::<{ $size }, _>::new(($($driver)?));)*)?
                 let function = self.library().commands.$function;
                 // SAFETY: the message sizes and the signature are right, as `send!` requires.
                 check($name, unsafe {
@@ -90,9 +91,12 @@ macro_rules! commands {
     };
 }
 
-// The commands to which neither driver adds anything.
 commands! {
     "DEALLOC_PD": dealloc_pd(pd: &Raw<Pd>);
+    "REG_MR": reg_mr(
+        pd: &Raw<Pd>, start: usize, length: usize, iova: u64, access: Access, mr: &Raw<Mr>;
+        command(driver) = HEADER + 40, response = 12
+    );
     "REREG_MR": rereg_mr(
         mr: &Raw<Mr>, flags: u32, start: usize, length: usize, iova: u64, access: Access,
         pd: Option<&Raw<Pd>>; command = HEADER + 48, response = 8
@@ -103,6 +107,7 @@ commands! {
     "CLOSE_XRCD": close_xrcd(xrcd: &Raw<Xrcd>);
 
     "MODIFY_CQ": modify_cq(cq: &Raw<Cq>, attr: &Opaque; command = EXTENDED_HEADER + 16);
+    "RESIZE_CQ": resize_cq(cq: &Raw<Cq>, cqe: u32; command(driver) = HEADER + 16, response = 8);
     "DESTROY_CQ": destroy_cq(cq: &Raw<Cq>);
     "MODIFY_SRQ": modify_srq(srq: &Raw<Srq>, attr: &mut SrqAttr, mask: u32; command = HEADER + 16);
     "QUERY_SRQ": query_srq(srq: &Raw<Srq>, attr: &mut SrqAttr; command = HEADER + 16);
@@ -112,6 +117,11 @@ commands! {
         qp: &Raw<Qp>, attr: &mut QpAttr, mask: u32, init: &mut QpInitAttr; command = HEADER + 16
     );
     "DESTROY_QP": destroy_qp(qp: &Raw<Qp>);
+    "CREATE_WQ": create_wq(
+        context: &Raw<Context>, attr: &mut WqInitAttr, wq: &Raw<Wq>;
+        command(driver) = EXTENDED_HEADER + 40, response = 24
+    );
+    "MODIFY_WQ": modify_wq(wq: &Raw<Wq>, attr: &WqAttr; command(driver) = EXTENDED_HEADER + 24);
     "DESTROY_WQ": destroy_wq(wq: &Raw<Wq>);
 
     "ATTACH_MCAST": attach_mcast(qp: &Raw<Qp>, gid: &Opaque, lid: u16);
@@ -124,17 +134,7 @@ commands! {
     "DESTROY_RWQ_IND_TBL": destroy_rwq_ind_table(table: &Raw<RwqIndTable>);
 }
 
-/// A range of the program's memory, and how the card may use it.
-#[derive(Clone, Copy)]
-pub struct Region {
-    pub start: usize,
-    pub length: usize,
-    /// The address by which requests name `start`.
-    pub iova: u64,
-    pub access: Access,
-}
-
-/// The other commands. `driver` is the part that the family's kernel driver reads.
+/// The commands that depend on the release, or need more than their arguments passed on.
 impl Kernel {
     /// Returns the number by which the card knows the domain.
     pub fn alloc_pd(&self, pd: &Raw<Pd>) -> Result<u32> {
@@ -142,13 +142,6 @@ impl Kernel {
         let mut response = Message::<4, _>::new([0u32; 2]);
         send!("ALLOC_PD", self.ibv_cmd_alloc_pd(self.context(), pd; command, response))?;
         Ok(response.driver[0])
-    }
-
-    pub fn reg_mr<D>(&self, mr: &Raw<Mr>, pd: &Raw<Pd>, region: Region, driver: D) -> Result<()> {
-        let Region { start, length, iova, access } = region;
-        let mut command = Message::<{ HEADER + 40 }, D>::new(driver);
-        let mut response = Message::<12>::new(());
-        send!("REG_MR", self.ibv_cmd_reg_mr(pd, start, length, iova, access, mr; command, response))
     }
 
     pub fn open_xrcd(&self, xrcd: &Raw<Xrcd>, attr: &Opaque) -> Result<()> {
@@ -171,12 +164,6 @@ impl Kernel {
             )),
         }?;
         Ok(response.driver[0])
-    }
-
-    pub fn resize_cq<D>(&self, cq: &Raw<Cq>, cqe: u32, driver: D) -> Result<()> {
-        let mut command = Message::<{ HEADER + 16 }, D>::new(driver);
-        let mut response = Message::<8>::new(());
-        send!("RESIZE_CQ", self.ibv_cmd_resize_cq(cq, cqe; command, response))
     }
 
     /// Returns the SRQ's number, and leaves the granted sizes in `attr`.
@@ -215,16 +202,5 @@ impl Kernel {
         let mut command = Message::<{ HEADER + 32 }>::new(());
         let mut response = Message::<32>::new(());
         send!("OPEN_QP", self.ibv_cmd_open_qp(self.context(), qp, size, attr; command, response))
-    }
-
-    pub fn create_wq<D>(&self, wq: &Raw<Wq>, mut attr: WqInitAttr, driver: D) -> Result<()> {
-        let mut command = Message::<{ EXTENDED_HEADER + 40 }, D>::new(driver);
-        let mut response = Message::<24>::new(());
-        send!("CREATE_WQ", self.ibv_cmd_create_wq(self.context(), &mut attr, wq; command, response))
-    }
-
-    pub fn modify_wq<D>(&self, wq: &Raw<Wq>, attr: &WqAttr, driver: D) -> Result<()> {
-        let mut command = Message::<{ EXTENDED_HEADER + 24 }, D>::new(driver);
-        send!("MODIFY_WQ", self.ibv_cmd_modify_wq(wq, attr; command))
     }
 }

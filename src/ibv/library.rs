@@ -15,7 +15,7 @@ use super::verbs::*;
 use super::{Function, Raw, last_os_error, symbol_versions};
 use crate::error::Result;
 use crate::log;
-use crate::request::{Access, AhAttr};
+use crate::request::AhAttr;
 
 /// A command or response buffer, which its length follows.
 pub(super) type Bytes = *mut c_void;
@@ -58,7 +58,6 @@ functions! { Functions, "":
     ibv_cmd_query_device_any(&Raw<Context>, Option<&Opaque>, *mut c_void, usize, Bytes, &mut usize) -> c_int;
     ibv_cmd_query_port(&Raw<Context>, u8, *mut c_void, Bytes, usize) -> c_int;
     ibv_cmd_alloc_pd(&Raw<Context>, &Raw<Pd>, Bytes, usize, Bytes, usize) -> c_int;
-    ibv_cmd_reg_mr(&Raw<Pd>, usize, usize, u64, Access, &Raw<Mr>, Bytes, usize, Bytes, usize) -> c_int;
     ibv_cmd_open_xrcd(&Raw<Context>, &Raw<Xrcd>, c_int, &Opaque, Bytes, usize, Bytes, usize) -> c_int;
     ibv_cmd_create_cq_ex(
         &Raw<Context>, &CqInitAttrEx, &Raw<Cq>, Bytes, usize, Bytes, usize, u32
@@ -66,7 +65,6 @@ functions! { Functions, "":
     ibv_cmd_create_cq_ex_since_59(
         &Raw<Context>, &CqInitAttrEx, Unused, &Raw<Cq>, Bytes, usize, Bytes, usize, u32
     ) -> c_int;
-    ibv_cmd_resize_cq(&Raw<Cq>, u32, Bytes, usize, Bytes, usize) -> c_int;
     ibv_cmd_create_srq_ex(&Raw<Context>, &Raw<Srq>, &mut SrqInitAttrEx, Bytes, usize, Bytes, usize) -> c_int;
     ibv_cmd_create_qp_ex2(
         &Raw<Context>, &Raw<Qp>, &mut QpInitAttrEx, Bytes, usize, Bytes, usize
@@ -75,8 +73,6 @@ functions! { Functions, "":
         &Raw<Context>, &Raw<Qp>, &mut QpInitAttrEx, Bytes, usize, Bytes, usize, Unused
     ) -> c_int;
     ibv_cmd_open_qp(&Raw<Context>, &Raw<Qp>, c_int, &Opaque, Bytes, usize, Bytes, usize) -> c_int;
-    ibv_cmd_create_wq(&Raw<Context>, &mut WqInitAttr, &Raw<Wq>, Bytes, usize, Bytes, usize) -> c_int;
-    ibv_cmd_modify_wq(&Raw<Wq>, &WqAttr, Bytes, usize) -> c_int;
 }
 
 pub struct Library {

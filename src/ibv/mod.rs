@@ -23,7 +23,6 @@ pub mod wr;
 
 use std::ffi::{CStr, c_void};
 
-pub use command::Region;
 pub use context::{DeviceAttrOut, DeviceResponse, Installed, Kernel, Opened, install};
 pub use library::Library;
 #[cfg(test)]

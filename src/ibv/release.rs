@@ -37,23 +37,16 @@ pub struct Release {
 
 impl Release {
     /// Only an exact match will do: releases have moved table slots and kept the private number.
-    pub fn find(abi: Abi) -> Result<&'static Self, UnknownRelease> {
-        RELEASES.iter().find(|release| release.abi == abi).ok_or(UnknownRelease(abi))
-    }
-}
-
-pub struct UnknownRelease(Abi);
-
-impl fmt::Display for UnknownRelease {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Abi { private, public } = self.0;
-        let [oldest, .., newest] = &RELEASES;
-        write!(
-            f,
-            "this libibverbs (IBVERBS_PRIVATE_{private}, IBVERBS_1.{public}) is not a release \
-             that Ferrule knows ({} to {})",
-            oldest.first, newest.last
-        )
+    pub fn find(abi: Abi) -> Result<&'static Self, impl fmt::Display> {
+        let (Abi { private, public }, [oldest, .., newest]) = (abi, &RELEASES);
+        RELEASES.iter().find(|release| release.abi == abi).ok_or(fmt::from_fn(move |f| {
+            write!(
+                f,
+                "this libibverbs (IBVERBS_PRIVATE_{private}, IBVERBS_1.{public}) is not a release \
+                 that Ferrule knows ({} to {})",
+                oldest.first, newest.last
+            )
+        }))
     }
 }
 

@@ -11,17 +11,49 @@ use crate::request::{AddressVector, Binding, Data, Opcode, Remote, SendFlags, Sg
 use crate::wqe::payload::{FEW, Path, expect};
 use crate::wqe::send::WorkRequest;
 
-/// A request in a list.
-pub trait Posted {
+/// A request in a list, which a program posted. All that it points at is there during the call.
+///
+/// # Safety
+/// It starts with the members of `ibv_recv_wr`, and its link is null or leads to another of its type.
+pub unsafe trait Posted: Sized {
     /// The verb that posts it to a QP.
     const VERB: &str;
 
-    fn wr_id(&self) -> &u64;
+    fn start(&self) -> &RecvWr {
+        // SAFETY: the trait's promise.
+        unsafe { &*ptr::from_ref(self).cast() }
+    }
 
-    fn next(&self) -> Option<&Self>;
+    fn wr_id(&self) -> &u64 {
+        &self.start().wr_id
+    }
 
-    /// `num_sge`.
-    fn entries(&self) -> i32;
+    fn next(&self) -> Option<&Self> {
+        // SAFETY: the trait's promise.
+        unsafe { self.start().next.get().cast::<Self>().as_ref() }
+    }
+
+    fn num_sge(&self) -> i32 {
+        self.start().num_sge
+    }
+
+    #[inline(always)]
+    fn sges(&self, path: Path) -> Result<&[Sge]> {
+        let RecvWr { sg_list, num_sge, .. } = *self.start();
+        expect(num_sge == 1 || !path.has_one_entry())?;
+        expect(FEW.contains(&num_sge) || path != Path::Few)?;
+        match usize::try_from(if path.has_one_entry() { 1 } else { num_sge }) {
+            Ok(count) if !sg_list.is_null() => {
+                // SAFETY: a posted request's list is as long as it says.
+                Ok(unsafe { slice::from_raw_parts(sg_list.get(), count) })
+            }
+            Ok(1..) => refuse(Error::Missing { field: "sg_list" }),
+            _ => {
+                unlikely();
+                Ok(&[])
+            }
+        }
+    }
 
     fn is_inline(&self) -> bool {
         false
@@ -33,15 +65,13 @@ pub trait Posted {
 
     /// It has one entry, and no flag but FENCE, SIGNALED and SOLICITED.
     fn is_common(&self) -> bool {
-        self.entries() == 1
+        self.num_sge() == 1
     }
 }
 
-/// An `ibv_send_wr` that a program posted, so all that it points at is there during the call.
 #[repr(transparent)]
 pub struct PostedSend(SendWr);
 
-/// The same for an `ibv_recv_wr`.
 #[repr(transparent)]
 pub struct PostedRecv(RecvWr);
 
@@ -68,66 +98,14 @@ pub unsafe fn array<'a, T>(first: *const T, count: usize) -> &'a [T] {
     if count == 0 { &[] } else { unsafe { slice::from_raw_parts(first, count) } }
 }
 
-/// # Safety
-/// `sg_list` is null, or the start of `num_sge` entries that live for `'a`.
-#[inline(always)]
-unsafe fn sges<'a>(sg_list: Ptr<Sge>, num_sge: i32, path: Path) -> Result<&'a [Sge]> {
-    expect(num_sge == 1 || !path.has_one_entry())?;
-    expect(FEW.contains(&num_sge) || path != Path::Few)?;
-    let num_sge = if path.has_one_entry() { 1 } else { num_sge };
-    match usize::try_from(num_sge) {
-        Ok(count) if !sg_list.is_null() => {
-            // SAFETY: the caller's promise, and the list is not null.
-            Ok(unsafe { slice::from_raw_parts(sg_list.get(), count) })
-        }
-        Ok(1..) => refuse(Error::Missing { field: "sg_list" }),
-        _ => {
-            unlikely();
-            Ok(&[])
-        }
-    }
-}
-
-impl Posted for PostedRecv {
+// SAFETY: it is an `ibv_recv_wr`, and only C makes one.
+unsafe impl Posted for PostedRecv {
     const VERB: &str = "ibv_post_recv";
-
-    fn wr_id(&self) -> &u64 {
-        &self.0.wr_id
-    }
-
-    fn next(&self) -> Option<&Self> {
-        // SAFETY: the link is null, or leads to another posted receive.
-        unsafe { self.0.next.get().cast::<Self>().as_ref() }
-    }
-
-    fn entries(&self) -> i32 {
-        self.0.num_sge
-    }
 }
 
-impl PostedRecv {
-    #[inline(always)]
-    pub fn sges(&self, path: Path) -> Result<&[Sge]> {
-        // SAFETY: a posted receive's list is as long as it says.
-        unsafe { sges(self.0.sg_list, self.0.num_sge, path) }
-    }
-}
-
-impl Posted for PostedSend {
+// SAFETY: an `ibv_send_wr` starts in the same way. C makes it, or `bind` does, without a link.
+unsafe impl Posted for PostedSend {
     const VERB: &str = "ibv_post_send";
-
-    fn wr_id(&self) -> &u64 {
-        &self.0.wr_id
-    }
-
-    fn next(&self) -> Option<&Self> {
-        // SAFETY: the link is null, or leads to another posted send.
-        unsafe { self.0.next.get().cast::<Self>().as_ref() }
-    }
-
-    fn entries(&self) -> i32 {
-        self.0.num_sge
-    }
 
     fn is_inline(&self) -> bool {
         self.0.send_flags.has(SEND_INLINE)
@@ -139,7 +117,7 @@ impl Posted for PostedSend {
 
     #[inline(always)]
     fn is_common(&self) -> bool {
-        likely(self.0.send_flags.0 < SEND_INLINE.0).is_some() && self.entries() == 1
+        likely(self.0.send_flags.0 < SEND_INLINE.0).is_some() && self.0.num_sge == 1
     }
 }
 
@@ -153,12 +131,6 @@ impl PostedSend {
             bind_mw: BindMw { mw: mw.into(), rkey, bind_info: bind.bind_info },
             ..SendWr::default()
         })
-    }
-
-    #[inline(always)]
-    fn sges(&self, path: Path) -> Result<&[Sge]> {
-        // SAFETY: a posted send's list is as long as it says.
-        unsafe { sges(self.0.sg_list, self.0.num_sge, path) }
     }
 }
 

@@ -71,6 +71,7 @@ impl Mlx4Cqe {
 
 impl CqeFormat for Mlx4Cqe {
     const RECEIVE_HEADER: u32 = 0;
+    const SYNDROMES: [u32; 2] = [SYNDROME, VENDOR_SYNDROME];
     const PLAIN_RECEIVE: Option<u32> = Some(RECEIVED_SEND);
 
     #[inline(always)]
@@ -163,10 +164,6 @@ impl CqeFormat for Mlx4Cqe {
                 report(Wc::WITH_INV, word.get());
             }
         }
-    }
-
-    fn syndromes(cqe: Cqe) -> [u8; 2] {
-        [SYNDROME, VENDOR_SYNDROME].map(|offset| cqe.slot.load(offset))
     }
 
     #[inline(always)]

@@ -73,6 +73,7 @@ fn link_to<const MIN: u32>(ring: &Ring<MIN>, index: u32) -> Head {
 
 impl CqeFormat for MthcaCqe {
     const RECEIVE_HEADER: u32 = SEGMENT;
+    const SYNDROMES: [u32; 2] = [SYNDROME, VENDOR_SYNDROME];
 
     #[inline(always)]
     fn pending_in(slot: Slot, _lap: i32) -> Option<Cqe> {
@@ -144,15 +145,6 @@ impl CqeFormat for MthcaCqe {
                 wc.opcode = WcOpcode::ReceiveWriteImmediate;
             }
         }
-    }
-
-    fn syndromes(cqe: Cqe) -> [u8; 2] {
-        [SYNDROME, VENDOR_SYNDROME].map(|offset| cqe.slot.load(offset))
-    }
-
-    /// These cards have no clock, and no CQ is granted timestamps.
-    fn timestamp(_: Cqe) -> u64 {
-        0
     }
 
     fn head_of(ring: &Ring<64>, index: u32) -> Head {

@@ -5,14 +5,15 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::poll::{self, Current};
 use super::{Context, Family, Placement};
-use crate::dma::DmaRing;
+use crate::dma::{DmaRing, Purpose};
 use crate::error::{Error, Result};
 use crate::heap::Box;
 use crate::ibv::Object;
 use crate::ibv::verbs::{self, CqInitAttrEx};
+use crate::mem::Geometry;
 use crate::queue::{CompletionQueue, Consumer, CqFormat, Owner};
 use crate::sync::{Lock, Locking};
-use crate::wqe::cqe::CQE_BYTES;
+use crate::wqe::cqe::{CQE_BYTES, CqeFormat};
 
 pub type Cq<F> = Object<verbs::Cq, CqState<F>>;
 pub type CqRing = DmaRing<CQE_BYTES>;
@@ -47,7 +48,7 @@ impl<F: Family> Cq<F> {
 
         Self::create(&context.kernel, |raw| {
             let placement = Placement::new(context, parent);
-            let consumer = Consumer::new(context.family.new_cq_ring(&placement, count)?)?;
+            let consumer = Consumer::new(new_ring(context, &placement, count)?)?;
             let attr = Attr { cqe: count - 1, comp_mask: 0, ..*attr };
             let format = F::create_cq(context, raw, &attr, &consumer.ring)?;
             let queue = CompletionQueue::new(consumer, format);
@@ -76,7 +77,7 @@ impl<F: Family> Cq<F> {
         }
         let pending = consumer.count_pending::<<F::Cq as CqFormat>::Cqe>();
         Error::at_most("the number of unpolled completions", pending, "the new size", count - 1)?;
-        let ring = self.context.family.new_cq_ring(&self.placement, count)?;
+        let ring = new_ring(self.context, &self.placement, count)?;
         consumer.index = F::resize_cq(self, &consumer, &ring)?;
         consumer.ring = ring;
         Ok(())
@@ -90,6 +91,14 @@ fn ring_count<F: Family>(context: &Context<F>, cqe: u32) -> Result<u32> {
     }
     Error::at_most("cqe", cqe, "max_cqe", context.limits.max_cqe)?;
     Ok((cqe + 1).next_power_of_two())
+}
+
+fn new_ring<F: Family>(context: &Context<F>, placement: &Placement, count: u32) -> Result<CqRing> {
+    let geometry = Geometry { offset: 0, stride: context.family.cqe_size(), count };
+    let ring = DmaRing::new(&placement.allocate(geometry.end(), Purpose::Cq)?, geometry)?;
+    ring.slots().for_each(|(_, cqe)| <F::Cq as CqFormat>::Cqe::hand_back(cqe));
+    // Only a 64-byte CQE has its data in the second half.
+    Ok(if geometry.stride == 64 { ring.skip() } else { ring })
 }
 
 pub extern "C" fn req_notify_cq<F: Family>(cq: &Cq<F>, solicited_only: c_int) -> c_int {

@@ -4,7 +4,7 @@
 //! no failure leaves a queue behind in the kernel.
 
 use super::ops::ContextOps;
-use super::{Context, Cq, CqRing, NewQp, Pd, Placement, Port};
+use super::{Context, Cq, CqRing, Pd, Port, QueuePair};
 use crate::dma::Buffer;
 use crate::error::Result;
 use crate::ibv::verbs::{self, CqInitAttrEx, Opaque, QpInitAttrEx, SrqInitAttrEx};
@@ -12,6 +12,7 @@ use crate::ibv::{DeviceAttrOut, Kernel, Raw};
 use crate::mem::Geometry;
 use crate::queue::{Consumer, CqFormat, RecvFormat, RecvQueue, SendFormat, SendQueue};
 use crate::request::{AddressVector, AhAttr, QpType};
+use crate::wqe::cqe::CQE_BYTES;
 
 /// The type itself is the family's state for one open device.
 pub trait Family: Send + Sync + Sized + 'static {
@@ -26,8 +27,6 @@ pub trait Family: Send + Sync + Sized + 'static {
     type AhMemory: Send + Sync;
     /// The family's state for a protection domain.
     type PdState: Default + Send + Sync;
-    /// Its state for a work queue, if it has those.
-    type Wq: Send + Sync;
     /// The driver's part of the command that registers memory.
     type RegMrCommand: Default;
     /// What the family's own API can add to the attributes of a new QP.
@@ -49,7 +48,9 @@ pub trait Family: Send + Sync + Sized + 'static {
         attr: &AhAttr,
     ) -> Result<(AddressVector, Self::AhMemory)>;
 
-    fn new_cq_ring(&self, placement: &Placement, count: u32) -> Result<CqRing>;
+    fn cqe_size(&self) -> u32 {
+        CQE_BYTES
+    }
 
     fn create_cq(
         context: &'static Context<Self>,
@@ -72,18 +73,13 @@ pub trait Family: Send + Sync + Sized + 'static {
     ) -> Result<(u32, Self::Srq)>;
 
     /// Leaves the granted capabilities in `attr`.
-    fn create_qp(new: &NewQp<Self>, attr: &mut QpInitAttrEx) -> Result<Queues<Self>>;
+    fn create_qp(
+        qp: &mut QueuePair<Self>,
+        raw: &Raw<verbs::Qp>,
+        attr: &mut QpInitAttrEx,
+        options: Self::QpOptions,
+    ) -> Result<Queues<Self>>;
 }
 
-pub struct Queues<F: Family> {
-    pub sq: Option<SendQueue<F::Sq>>,
-    pub rq: Option<RecvQueue<F::Rq>>,
-    pub memory: F::QpMemory,
-}
-
-impl<F: Family> Queues<F> {
-    /// For a QP that has no rings in this process.
-    pub fn none() -> Self {
-        Self { sq: None, rq: None, memory: F::QpMemory::default() }
-    }
-}
+/// Those of a QP's queues that have a ring in this process.
+pub type Queues<F> = (Option<SendQueue<<F as Family>::Sq>>, Option<RecvQueue<<F as Family>::Rq>>);

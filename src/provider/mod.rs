@@ -19,7 +19,7 @@ pub use cq::{Cq, CqRing};
 pub use family::{Family, Queues};
 pub use ops::install;
 pub use pd::{Pd, Placement};
-pub use qp::{NewQp, Qp};
+pub use qp::{Qp, QueuePair};
 pub use srq::Srq;
 
 /// An `ibv_context` of ours, as C passes it.

@@ -5,7 +5,6 @@ use super::{Family, Pd};
 use crate::dma::page_size;
 use crate::error::{Error, Result};
 use crate::heap::Box;
-use crate::ibv::Region;
 use crate::ibv::refusal::explain;
 use crate::request::Access;
 
@@ -16,13 +15,14 @@ pub extern "C" fn reg_mr<F: Family>(
     iova: u64,
     access: Access,
 ) -> Option<Box<Mr>> {
-    let (region, driver) = (Region { start, length, iova, access }, F::RegMrCommand::default());
-    let mr = Mr::new(&pd.context.kernel, |kernel, mr| kernel.reg_mr(mr, &pd.raw, region, driver));
-    mr.map_err(|error| explain("ibv_reg_mr", error, || check(region))).ok()
+    let mr = Mr::new(&pd.context.kernel, |kernel, mr| {
+        kernel.reg_mr(&pd.raw, start, length, iova, access, mr, F::RegMrCommand::default())
+    });
+    mr.map_err(|error| explain("ibv_reg_mr", error, || check(start, length, iova, access))).ok()
 }
 
 /// The rules of a registration that we can see. The kernel enforces them, and answers only EINVAL.
-fn check(Region { start, length, iova, access }: Region) -> Result<()> {
+fn check(start: usize, length: usize, iova: u64, access: Access) -> Result<()> {
     if access.has(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC) && !access.has(Access::LOCAL_WRITE)
     {
         let rule = "remote write and atomic access also need IBV_ACCESS_LOCAL_WRITE";

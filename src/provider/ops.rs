@@ -10,7 +10,7 @@ use std::mem::MaybeUninit;
 
 use super::ah::Ah;
 use super::pd::Td;
-use super::{Context, Cq, Family, Opened, Pd, Qp, Srq, context, cq, mr, poll, post, qp};
+use super::{Context, Cq, Family, Opened, Pd, Qp, QueuePair, Srq, context, cq, mr, poll, post, qp};
 use crate::completion::Wc;
 use crate::error::Result;
 use crate::heap::Box;
@@ -26,7 +26,7 @@ pub type Mw = KernelObject<verbs::Mw>;
 pub type Xrcd = KernelObject<verbs::Xrcd>;
 pub type Flow = KernelObject<verbs::Flow>;
 pub type RwqIndTable = KernelObject<verbs::RwqIndTable>;
-type Wq<F> = Object<verbs::Wq, <F as Family>::Wq>;
+pub type Wq<F> = Object<verbs::Wq, QueuePair<F>>;
 
 /// An object for the program.
 type New<T> = Result<Box<T>>;
@@ -178,7 +178,7 @@ impl<F: Family> ContextOps<F> {
         query_qp: Some(Qp::query),
         attach_mcast: Some(|qp, gid, lid| qp.context.kernel.attach_mcast(&qp.raw, gid, lid)),
         detach_mcast: Some(|qp, gid, lid| qp.context.kernel.detach_mcast(&qp.raw, gid, lid)),
-        destroy_qp: Some(|qp| qp.free_after(Qp::destroy)),
+        destroy_qp: Some(|qp| qp.free_after(|qp| qp.destroy(|kernel| kernel.destroy_qp(&qp.raw)))),
         ..Self::NONE
     };
 }

@@ -2,8 +2,9 @@
 
 use std::ffi::c_int;
 
-use super::{Family, Qp, Srq};
+use super::{Family, Qp, QueuePair, Srq};
 use crate::error::{Error, likely};
+use crate::ibv::Object;
 use crate::ibv::ops::BadWr;
 use crate::ibv::refusal::Refusal;
 use crate::ibv::wr::{Posted, PostedRecv, PostedSend};
@@ -52,8 +53,9 @@ extern "C" fn post_rare_send<F: Family>(
     }
 }
 
-pub extern "C" fn post_recv<F: Family>(
-    qp: &Qp<F>,
+/// For a QP, and for a work queue.
+pub extern "C" fn post_recv<H, F: Family>(
+    qp: &Object<H, QueuePair<F>>,
     wr: Option<&PostedRecv>,
     bad: BadWr<PostedRecv>,
 ) -> c_int {
@@ -74,13 +76,13 @@ pub extern "C" fn post_srq_recv<F: Family>(
 #[cold]
 #[inline(never)]
 extern "C" fn refuse_without_queue<F: Family, Wr: Posted>(
-    qp: &Qp<F>,
+    qp: &QueuePair<F>,
     wr: Option<&Wr>,
     bad: BadWr<Wr>,
 ) -> c_int {
     let Some(wr) = wr else { return 0 };
     bad.map(|bad| bad.write(wr));
     let rule = "this QP has no such queue; if it has an SRQ, receives go to ibv_post_srq_recv";
-    let request = Some(("QP", qp.raw.qp_num(), *wr.wr_id()));
+    let request = Some(("QP", qp.qp_num, *wr.wr_id()));
     Refusal { call: Wr::VERB, request, error: Error::Misuse { rule } }.report()
 }

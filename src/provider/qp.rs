@@ -5,22 +5,23 @@ use std::ffi::c_int;
 
 use crossbeam_utils::CachePadded;
 
-use super::{Context, Cq, Family, Pd, Placement, Queues, Series, Srq, transition, wr};
+use super::{Context, Cq, Family, Pd, Placement, Series, Srq, transition, wr};
 use crate::error::{Error, Result};
 use crate::heap::Box;
 use crate::ibv::refusal::explain;
 use crate::ibv::verbs::{
     self, DeviceAttr, Opaque, QpAttr, QpInitAttr, QpInitAttrEx, qp_mask, qp_state,
 };
-use crate::ibv::{Object, Raw};
-use crate::queue::{Owner, RecvQueue, RecvSource, SendFormat, SendQueue, SendRoute};
+use crate::ibv::{Kernel, Object};
+use crate::queue::{Owner, RecvQueue, SendFormat, SendQueue, Source};
 use crate::request::{QpCap, QpType};
 use crate::sync::Lock;
-use crate::wqe::cqe::QueueId;
+use crate::wqe::cqe::{QueueId, Reading};
 use crate::wqe::send::{Dialect, PortFeatures};
 
 pub type Qp<F> = Object<verbs::Qp, QueuePair<F>>;
 
+/// To the card a work queue is a QP that only receives, so this is the state of both.
 #[repr(C)]
 pub struct QueuePair<F: Family> {
     pub sq: Option<Sq<F>>,
@@ -28,13 +29,17 @@ pub struct QueuePair<F: Family> {
     pub rq: CachePadded<Option<Lock<RecvQueue<F::Rq>>>>,
     pub context: &'static Context<F>,
     pub qp_type: QpType,
+    pub qp_num: u32,
     pub cap: QpCap,
     /// It was created for the `ibv_wr_*` calls.
     pub is_extended: bool,
+    /// An XRC receive QP has none.
+    pub pd: Option<&'static Pd<F>>,
     pub send_cq: Option<&'static Cq<F>>,
     pub recv_cq: Option<&'static Cq<F>>,
-    _memory: F::QpMemory,
-    _placement: Placement,
+    srq: Option<&'static Srq<F>>,
+    pub memory: F::QpMemory,
+    pub placement: Placement,
 }
 
 #[repr(C)]
@@ -44,89 +49,106 @@ pub struct Sq<F: Family> {
     pub queue: Lock<SendQueue<F::Sq>>,
 }
 
-/// A QP that is being created, with the objects that it is tied to.
-pub struct NewQp<'a, F: Family> {
-    pub context: &'static Context<F>,
-    pub raw: &'a Raw<verbs::Qp>,
-    pub qp_type: QpType,
-    pub options: F::QpOptions,
-    pub placement: Placement,
-    /// An XRC receive QP has none.
-    pub pd: Option<&'static Pd<F>>,
-    send_cq: Option<&'static Cq<F>>,
-    recv_cq: Option<&'static Cq<F>>,
-    srq: Option<&'static Srq<F>>,
-}
-
-impl<'a, F: Family> NewQp<'a, F> {
-    fn new(context: &'static Context<F>, raw: &'a Raw<verbs::Qp>, qp_type: QpType) -> Self {
-        let (options, pd, send_cq, recv_cq, srq) = Default::default();
-        let placement = Placement::new(context, None);
-        Self { context, raw, qp_type, options, placement, pd, send_cq, recv_cq, srq }
+impl<F: Family> QueuePair<F> {
+    /// It has no queues yet, and the kernel has not numbered it.
+    pub fn new(context: &'static Context<F>, qp_type: QpType, pd: Option<&'static Pd<F>>) -> Self {
+        let (sq, rq, qp_num, cap, is_extended, send_cq, recv_cq, srq, memory) = Default::default();
+        let placement = Placement::new(context, pd);
+        Self {
+            sq,
+            rq,
+            context,
+            qp_type,
+            qp_num,
+            cap,
+            is_extended,
+            pd,
+            send_cq,
+            recv_cq,
+            srq,
+            memory,
+            placement,
+        }
     }
 
-    /// Each type of QP ignores some of the attributes' pointers.
-    fn find_objects(&mut self, attr: &QpInitAttrEx) -> Result<()> {
-        let context = self.context;
-        if self.qp_type == QpType::XrcReceive {
+    /// The same, with the objects that `attr` names. Each type of QP ignores some of them.
+    fn with_objects(
+        context: &'static Context<F>,
+        qp_type: QpType,
+        attr: &QpInitAttrEx,
+    ) -> Result<Self> {
+        if qp_type == QpType::XrcReceive {
             let xrcd = attr.xrcd.only_if(attr.has(QpInitAttrEx::HAS_XRCD));
-            return xrcd.non_null().map(drop).ok_or(Error::Missing { field: "xrcd" });
+            xrcd.non_null().ok_or(Error::Missing { field: "xrcd" })?;
+            return Ok(Self::new(context, qp_type, None));
         }
-        self.pd = Some(context.pd(attr.pd.only_if(attr.has(QpInitAttrEx::HAS_PD)), "pd")?);
-        self.placement = Placement::new(context, self.pd);
+        let pd = context.pd(attr.pd.only_if(attr.has(QpInitAttrEx::HAS_PD)), "pd")?;
+        let mut qp = Self::new(context, qp_type, Some(pd));
         if attr.has(QpInitAttrEx::HAS_IND_TABLE) {
-            return Ok(());
+            return Ok(qp);
         }
-        self.send_cq = Some(context.cq(attr.send_cq, "send_cq")?);
-        if self.qp_type != QpType::XrcSend {
-            self.recv_cq = Some(context.cq(attr.recv_cq, "recv_cq")?);
-            self.srq = attr.srq.non_null().map(|srq| context.srq(srq, "srq")).transpose()?;
-            if self.srq.is_some_and(|srq| srq.xrc_cq.is_some()) {
+        qp.send_cq = Some(context.cq(attr.send_cq, "send_cq")?);
+        if qp_type != QpType::XrcSend {
+            qp.recv_cq = Some(context.cq(attr.recv_cq, "recv_cq")?);
+            qp.srq = attr.srq.non_null().map(|srq| context.srq(srq, "srq")).transpose()?;
+            if qp.srq.is_some_and(|srq| srq.xrc_cq.is_some()) {
                 return Err(Error::Misuse { rule: "srq is an XRC SRQ, which no QP can name" });
             }
         }
-        Ok(())
+        Ok(qp)
     }
 
     pub fn has_rq(&self) -> bool {
         self.recv_cq.is_some() && self.srq.is_none()
     }
 
-    /// Once the kernel has numbered the QP, enters its queues in their CQs' tables.
-    fn finish(
-        self,
-        attr: &QpInitAttrEx,
-        Queues { mut sq, mut rq, memory }: Queues<F>,
-    ) -> QueuePair<F> {
-        let Self { context, qp_type, placement, send_cq, recv_cq, .. } = self;
-        let (qp_num, is_extended) = (self.raw.qp_num(), attr.has(QpInitAttrEx::HAS_SEND_OPS));
-        if let Some((cq, rq)) = recv_cq.zip(rq.as_mut()) {
-            rq.owner = Owner { is_extended, ..cq.owner(&["ibv_post_recv", "QP"], qp_num) };
+    /// Once the QP has its number, enters its send queue in the CQ's table.
+    fn set_sq(&mut self, sq: Option<SendQueue<F::Sq>>, sq_sig_all: bool) {
+        let Some((cq, mut sq)) = self.send_cq.zip(sq) else { return };
+        sq.owner = Owner { sq_sig_all, ..cq.owner(&["ibv_post_send", "QP"], self.qp_num) };
+        let (queue, is_datagram) = (sq.producer.queue().clone(), self.qp_type == QpType::Ud);
+        cq.queue.attach(QueueId::Send(self.qp_num), Source::Sq { queue, is_datagram });
+        let transport = if self.qp_type == QpType::Uc { QpType::Rc } else { self.qp_type };
+        self.sq = Some(Sq { transport, queue: Lock::new(sq, self.placement.locking) });
+    }
+
+    /// The same for its receive queue, or else its SRQ. `names` are as in [`Owner`].
+    pub fn set_rq(&mut self, rq: Option<RecvQueue<F::Rq>>, names: &'static [&'static str; 2]) {
+        let (Some(cq), id) = (self.recv_cq, QueueId::Receive(self.qp_num)) else { return };
+        if let Some(mut rq) = rq {
+            rq.owner = Owner { is_extended: self.is_extended, ..cq.owner(names, self.qp_num) };
+            cq.queue.attach(id, Source::Rq(rq.producer.queue().clone()));
+            *self.rq = Some(Lock::new(rq, self.placement.locking));
+        } else if let Some(srq) = self.srq {
+            cq.queue.attach(id, Source::Srq(srq.list.clone()));
         }
-        if let Some((cq, sq)) = send_cq.zip(sq.as_mut()) {
-            let sq_sig_all = attr.sq_sig_all != 0;
-            sq.owner = Owner { sq_sig_all, ..cq.owner(&["ibv_post_send", "QP"], qp_num) };
-            let (queue, is_datagram) = (sq.producer.queue().clone(), qp_type == QpType::Ud);
-            cq.queue.consumer.lock().qps.add_sender(qp_num, SendRoute { queue, is_datagram });
-        }
-        let shared = self.srq.map(|srq| RecvSource::Srq(srq.list.clone()));
-        let source = shared.or(rq.as_ref().map(|rq| RecvSource::Own(rq.producer.queue().clone())));
-        if let Some((cq, source)) = recv_cq.zip(source) {
-            cq.queue.consumer.lock().qps.add_receiver(QueueId::Receive(qp_num), source);
-        }
-        let transport = if qp_type == QpType::Uc { QpType::Rc } else { qp_type };
-        QueuePair {
-            sq: sq.map(|sq| Sq { transport, queue: Lock::new(sq, placement.locking) }),
-            rq: rq.map(|rq| Lock::new(rq, placement.locking)).into(),
-            context,
-            qp_type,
-            cap: attr.cap,
-            is_extended,
-            send_cq,
-            recv_cq,
-            _memory: memory,
-            _placement: placement,
-        }
+    }
+
+    fn sides(&self) -> impl Iterator<Item = (&'static Cq<F>, QueueId)> {
+        let send = self.send_cq.map(|cq| (cq, QueueId::Send(self.qp_num)));
+        send.into_iter().chain(self.recv_cq.map(|cq| (cq, QueueId::Receive(self.qp_num))))
+    }
+
+    fn with_sq(&self, change: impl FnOnce(&mut SendQueue<F::Sq>)) {
+        self.sq.as_ref().inspect(|sq| change(&mut sq.queue.lock()));
+    }
+
+    fn with_rq(&self, change: impl FnOnce(&mut RecvQueue<F::Rq>)) {
+        self.rq.as_ref().inspect(|rq| change(&mut rq.lock()));
+    }
+
+    /// The card has forgotten every request.
+    pub fn reset(&self) {
+        self.sides().for_each(|(cq, id)| cq.queue.clean(id));
+        self.with_sq(SendQueue::reset);
+        self.with_rq(RecvQueue::reset);
+    }
+
+    pub fn destroy(&self, command: impl FnOnce(&Kernel) -> Result<()>) -> Result<()> {
+        let _lock = self.context.lock_to_destroy(Series::Qp);
+        command(&self.context.kernel)?;
+        self.sides().for_each(|(cq, id)| cq.queue.detach(id));
+        Ok(())
     }
 }
 
@@ -160,18 +182,20 @@ impl<F: Family> Qp<F> {
     ) -> Result<Box<Self>> {
         let qp_type = check_attr::<F>(&attr)?;
         let mut qp = Self::create(&context.kernel, |raw| {
-            let mut new = NewQp { options, ..NewQp::new(context, raw, qp_type) };
-            new.find_objects(&attr)?;
+            let mut qp = QueuePair::with_objects(context, qp_type, &attr)?;
             if qp_type == QpType::XrcReceive {
                 attr.cap = QpCap::default();
-            } else if new.send_cq.is_some() && !new.has_rq() {
+            } else if qp.send_cq.is_some() && !qp.has_rq() {
                 (attr.cap.max_recv_wr, attr.cap.max_recv_sge) = (0, 0);
             }
             check_cap(&attr.cap, &context.limits)?;
-            let cqs = new.send_cq.into_iter().chain(new.recv_cq);
-            let _locks = context.lock_to_create(Series::Qp, cqs)?;
-            let queues = F::create_qp(&new, &mut attr)?;
-            Ok(new.finish(&attr, queues))
+            let _locks = context.lock_to_create(Series::Qp, qp.sides().map(|(cq, _)| cq))?;
+            qp.is_extended = attr.has(QpInitAttrEx::HAS_SEND_OPS);
+            let (sq, rq) = F::create_qp(&mut qp, raw, &mut attr, options)?;
+            (qp.qp_num, qp.cap) = (raw.qp_num(), attr.cap);
+            qp.set_sq(sq, attr.sq_sig_all != 0);
+            qp.set_rq(rq, &["ibv_post_recv", "QP"]);
+            Ok(qp)
         })?;
         if qp.is_extended {
             qp.set_closed(true);
@@ -217,23 +241,11 @@ impl<F: Family> Qp<F> {
     pub fn open(context: &'static Context<F>, attr: &Opaque) -> Result<Box<Self>> {
         Self::create(&context.kernel, |raw| {
             context.kernel.open_qp(raw, attr)?;
-            let new = NewQp::new(context, raw, QpType::XrcReceive);
-            Ok(new.finish(&QpInitAttrEx::default(), Queues::none()))
+            Ok(QueuePair {
+                qp_num: raw.qp_num(),
+                ..QueuePair::new(context, QpType::XrcReceive, None)
+            })
         })
-    }
-
-    fn sides(&self) -> impl Iterator<Item = (&'static Cq<F>, QueueId)> {
-        let qp_num = self.raw.qp_num();
-        let send = self.send_cq.map(|cq| (cq, QueueId::Send(qp_num)));
-        send.into_iter().chain(self.recv_cq.map(|cq| (cq, QueueId::Receive(qp_num))))
-    }
-
-    fn with_sq(&self, change: impl FnOnce(&mut SendQueue<F::Sq>)) {
-        self.sq.as_ref().inspect(|sq| change(&mut sq.queue.lock()));
-    }
-
-    fn with_rq(&self, change: impl FnOnce(&mut RecvQueue<F::Rq>)) {
-        self.rq.as_ref().inspect(|rq| change(&mut rq.lock()));
     }
 
     /// The stock provider takes posts in the RESET state, so we do too. But it has no extended QPs,
@@ -253,13 +265,14 @@ impl<F: Family> Qp<F> {
         self.context.kernel.modify_qp(&self.raw, attr, mask)?;
         if let Some(port) = port {
             self.with_sq(|sq| sq.encoder.port = port);
-            let qp_num = self.raw.qp_num();
-            self.recv_cq.inspect(|cq| cq.queue.consumer.lock().qps.set_port(qp_num, port));
+            if let Some(mut consumer) = self.recv_cq.map(|cq| cq.queue.consumer.lock())
+                && let Some(route) = consumer.qps.get_mut(QueueId::Receive(self.qp_num))
+            {
+                route.reading = Reading::new(port);
+            }
         }
         if to == Some(qp_state::RESET) {
-            self.sides().for_each(|(cq, id)| cq.queue.clean(id));
-            self.with_sq(SendQueue::reset);
-            self.with_rq(RecvQueue::reset);
+            self.reset();
         }
         if self.is_extended && to.is_some_and(|to| [from, to].contains(&qp_state::RESET)) {
             self.set_closed(to == Some(qp_state::RESET));
@@ -282,13 +295,6 @@ impl<F: Family> Qp<F> {
         self.context.kernel.query_qp(&self.raw, attr, mask, init)?;
         // The kernel knows only the rings' sizes.
         (attr.cap, init.cap) = (self.cap, self.cap);
-        Ok(())
-    }
-
-    pub fn destroy(&self) -> Result<()> {
-        let _lock = self.context.lock_to_destroy(Series::Qp);
-        self.context.kernel.destroy_qp(&self.raw)?;
-        self.sides().for_each(|(cq, id)| cq.queue.detach(id));
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::heap::{Arc, Box};
 use crate::ibv::Object;
 use crate::ibv::verbs::{self, SrqAttr, SrqInitAttr, SrqInitAttrEx};
-use crate::queue::{CqFormat, FreeList, Front, RecvSource, SharedQueue};
+use crate::queue::{CqFormat, FreeList, Front, SharedQueue, Source};
 use crate::request::QpType;
 use crate::sync::Lock;
 use crate::wqe::cqe::QueueId;
@@ -56,13 +56,11 @@ impl<F: Family> Srq<F> {
                 xrc_cq.map(|cq| context.lock_to_create(Series::XrcSrq, [cq])).transpose()?;
             let mut asked = Attr { srq_type, ..*attr };
             let (srqn, format) = F::create_srq(pd, raw, &mut asked, &buffer)?;
-            if let Some(cq) = xrc_cq {
-                let source = RecvSource::Srq(list.clone());
-                cq.queue.consumer.lock().qps.add_receiver(QueueId::XrcSrq(srqn), source);
-            }
+            xrc_cq.inspect(|cq| cq.queue.attach(QueueId::XrcSrq(srqn), Source::Srq(list.clone())));
             // A ring can be rounded up past what the device would accept again.
             attr.attr = SrqAttr { max_wr: asked.attr.max_wr.min(limits.max_srq_wr), ..asked.attr };
-            let mut queue = SharedQueue::new(Front::new(list.clone()), max_sge, format);
+            let mut queue =
+                SharedQueue::new(Front { list: list.clone(), position: 0.into() }, max_sge, format);
             (queue.owner.names, queue.owner.number) = (Some(&["ibv_post_srq_recv", "SRQ"]), srqn);
             let queue = Lock::new(queue, placement.locking);
             Ok(SrqState { queue, list, srqn, xrc_cq, context, _placement: placement })

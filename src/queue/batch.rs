@@ -9,7 +9,7 @@
 
 use std::cell::Cell;
 
-use super::{FreeSlots, Producer, SendFormat, SendQueue};
+use super::{FreeSlots, Producer, SendFormat, SendQueue, Supply};
 use crate::endian::{Be32, Be64};
 use crate::error::{Error, Result, likely, refuse};
 use crate::heap::Cyclic;

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use super::Polled;
-use super::qp_table::{QpTable, RecvRoute, RecvSource};
+use super::qp_table::{QpTable, Route, Source};
 use crate::completion::Wc;
 use crate::dma::DmaRing;
 use crate::error::{Backlog, Error, Result, likely, unlikely};
@@ -72,7 +72,8 @@ impl Consumer {
             CqeKind::Receive => self.read_receive::<C>(cqe, wc, is_quick),
             CqeKind::Send => {
                 cqe.read_send(wc);
-                let sq = &self.qps.sender(wc.qp_num, is_quick)?.queue;
+                let route = self.qps.get(QueueId::Send(wc.qp_num), is_quick)?;
+                let Source::Sq { queue: sq, .. } = &route.source else { return None };
                 wc.wr_id = sq.retire(sq.tail(), C::wqe_index(cqe, &sq.wqes.ring)?);
                 Some(())
             }
@@ -82,17 +83,17 @@ impl Consumer {
 
     #[inline(always)]
     fn read_receive<C: CqeFormat>(&self, cqe: Cqe, wc: &mut Wc, is_quick: bool) -> Option<()> {
-        let route = match self.qps.receiver(QueueId::Receive(wc.qp_num), is_quick) {
+        let route = match self.qps.get(QueueId::Receive(wc.qp_num), is_quick) {
             Some(route) => route,
-            None => self.qps.receiver(QueueId::XrcSrq(C::xrc_srqn(cqe)?), is_quick)?,
+            None => self.qps.get(QueueId::XrcSrq(C::xrc_srqn(cqe)?), is_quick)?,
         };
         C::read_receive(cqe, &route.reading, wc);
-        if let RecvSource::Own(rq) = &route.source {
+        if let Source::Rq(rq) = &route.source {
             let tail = rq.tail();
             wc.wr_id = rq.retire(tail, C::receive_index(cqe, &rq.wqes.ring, tail)?);
             return Some(());
         }
-        let RecvSource::Srq(srq) = &route.source else {
+        let Source::Srq(srq) = &route.source else {
             unlikely();
             return None;
         };
@@ -138,41 +139,34 @@ impl Consumer {
             *wc = F::Cqe::read_error(cqe, wr_id.load(Ordering::Relaxed));
             log_failure(id, wc, wqe);
         };
-        let goes_on;
-        if let QueueId::Send(qp_num) = id {
-            let super::SendRoute { queue: sq, is_datagram } = self.qps.sender(qp_num, false)?;
-            let index = F::Cqe::wqe_index(cqe, &sq.wqes.ring)? % sq.wqes.ring.count();
-            let (slot, head) = (sq.wqes.ring.at(index), F::Cqe::head_of(&sq.wqes.ring, index));
-            fail(sq.wqes.wr_id(index), &describe::Send { slot, head, is_datagram: *is_datagram });
-            goes_on = F::continue_chain(cqe.slot, slot);
-            sq.retire(sq.tail(), index);
-            return Some(!goes_on);
-        }
-        match &self.qps.receiver(id, false)?.source {
-            RecvSource::Nothing => return None,
-            RecvSource::Own(rq) => {
+        match &self.qps.get(id, false)?.source {
+            Source::Sq { queue: sq, is_datagram } => {
+                let ring = &sq.wqes.ring;
+                let index = F::Cqe::wqe_index(cqe, ring)? % ring.count();
+                let (slot, head) = (ring.at(index), F::Cqe::head_of(ring, index));
+                fail(sq.wqes.wr_id(index), &describe::send(slot, head, *is_datagram));
+                let goes_on = F::continue_chain(cqe.slot, slot);
+                sq.retire(sq.tail(), index);
+                Some(!goes_on)
+            }
+            Source::Rq(rq) => {
                 let ring = &rq.wqes.ring;
                 let index = F::Cqe::receive_index(cqe, ring, rq.tail())? % ring.count();
                 let (slot, end) = (ring.at(index), F::Cqe::receive_bytes(ring, index));
-                fail(
-                    rq.wqes.wr_id(index),
-                    &describe::Entries { slot, start: F::Cqe::RECEIVE_HEADER, end },
-                );
-                goes_on = F::continue_chain(cqe.slot, slot);
+                fail(rq.wqes.wr_id(index), &describe::entries(slot, F::Cqe::RECEIVE_HEADER..end));
+                let goes_on = F::continue_chain(cqe.slot, slot);
                 rq.retire(rq.tail(), index);
+                Some(!goes_on)
             }
-            RecvSource::Srq(srq) => {
+            Source::Srq(srq) => {
                 let index = srq.index_in::<F::Cqe>(cqe)?;
                 let slot = srq.wqes.ring.at(index);
-                fail(
-                    srq.wqes.wr_id(index),
-                    &describe::Entries { slot, start: SEGMENT, end: slot.len() },
-                );
-                goes_on = false;
+                fail(srq.wqes.wr_id(index), &describe::entries(slot, SEGMENT..slot.len()));
                 srq.retire::<F::Cqe>(&srq.back.lock(), index);
+                Some(true)
             }
+            Source::Nothing => None,
         }
-        Some(!goes_on)
     }
 
     /// The card fills the ring in order, so the end of what it wrote can be found by bisection.
@@ -287,8 +281,7 @@ impl<F: CqFormat> CompletionQueue<F> {
         for ahead in (0..consumer.count_pending::<F::Cqe>()).rev() {
             let cqe = F::Cqe::in_slot(slot(ahead));
             if F::Cqe::queue(cqe) == id {
-                if let Some(RecvRoute { source: RecvSource::Srq(srq), .. }) =
-                    qps.receiver(id, false)
+                if let Some(Route { source: Source::Srq(srq), .. }) = qps.get(id, false)
                     && let Some(wqe) = srq.index_in::<F::Cqe>(cqe)
                 {
                     srq.retire::<F::Cqe>(&srq.back.lock(), wqe);
@@ -302,6 +295,11 @@ impl<F: CqFormat> CompletionQueue<F> {
         // The CQEs that moved must be in place before the card reuses the slots that they left.
         barrier::to_device();
         self.advance_to(consumer, consumer.index.wrapping_add(removed));
+    }
+
+    /// The table must have room for it.
+    pub fn attach(&self, id: QueueId, source: Source) {
+        self.consumer.lock().qps.insert(id, source);
     }
 
     /// Cleans up after a queue that the kernel has destroyed, and forgets it.

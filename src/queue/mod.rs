@@ -3,7 +3,7 @@
 
 mod batch;
 mod cq;
-mod pass;
+mod owner;
 pub mod post;
 mod qp_table;
 mod recv;
@@ -14,9 +14,9 @@ mod work;
 
 pub use batch::Batch;
 pub use cq::{CompletionQueue, Consumer, CqFormat};
-pub use pass::{Owner, Pass, Polled, Queue};
-pub use qp_table::{RecvSource, SendRoute};
-pub use recv::{Counted, RecvFormat, RecvQueue};
+pub use owner::{Owner, Polled};
+pub use qp_table::Source;
+pub use recv::{RecvFormat, RecvQueue};
 pub use send::{SendFormat, SendQueue};
 pub use srq::{FreeList, Front, SharedQueue};
-pub use work::{Cursor, FreeSlots, Producer};
+pub use work::{Cursor, FreeSlots, Producer, Supply};

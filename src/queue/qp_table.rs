@@ -9,82 +9,65 @@ use super::work::WorkQueue;
 use crate::error::Result;
 use crate::heap::Arc;
 use crate::wqe::cqe::{QueueId, Reading};
-use crate::wqe::send::PortFeatures;
-
-pub struct SendRoute {
-    pub queue: Arc<WorkQueue<64>>,
-    pub is_datagram: bool,
-}
 
 #[derive(Default)]
-pub struct RecvRoute {
-    pub source: RecvSource,
+pub struct Route {
+    pub source: Source,
     pub reading: Reading,
 }
 
+/// Where a completion's request is.
 #[derive(Default)]
-pub enum RecvSource {
-    Own(Arc<WorkQueue<16>>),
+pub enum Source {
+    Rq(Arc<WorkQueue<16>>),
     Srq(Arc<FreeList>),
+    Sq {
+        queue: Arc<WorkQueue<64>>,
+        is_datagram: bool,
+    },
     /// In a table's empty places.
     #[default]
     Nothing,
 }
 
-pub struct QpTable {
-    senders: Table<Option<SendRoute>>,
-    receivers: Table<RecvRoute>,
-    /// These are numbered apart from QPs.
-    xrc_srqs: Table<RecvRoute>,
-}
+/// One table for each kind of [`QueueId`], since their numbers overlap.
+pub struct QpTable([Table<Route>; 3]);
 
 impl QpTable {
     pub fn new() -> Result<Self> {
-        Ok(Self { senders: Table::new()?, receivers: Table::new()?, xrc_srqs: Table::new()? })
+        Ok(Self([Table::new()?, Table::new()?, Table::new()?]))
     }
 
     #[inline(always)]
-    pub fn sender(&self, qp_num: u32, is_quick: bool) -> Option<&SendRoute> {
-        self.senders.get(qp_num, is_quick)?.as_ref()
+    pub fn get(&self, id: QueueId, is_quick: bool) -> Option<&Route> {
+        id.choose(self.0.each_ref()).get(id.number(), is_quick)
     }
 
-    #[inline(always)]
-    pub fn receiver(&self, id: QueueId, is_quick: bool) -> Option<&RecvRoute> {
-        match id {
-            QueueId::Send(_) => None,
-            QueueId::Receive(qp_num) => self.receivers.get(qp_num, is_quick),
-            QueueId::XrcSrq(srqn) => self.xrc_srqs.get(srqn, is_quick),
-        }
+    pub fn get_mut(&mut self, id: QueueId) -> Option<&mut Route> {
+        id.choose(self.0.each_mut()).get_mut(id.number())
     }
 
     /// Makes room for one more queue of each kind.
     pub fn reserve(&mut self) -> Result<()> {
-        self.senders.reserve()?;
-        self.receivers.reserve()?;
-        self.xrc_srqs.reserve()
+        self.0.iter_mut().try_for_each(Table::reserve)
     }
 
-    pub fn add_sender(&mut self, qp_num: u32, sender: SendRoute) {
-        self.senders.insert(qp_num, Some(sender));
-    }
-
-    pub fn add_receiver(&mut self, id: QueueId, source: RecvSource) {
-        let is_xrc = matches!(id, QueueId::XrcSrq(_));
-        let table = if is_xrc { &mut self.xrc_srqs } else { &mut self.receivers };
-        table.insert(id.number(), RecvRoute { source, reading: Reading::default() });
-    }
-
-    pub fn set_port(&mut self, qp_num: u32, port: PortFeatures) {
-        if let Some(receiver) = self.receivers.get_mut(qp_num) {
-            receiver.reading = Reading::new(port);
-        }
+    pub fn insert(&mut self, id: QueueId, source: Source) {
+        id.choose(self.0.each_mut()).insert(id.number(), Route { source, ..Route::default() });
     }
 
     pub fn remove(&mut self, id: QueueId) {
-        match id {
-            QueueId::Send(qp_num) => self.senders.remove(qp_num),
-            QueueId::Receive(qp_num) => self.receivers.remove(qp_num),
-            QueueId::XrcSrq(srqn) => self.xrc_srqs.remove(srqn),
+        id.choose(self.0.each_mut()).remove(id.number());
+    }
+}
+
+impl QueueId {
+    #[inline(always)]
+    fn choose<T>(self, [sends, receives, xrc_srqs]: [T; 3]) -> T {
+        match self {
+            Self::Send(_) => sends,
+            Self::Receive(_) => receives,
+            Self::XrcSrq(_) => xrc_srqs,
         }
     }
 }

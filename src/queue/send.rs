@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::batch::Batch;
-use super::{Cursor, FreeSlots, Owner, Pass, Producer, Queue};
+use super::post::{Pass, Queue, RC, XRC};
+use super::{Cursor, FreeSlots, Owner, Producer};
 use crate::endian::Be32;
 use crate::error::{Backlog, Error, Result};
 use crate::ibv::refusal::Refusal;
@@ -77,20 +78,46 @@ impl<F: SendFormat> SendQueue<F> {
 
 impl<F: SendFormat, const TRANSPORT: u32> Queue<TRANSPORT> for SendQueue<F> {
     type Wr = PostedSend;
+    type Supply = Producer<64>;
     type Chain = F::Chain;
 
-    #[inline(always)]
-    fn start(&mut self, chain: F::Chain) -> impl Pass<Wr = PostedSend, Chain = F::Chain> {
-        let transport = match const { QpType::from_raw(TRANSPORT).unwrap() } {
-            QpType::XrcSend => QpType::Rc,
-            transport => transport,
-        };
-        let Self { producer, encoder, format, .. } = self;
-        SendPass { cursor: producer.cursor(), chain, encoder, format, transport }
+    fn supply(&self) -> &Producer<64> {
+        &self.producer
     }
 
-    fn needs_room(&self) -> bool {
-        self.producer.needs_room()
+    fn shuffle(&self) -> Option<Shuffle> {
+        self.encoder.shuffle
+    }
+
+    #[inline(always)]
+    fn append(
+        &self,
+        Pass { cursor, chain, .. }: &mut Pass<Self, TRANSPORT>,
+        wr: &PostedSend,
+        path: Path,
+        is_alone: bool,
+    ) -> Result<()> {
+        let transport =
+            const { QpType::from_raw(if TRANSPORT == XRC { RC } else { TRANSPORT }).unwrap() };
+        let slot = cursor.claim(Some(wr.wr_id()))?;
+        let wqe = match path {
+            Path::Any => self.encoder.encode_any::<F::Dialect>(slot, wr)?,
+            _ => self.encoder.encode::<F::Dialect, WrongPath>(slot, transport, wr, path)?,
+        };
+        self.format.append(chain, cursor, slot, wqe, is_alone);
+        cursor.advance(slot);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn proceed(&self, pass: &mut Pass<Self, TRANSPORT>) {
+        self.format.proceed(&mut pass.chain, &pass.cursor);
+    }
+
+    #[inline(always)]
+    fn ring(&self, mut pass: Pass<Self, TRANSPORT>) {
+        pass.cursor.save();
+        self.format.ring(pass.chain, &pass.cursor);
     }
 
     fn explain(&mut self, wr: &PostedSend, mut error: Error) -> Refusal {
@@ -102,60 +129,5 @@ impl<F: SendFormat, const TRANSPORT: u32> Queue<TRANSPORT> for SendQueue<F> {
             *backlog = Backlog::Unsignalled;
         }
         self.owner.refusal(*wr.wr_id(), error)
-    }
-}
-
-struct SendPass<'a, F: SendFormat> {
-    cursor: Cursor<'a, 64>,
-    chain: F::Chain,
-    encoder: &'a Encoder,
-    format: &'a F,
-    transport: QpType,
-}
-
-impl<F: SendFormat> Pass for SendPass<'_, F> {
-    type Wr = PostedSend;
-    type Chain = F::Chain;
-
-    #[inline(always)]
-    fn append(&mut self, wr: &PostedSend, path: Path, is_alone: bool) -> Result<()> {
-        let slot = self.cursor.claim(Some(wr.wr_id()))?;
-        let wqe = match path {
-            Path::Any => self.encoder.encode_any::<F::Dialect>(slot, wr)?,
-            _ => self.encoder.encode::<F::Dialect, WrongPath>(slot, self.transport, wr, path)?,
-        };
-        self.format.append(&mut self.chain, &self.cursor, slot, wqe, is_alone);
-        self.cursor.advance(slot);
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn make_room(&mut self) -> bool {
-        self.cursor.make_room()
-    }
-
-    fn position(&self) -> u32 {
-        self.cursor.position()
-    }
-
-    fn shuffle(&self) -> Option<Shuffle> {
-        self.encoder.shuffle
-    }
-
-    #[inline(always)]
-    fn proceed(&mut self) {
-        self.format.proceed(&mut self.chain, &self.cursor);
-    }
-
-    #[inline(always)]
-    fn pause(mut self) -> F::Chain {
-        self.cursor.save();
-        self.chain
-    }
-
-    #[inline(always)]
-    fn ring(mut self) {
-        self.cursor.save();
-        self.format.ring(self.chain, &self.cursor);
     }
 }

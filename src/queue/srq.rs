@@ -1,11 +1,11 @@
 //! A shared receive queue. Its WQEs complete in any order, so the free ones form a linked list in the
 //! ring, which the card follows. We keep the same order in an array, which is quicker to walk.
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use super::recv::Supply;
 use super::work::Wqes;
-use super::{FreeSlots, RecvQueue};
+use super::{FreeSlots, RecvQueue, Supply};
 use crate::dma::DmaRing;
 use crate::error::{Backlog, Error, Result, refuse, unlikely};
 use crate::heap::{Arc, Cyclic};
@@ -82,44 +82,27 @@ pub type SharedQueue<F> = RecvQueue<F, Front>;
 pub struct Front {
     pub list: Arc<FreeList>,
     /// How many requests have been posted.
-    pub position: u32,
-}
-
-impl Front {
-    pub fn new(list: Arc<FreeList>) -> Self {
-        Self { position: 0, list }
-    }
-
-    /// Makes a new SRQ look as if it had had `position` requests.
-    #[cfg(test)]
-    pub fn start_at(&mut self, position: u32) {
-        let (list, last) = (&self.list, self.list.last());
-        (0..=last).for_each(|nth| {
-            list.order.at(position.wrapping_add(nth)).store(nth, Ordering::Relaxed)
-        });
-        list.order.at(position.wrapping_sub(1)).store(last, Ordering::Relaxed);
-        list.end.store(position.wrapping_add(last), Ordering::Relaxed);
-        self.position = position;
-    }
+    pub position: Cell<u32>,
 }
 
 impl Supply for Front {
     const MAX_SGE: &str = "the SRQ's max_sge";
+    type Cursor<'a> = FrontCursor<'a>;
 
     #[inline(always)]
-    fn free_slots(&mut self) -> impl FreeSlots<'_> {
-        let (list, position) = (&*self.list, self.position);
-        FrontCursor { list, position, end: list.end(), previous: None, saved: &mut self.position }
+    fn cursor(&self) -> FrontCursor<'_> {
+        let (list, position) = (&*self.list, self.position.get());
+        FrontCursor { list, position, end: list.end(), previous: None, saved: &self.position }
     }
 }
 
 /// A [`Front`] during one call, with what changes from request to request in registers.
-struct FrontCursor<'a> {
+pub struct FrontCursor<'a> {
     list: &'a FreeList,
     position: u32,
     end: u32,
     previous: Option<Slot<'a>>,
-    saved: &'a mut u32,
+    saved: &'a Cell<u32>,
 }
 
 impl<'a> FreeSlots<'a> for FrontCursor<'a> {
@@ -162,6 +145,24 @@ impl<'a> FreeSlots<'a> for FrontCursor<'a> {
     }
 
     fn save(&mut self) {
-        *self.saved = self.position;
+        self.saved.set(self.position);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    impl Front {
+        /// Makes a new SRQ look as if it had had `position` requests.
+        pub fn start_at(&mut self, position: u32) {
+            let (list, last) = (&self.list, self.list.last());
+            for nth in 0..=last {
+                list.order.at(position.wrapping_add(nth)).store(nth, Ordering::Relaxed);
+            }
+            list.order.at(position.wrapping_sub(1)).store(last, Ordering::Relaxed);
+            list.end.store(position.wrapping_add(last), Ordering::Relaxed);
+            self.position.set(position);
+        }
     }
 }

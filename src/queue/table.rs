@@ -127,31 +127,35 @@ mod tests {
     }
 
     proptest! {
-            #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Default::default()
+        })]
 
-            /// A stride that is a Fibonacci number makes numbers collide.
-            #[test]
-            fn it_agrees_with_an_ordinary_map(
-                base in prop_oneof![Just(0), Just(0xff_ffff - 40), 0..1u32 << 24],
-                stride in prop_oneof![Just(1u32), Just(8), Just(144), Just(6765)],
-                steps in prop::collection::vec((0u32..48, any::<bool>()), 0..200),
-            ) {
-                let number = |n: u32| (base + n * stride) & 0xff_ffff;
-                let (mut table, mut map) = (Table::new().unwrap(), BTreeMap::new());
-                for (step, (n, inserts)) in steps.into_iter().enumerate() {
-                    if inserts {
-                        table.reserve().unwrap();
-                        table.insert(number(n), step);
-                        map.insert(number(n), step);
-                    } else {
-                        table.remove(number(n));
-    map.remove(&number(n));
-                    }
-    prop_assert_eq!(table.used as usize, map.len());
-                    for n in 0..48 {
-                        prop_assert_eq!(table.get(number(n), false), map.get(&number(n)));
-                    }
+        /// A stride that is a Fibonacci number makes numbers collide.
+        #[test]
+        fn it_agrees_with_an_ordinary_map(
+            base in prop_oneof![Just(0), Just(0xff_ffff - 40), 0..1u32 << 24],
+            stride in prop_oneof![Just(1u32), Just(8), Just(144), Just(6765)],
+            steps in prop::collection::vec((0u32..48, any::<bool>()), 0..200),
+        ) {
+            let number = |n: u32| (base + n * stride) & 0xff_ffff;
+            let (mut table, mut map) = (Table::new().unwrap(), BTreeMap::new());
+            for (step, (n, inserts)) in steps.into_iter().enumerate() {
+                if inserts {
+                    table.reserve().unwrap();
+                    table.insert(number(n), step);
+                    map.insert(number(n), step);
+                } else {
+                    table.remove(number(n));
+                    map.remove(&number(n));
+                }
+                prop_assert_eq!(table.used as usize, map.len());
+                for n in 0..48 {
+                    prop_assert_eq!(table.get(number(n), false), map.get(&number(n)));
                 }
             }
         }
+    }
 }

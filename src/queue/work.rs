@@ -4,6 +4,7 @@
 //! rings need not have 2^n slots, so there positions skip the unused indices at the end of a lap.
 #![expect(unsafe_code)]
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
@@ -77,8 +78,22 @@ impl<const MIN: u32> WorkQueue<MIN> {
 /// The posting side of a queue.
 #[repr(C)]
 pub struct Producer<const MIN: u32> {
-    window: Window,
-    slots: Slots<MIN>,
+    /// Has the top bit of a WQE set on odd laps.
+    owner_bit: Cell<Be64>,
+    index: Cell<u32>,
+    /// The end of the free slots or of the lap, whichever is nearer, so that one comparison covers
+    /// both. It spares most posts a look at the tail, which another core may own. At most the count.
+    limit: Cell<u32>,
+    /// The position of this lap's first slot.
+    lap_start: Cell<u32>,
+    // Copies, so that posting need not touch the cache line of `queue`, which is the polling side's.
+    wr_ids: NonNull<AtomicU64>,
+    ring: DmaRing<MIN>,
+    queue: Arc<WorkQueue<MIN>>,
+    /// How many requests may be outstanding.
+    depth: u32,
+    /// A closed queue takes no requests at all.
+    is_closed: bool,
     draft: Draft,
 }
 
@@ -94,91 +109,66 @@ struct Draft {
     newest: *mut u8,
 }
 
-// SAFETY: the pointer leads into the ring, which belongs to no thread.
-unsafe impl Send for Draft {}
-
-/// Where posting has got to, and how far it may go without a second look.
-#[derive(Default)]
-struct Window {
-    index: u32,
-    /// The end of the free slots or of the lap, whichever is nearer, so that one comparison covers
-    /// both. It spares most posts a look at the tail, which another core may own. At most the count.
-    limit: u32,
-    /// The position of this lap's first slot.
-    lap_start: u32,
-    /// Has the top bit of a WQE set on odd laps.
-    owner_bit: Be64,
-}
-
-/// Has its own copy of where the ring and the array are, so that posting need not touch the cache
-/// line of the [`WorkQueue`], which is the polling side's.
-#[repr(C)]
-struct Slots<const MIN: u32> {
-    wr_ids: NonNull<AtomicU64>,
-    ring: DmaRing<MIN>,
-    queue: Arc<WorkQueue<MIN>>,
-    /// How many requests may be outstanding.
-    depth: u32,
-    /// A closed queue takes no requests at all.
-    is_closed: bool,
-}
-
-// SAFETY: the pointer leads to atomics in `queue`, which any thread may use.
-unsafe impl<const MIN: u32> Send for Slots<MIN> {}
+// SAFETY: its pointers lead into the ring and to atomics in `queue`, which any thread may use.
+unsafe impl<const MIN: u32> Send for Producer<MIN> {}
 
 impl<const MIN: u32> Producer<MIN> {
+    const NAME: &str = if MIN == 64 { "send queue" } else { "receive queue" };
+
     pub fn new(buffer: &Arc<Buffer>, geometry: Geometry, depth: u32) -> Result<Self> {
-        let (ring, wqes) =
-            (DmaRing::new(buffer, geometry)?, Wqes::new(DmaRing::new(buffer, geometry)?)?);
+        let wqes = Wqes::new(DmaRing::new(buffer, geometry)?)?;
+        let (wr_ids, ring) = (wqes.wr_ids.start(), DmaRing::new(buffer, geometry)?);
         let queue = Arc::new(WorkQueue { wqes, tail: AtomicU32::new(0) })?;
-        let slots =
-            Slots { wr_ids: queue.wqes.wr_ids.start(), ring, queue, depth, is_closed: false };
-        let draft = Draft { next: 0, limit: 0, first: 0, newest: slots.ring.place(0) };
-        Ok(Self { window: Window::default(), slots, draft })
+        let draft = Draft { next: 0, limit: 0, first: 0, newest: ring.place(0) };
+        let (owner_bit, index, limit, lap_start, is_closed) = Default::default();
+        Ok(Self {
+            owner_bit,
+            index,
+            limit,
+            lap_start,
+            wr_ids,
+            ring,
+            queue,
+            depth,
+            is_closed,
+            draft,
+        })
     }
 
     #[inline(always)]
     pub fn ring(&self) -> &DmaRing<MIN> {
-        &self.slots.ring
+        &self.ring
     }
 
     pub fn queue(&self) -> &Arc<WorkQueue<MIN>> {
-        &self.slots.queue
+        &self.queue
     }
 
     /// Forgets every request, and starts again at `position`, which is the start of an even lap.
     /// The CQ must hold no completion for them.
     pub fn restart_at(&mut self, position: u32) {
-        self.window = Window { lap_start: position, ..Window::default() };
-        self.slots.queue.tail.store(position, Ordering::Release);
+        (self.owner_bit, self.index, self.limit) = Default::default();
+        self.lap_start.set(position);
+        self.queue.tail.store(position, Ordering::Release);
     }
 
     pub fn set_closed(&mut self, is_closed: bool) {
-        (self.slots.is_closed, self.window.limit) = (is_closed, 0);
+        (self.is_closed, self.limit) = (is_closed, 0.into());
     }
 
-    pub fn needs_room(&self) -> bool {
-        self.window.index >= self.window.limit
-    }
-
+    /// The index at which the free slots end. Beyond the count, they reach into the next lap.
     #[inline(always)]
-    pub fn cursor(&mut self) -> Cursor<'_, MIN> {
-        let Self { window, slots, .. } = self;
-        let place = slots.ring.place(window.index);
-        Cursor {
-            index: window.index as usize,
-            place,
-            limit: window.limit,
-            stride: slots.ring.geometry().stride,
-            wr_ids: slots.wr_ids,
-            window,
-            slots,
-        }
+    fn end_of_room(&self) -> u32 {
+        let tail = self.queue.tail.load(Ordering::Acquire);
+        let retired = tail.wrapping_sub(self.lap_start.get()).cast_signed();
+        let skipped =
+            if retired < 0 { self.queue.wqes.wr_ids.len() - self.ring.count() } else { 0 };
+        if self.is_closed { 0 } else { (self.depth + skipped).saturating_add_signed(retired) }
     }
 
     #[inline(always)]
     pub fn begin_draft(&mut self) {
-        let Window { index, limit, .. } = self.window;
+        let (index, limit) = (self.index.get(), self.limit.get());
         (self.draft.first, self.draft.next, self.draft.limit) = (index, index, limit);
     }
 
@@ -191,24 +181,23 @@ impl<const MIN: u32> Producer<MIN> {
     #[inline(always)]
     pub fn draft(&mut self, wr_id: u64) -> Option<Slot<'_>> {
         let index = Some(self.draft.next).filter(|&next| next < self.draft.limit)?;
-        (self.draft.next, self.draft.newest) = (index + 1, self.slots.ring.place(index));
+        (self.draft.next, self.draft.newest) = (index + 1, self.ring.place(index));
         // SAFETY: the index is below the limit, so it is in the ring, and in the array too.
         unsafe {
-            let slot = self.slots.ring.slot(self.draft.newest);
-            self.slots.wr_ids.add(index as usize).as_ref().store(wr_id, Ordering::Relaxed);
+            let slot = self.ring.slot(self.draft.newest);
+            self.wr_ids.add(index as usize).as_ref().store(wr_id, Ordering::Relaxed);
             Some(slot)
         }
     }
 
     pub fn widen_draft(&mut self) -> Result<()> {
-        let (room, count) = (self.drafted(), self.slots.ring.count());
-        let (index, end) =
-            (self.window.index + room, self.slots.end_of_room(self.window.lap_start));
-        if index >= end || room >= self.slots.depth {
-            return Err(if self.slots.is_closed { IN_RESET } else { Error::NoRoom { room } });
+        let (room, count) = (self.drafted(), self.ring.count());
+        let (index, end) = (self.index.get() + room, self.end_of_room());
+        if index >= end || room >= self.depth {
+            return Err(if self.is_closed { IN_RESET } else { Error::NoRoom { room } });
         }
         let lap = if index < count { 0 } else { count };
-        (self.draft.first, self.draft.next) = (self.window.index.wrapping_sub(lap), index - lap);
+        (self.draft.first, self.draft.next) = (self.index.get().wrapping_sub(lap), index - lap);
         self.draft.limit = count.min(end - lap);
         Ok(())
     }
@@ -217,19 +206,19 @@ impl<const MIN: u32> Producer<MIN> {
     #[inline(always)]
     pub fn newest(&self) -> Slot<'_> {
         // SAFETY: it is always the place of a slot.
-        unsafe { self.slots.ring.slot(self.draft.newest) }
+        unsafe { self.ring.slot(self.draft.newest) }
     }
 
     /// Whether `test` holds for any outstanding WQE. `cleared` has the positions for which the last
     /// search found that it does not, so that asking again and again costs no more than asking once.
     pub fn any_outstanding(&self, cleared: &mut Range<u32>, test: impl Fn(Slot) -> bool) -> bool {
-        let queue = &self.slots.queue;
-        let (tail, head) = (queue.tail(), self.window.lap_start.wrapping_add(self.window.index));
+        let queue = &self.queue;
+        let (tail, head) = (queue.tail(), self.lap_start.get().wrapping_add(self.index.get()));
         if cleared.start != tail {
             *cleared = tail..tail;
         }
         while cleared.end != head {
-            if self.slots.ring.get(cleared.end & queue.wqes.wr_ids.mask()).is_some_and(&test) {
+            if self.ring.get(cleared.end & queue.wqes.wr_ids.mask()).is_some_and(&test) {
                 return true;
             }
             cleared.end = cleared.end.wrapping_add(1);
@@ -240,16 +229,32 @@ impl<const MIN: u32> Producer<MIN> {
 
 const IN_RESET: Error = Error::Misuse { rule: "the QP is in the RESET state" };
 
-impl<const MIN: u32> Slots<MIN> {
-    const NAME: &str = if MIN == 64 { "send queue" } else { "receive queue" };
+/// Where a queue's free slots come from.
+pub trait Supply: 'static {
+    /// What refusals call the most entries of a receive.
+    const MAX_SGE: &str = "max_recv_sge";
+    type Cursor<'a>: FreeSlots<'a>;
 
-    /// The index at which the free slots end. Beyond the count, they reach into the next lap.
+    fn cursor(&self) -> Self::Cursor<'_>;
+
+    /// The free slots that it knows of are used up.
+    fn needs_room(&self) -> bool {
+        false
+    }
+}
+
+impl<const MIN: u32> Supply for Producer<MIN> {
+    type Cursor<'a> = Cursor<'a, MIN>;
+
     #[inline(always)]
-    fn end_of_room(&self, lap_start: u32) -> u32 {
-        let retired = self.queue.tail.load(Ordering::Acquire).wrapping_sub(lap_start).cast_signed();
-        let skipped =
-            if retired < 0 { self.queue.wqes.wr_ids.len() - self.ring.count() } else { 0 };
-        if self.is_closed { 0 } else { (self.depth + skipped).saturating_add_signed(retired) }
+    fn cursor(&self) -> Cursor<'_, MIN> {
+        let (index, limit, wr_ids) = (self.index.get(), self.limit.get(), self.wr_ids);
+        let (place, stride) = (self.ring.place(index), self.ring.geometry().stride);
+        Cursor { producer: self, index: index as usize, place, limit, stride, wr_ids }
+    }
+
+    fn needs_room(&self) -> bool {
+        self.index.get() >= self.limit.get()
     }
 }
 
@@ -280,8 +285,7 @@ pub trait FreeSlots<'a> {
 
 /// A [`Producer`] during one call, with what changes from request to request in registers.
 pub struct Cursor<'a, const MIN: u32> {
-    window: &'a mut Window,
-    slots: &'a Slots<MIN>,
+    producer: &'a Producer<MIN>,
     index: usize,
     /// Where the slot at `index` starts.
     place: *mut u8,
@@ -295,7 +299,7 @@ pub struct Cursor<'a, const MIN: u32> {
 impl<'a, const MIN: u32> Cursor<'a, MIN> {
     #[inline(always)]
     pub fn ring(&self) -> &'a Ring<'static, MIN> {
-        &self.slots.ring
+        &self.producer.ring
     }
 
     /// The index of the next WQE, or the count at the end of a lap.
@@ -330,7 +334,7 @@ impl<'a, const MIN: u32> Cursor<'a, MIN> {
     /// ConnectX's owner bit for the slot that was claimed last.
     #[inline(always)]
     pub fn owner_bit(&self) -> Be64 {
-        self.window.owner_bit
+        self.producer.owner_bit.get()
     }
 }
 
@@ -340,23 +344,25 @@ impl<'a, const MIN: u32> FreeSlots<'a> for Cursor<'a, MIN> {
         if likely(self.index() < self.limit).is_some() {
             return false;
         }
-        let (window, slots) = (&mut *self.window, self.slots);
-        if self.index >= slots.ring.count() as usize {
-            window.lap_start = window.lap_start.wrapping_add(slots.queue.wqes.wr_ids.len());
-            window.owner_bit = Be64(window.owner_bit.0 ^ Be64::new(1 << 63).0);
-            (window.index, self.index, self.place) = (0, 0, slots.ring.place(0));
+        let Producer { owner_bit, index, limit, lap_start, ring, queue, .. } = self.producer;
+        if self.index >= ring.count() as usize {
+            lap_start.update(|start| start.wrapping_add(queue.wqes.wr_ids.len()));
+            owner_bit.update(|bit| Be64(bit.0 ^ Be64::new(1 << 63).0));
+            index.set(0);
+            (self.index, self.place) = (0, ring.place(0));
         }
-        window.limit = slots.end_of_room(window.lap_start).min(slots.ring.count());
-        self.limit = window.limit;
+        self.limit = self.producer.end_of_room().min(ring.count());
+        limit.set(self.limit);
         self.index() < self.limit
     }
 
     #[inline(always)]
     fn claim(&self, wr_id: Option<&u64>) -> Result<Slot<'a>> {
         if self.index() >= self.limit {
-            let (queue, depth, backlog) = (Slots::<MIN>::NAME, self.slots.depth, Backlog::Unknown);
+            let (queue, depth, backlog) =
+                (Producer::<MIN>::NAME, self.producer.depth, Backlog::Unknown);
             let full = Error::QueueFull { queue, depth, backlog };
-            return refuse(if self.slots.is_closed { IN_RESET } else { full });
+            return refuse(if self.producer.is_closed { IN_RESET } else { full });
         }
         // SAFETY: the index is below the limit, so it is in the ring, and in the array too.
         unsafe {
@@ -384,12 +390,12 @@ impl<'a, const MIN: u32> FreeSlots<'a> for Cursor<'a, MIN> {
     }
 
     fn position(&self) -> u32 {
-        self.window.lap_start.wrapping_add(self.index())
+        self.producer.lap_start.get().wrapping_add(self.index())
     }
 
     #[inline(always)]
     fn save(&mut self) {
-        self.window.index = self.index();
+        self.producer.index.set(self.index());
         // A second look spares the request a register.
         self.stride = self.ring().geometry().stride;
     }

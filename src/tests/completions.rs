@@ -13,7 +13,7 @@ use crate::ibv::stand_in::STATE;
 use crate::log;
 use crate::mem::Slot;
 use crate::mlx4::provider::ConnectX;
-use crate::mthca::provider::{Arbel, InfiniHost};
+use crate::mthca::provider::Arbel;
 use crate::provider::Family;
 use crate::queue::CqFormat;
 use crate::request::{Opcode, QpType, SendFlags};
@@ -199,7 +199,7 @@ fn connectx_reports_checksums_and_ethernet_priorities() {
 
 #[test]
 fn only_connectx_offers_timestamps() {
-    assert_eq!([ConnectX::WC_FLAGS, InfiniHost::<Arbel>::WC_FLAGS], [0xff, 0x7f]);
+    assert_eq!([ConnectX::WC_FLAGS, Arbel::WC_FLAGS], [0xff, 0x7f]);
 }
 
 #[test]

@@ -191,7 +191,7 @@ fn a_destroyed_qp_has_no_completions<F: Model>(rig: Rig<F>) {
     let qp = rig.qp(qp_init(QpType::Rc, 4, 1, 0));
     let cqes = [rig.sent(&qp, 0), rig.received(qp.number, qp.rq, 0)];
     cqes.into_iter().for_each(|cqe| rig.complete(cqe));
-    qp.qp.destroy().unwrap();
+    qp.qp.destroy(|kernel| kernel.destroy_qp(&qp.qp.raw)).unwrap();
     assert_eq!(rig.poll_ids(), []);
     for cqe in cqes {
         rig.complete(cqe);

@@ -16,7 +16,7 @@ use crate::ibv::Kernel;
 use crate::ibv::stand_in::{self, STATE, State};
 use crate::ibv::verbs::{CqInitAttrEx, QpInitAttrEx, SrqAttr, SrqInitAttrEx};
 use crate::mlx4::provider::ConnectX;
-use crate::mthca::provider::{Arbel, InfiniHost, Table, Tavor};
+use crate::mthca::provider::{Arbel, Tavor};
 use crate::provider::{Context, Cq, Family, Pd, Qp, Srq};
 use crate::request::{QpCap, QpType};
 
@@ -42,19 +42,19 @@ impl Model for ConnectX {
     }
 }
 
-impl Model for InfiniHost<Tavor> {
+impl Model for Tavor {
     const CARD: Card = Card::Tavor;
 
     fn open(kernel: Kernel) -> Result<Context<Self>> {
-        Self::open(kernel, Tavor)
+        Self::open(kernel, 0)
     }
 }
 
-impl Model for InfiniHost<Arbel> {
+impl Model for Arbel {
     const CARD: Card = Card::Arbel;
 
     fn open(kernel: Kernel) -> Result<Context<Self>> {
-        Self::open(kernel, Arbel(Table::new(1 << 18)))
+        Self::open(kernel, 1 << 18)
     }
 }
 
@@ -141,13 +141,13 @@ impl Rig<ConnectX> {
     }
 }
 
-impl Rig<InfiniHost<Tavor>> {
+impl Rig<Tavor> {
     pub fn tavor() -> Self {
         Self::open()
     }
 }
 
-impl Rig<InfiniHost<Arbel>> {
+impl Rig<Arbel> {
     pub fn arbel() -> Self {
         Self::open()
     }

@@ -76,6 +76,8 @@ impl Default for Reading {
 pub trait CqeFormat {
     /// The bytes before the scatter list in a WQE of a QP's own receive queue.
     const RECEIVE_HEADER: u32;
+    /// Where an error has its syndrome, and the vendor's.
+    const SYNDROMES: [u32; 2];
     /// The opcode of a receive without immediate data, if nothing else has it.
     const PLAIN_RECEIVE: Option<u32> = None;
 
@@ -115,10 +117,10 @@ pub trait CqeFormat {
     /// Describes a successful receive, but for `wr_id` and `qp_num`.
     fn read_receive(cqe: Cqe, reading: &Reading, wc: &mut Wc);
 
-    /// The syndrome of an error, and the vendor's.
-    fn syndromes(cqe: Cqe) -> [u8; 2];
-
-    fn timestamp(cqe: Cqe) -> u64;
+    /// A family without a clock grants no CQ timestamps.
+    fn timestamp(_cqe: Cqe) -> u64 {
+        0
+    }
 
     /// The head of the send WQE at `index`, wherever the family keeps it.
     fn head_of(ring: &Ring<64>, index: u32) -> Head;
@@ -137,7 +139,7 @@ pub trait CqeFormat {
     }
 
     fn read_error(cqe: Cqe, wr_id: u64) -> Wc {
-        let [syndrome, vendor_err] = Self::syndromes(cqe);
+        let [syndrome, vendor_err] = Self::SYNDROMES.map(|offset| cqe.slot.load(offset));
         Wc {
             wr_id,
             status: WcStatus::from_syndrome(syndrome),

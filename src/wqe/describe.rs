@@ -1,6 +1,7 @@
 //! Reads a WQE back from its ring, in words, for the log.
 
-use std::fmt;
+use std::fmt::{self, Display};
+use std::ops::Range;
 
 use super::control::Head;
 use super::segment::{INLINE, INVALID_LKEY};
@@ -10,22 +11,16 @@ use crate::mem::Slot;
 use crate::request::Opcode;
 
 /// A send WQE, given its head.
-pub struct Send<'a> {
-    pub slot: Slot<'a>,
-    pub head: Head,
-    pub is_datagram: bool,
-}
-
-impl fmt::Display for Send<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let word = |offset| self.slot.load::<Be32>(offset).get();
-        let long = |offset| self.slot.load::<Be64>(offset).get();
-        let Some(opcode) = opcode_from_hardware(self.head.opcode() & 0x1f) else {
-            return write!(f, "\n  unknown opcode {:#x}", self.head.opcode());
+pub fn send(slot: Slot, head: Head, is_datagram: bool) -> impl Display {
+    fmt::from_fn(move |f| {
+        let word = |offset| slot.load::<Be32>(offset).get();
+        let long = |offset| slot.load::<Be64>(offset).get();
+        let Some(opcode) = opcode_from_hardware(head.opcode() & 0x1f) else {
+            return write!(f, "\n  unknown opcode {:#x}", head.opcode());
         };
         write!(f, "\n  {opcode}, flags {:#x}, immediate {:#x}", word(8), word(12))?;
         let header = match opcode {
-            _ if self.is_datagram => {
+            _ if is_datagram => {
                 write!(f, "\n  to QP {:#x}, Q_Key {:#x}", word(48), word(52))?;
                 4 * SEGMENT
             }
@@ -45,34 +40,28 @@ impl fmt::Display for Send<'_> {
                 }
             }
         };
-        Entries { slot: self.slot, start: header, end: self.head.segments() * SEGMENT }.fmt(f)
-    }
+        entries(slot, header..head.segments() * SEGMENT).fmt(f)
+    })
 }
 
 /// The data and inline segments between two offsets, up to the end of a scatter list.
-pub struct Entries<'a> {
-    pub slot: Slot<'a>,
-    pub start: u32,
-    pub end: u32,
-}
-
-impl fmt::Display for Entries<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (mut offset, mut index) = (self.start, 0);
-        while offset < self.end.min(self.slot.len()) {
+pub fn entries(slot: Slot, offsets: Range<u32>) -> impl Display {
+    fmt::from_fn(move |f| {
+        let (mut offset, mut index) = (offsets.start, 0);
+        while offset < offsets.end.min(slot.len()) {
             let (count, lkey) =
-                (self.slot.load::<Be32>(offset).get(), self.slot.load::<Be32>(offset + 4).get());
+                (slot.load::<Be32>(offset).get(), slot.load::<Be32>(offset + 4).get());
             if count & INLINE != 0 {
                 write!(f, "\n  {} inline bytes", count & !INLINE)?;
                 offset += ((count & 0xffff) + INLINE_HEADER).next_multiple_of(SEGMENT);
             } else if count == 0 && matches!(lkey, 0 | INVALID_LKEY) {
                 break;
             } else {
-                let address = self.slot.load::<Be64>(offset + 8).get();
+                let address = slot.load::<Be64>(offset + 8).get();
                 write!(f, "\n  entry {index} is {address:#x} + {count}, lkey {lkey:#x}")?;
                 (offset, index) = (offset + SEGMENT, index + 1);
             }
         }
         Ok(())
-    }
+    })
 }

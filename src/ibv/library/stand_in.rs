@@ -74,9 +74,7 @@ fn functions() -> Functions {
         ibv_cmd_query_port: query_port,
         ibv_resolve_eth_l2_from_gid: resolve,
         ibv_cmd_alloc_pd: alloc_pd,
-        ibv_cmd_reg_mr: reg_mr,
         ibv_cmd_create_cq_ex: create_cq,
-        ibv_cmd_resize_cq: resize_cq,
         ibv_cmd_create_srq_ex: create_srq,
         ibv_cmd_create_qp_ex2: create_qp,
         // SAFETY: it is a table of functions.
@@ -87,7 +85,15 @@ fn functions() -> Functions {
 fn commands() -> Commands {
     // SAFETY: it is a table of functions.
     let others = unsafe { refusing() };
-    Commands { modify_qp, dereg_mr: agree, destroy_srq: agree, destroy_qp: agree, ..others }
+    Commands {
+        reg_mr,
+        resize_cq,
+        modify_qp,
+        dereg_mr: agree,
+        destroy_srq: agree,
+        destroy_qp: agree,
+        ..others
+    }
 }
 
 extern "C" fn ignore<T>(_: T) {}

@@ -5,6 +5,7 @@ mod blueflame;
 mod cq;
 mod mlx4dv;
 mod qp;
+mod recv;
 mod send;
 mod verbs;
 mod wq;
@@ -14,9 +15,10 @@ use std::sync::atomic::AtomicU8;
 use memoffset::offset_of;
 
 use self::blueflame::BlueFlame;
+use self::recv::Counted;
 use super::av::{self, Neighbour};
 use super::sizing;
-use crate::dma::{Buffer, Dbrec, DevicePage, DmaRing, Pool, PoolRules, Purpose, page_size};
+use crate::dma::{Buffer, Dbrec, DevicePage, Pool, PoolRules, Purpose, page_size};
 use crate::error::{Error, Result};
 use crate::ibv::verbs::{
     self as c, CqInitAttrEx, DeviceAttrEx, Opaque, QpInitAttrEx, SrqInitAttrEx,
@@ -24,8 +26,8 @@ use crate::ibv::verbs::{
 use crate::ibv::{DeviceAttrOut, Installed, Kernel, Raw};
 use crate::mem::Geometry;
 use crate::provider::ops::ContextOps;
-use crate::provider::{self, Context, Cq, CqRing, Family, NewQp, Pd, Placement, Port, Queues};
-use crate::queue::{Consumer, Counted};
+use crate::provider::{self, Context, Cq, CqRing, Family, Pd, Port, QueuePair, Queues};
+use crate::queue::Consumer;
 use crate::request::{AddressVector, AhAttr, QpType};
 use crate::sync::lock_mutex;
 use crate::wqe::SEGMENT;
@@ -92,7 +94,6 @@ impl Family for ConnectX {
     type QpMemory = ();
     type AhMemory = ();
     type PdState = ();
-    type Wq = wq::WqState;
     type RegMrCommand = ();
     type QpOptions = qp::QpOptions;
 
@@ -130,12 +131,8 @@ impl Family for ConnectX {
         Ok((av, ()))
     }
 
-    /// The ring is handed over zeroed. The kernel or the card sets the owner bits.
-    fn new_cq_ring(&self, placement: &Placement, count: u32) -> Result<CqRing> {
-        let geometry = Geometry { offset: 0, stride: self.cqe_size, count };
-        let ring = DmaRing::new(&placement.allocate(geometry.end(), Purpose::Cq)?, geometry)?;
-        // Only a 64-byte CQE has its data in the second half.
-        Ok(if self.cqe_size == 64 { ring.skip() } else { ring })
+    fn cqe_size(&self) -> u32 {
+        self.cqe_size
     }
 
     fn create_cq(
@@ -171,8 +168,13 @@ impl Family for ConnectX {
         Ok((pd.context.kernel.create_srq(raw, attr, command)?, Counted(dbrec)))
     }
 
-    fn create_qp(new: &NewQp<Self>, attr: &mut QpInitAttrEx) -> Result<Queues<Self>> {
-        qp::create(new, attr)
+    fn create_qp(
+        qp: &mut QueuePair<Self>,
+        raw: &Raw<c::Qp>,
+        attr: &mut QpInitAttrEx,
+        options: qp::QpOptions,
+    ) -> Result<Queues<Self>> {
+        qp::create(qp, raw, attr, options)
     }
 }
 

@@ -1,15 +1,17 @@
 //! The queues of a QP, and the command that creates them.
 
+use super::recv::Counted;
 use super::{ConnectX, abi, send};
 use crate::dma::{Buffer, Purpose};
 use crate::error::{Error, Result};
 use crate::heap::Arc;
-use crate::ibv::verbs::QpInitAttrEx;
+use crate::ibv::Raw;
+use crate::ibv::verbs::{self, QpInitAttrEx};
 use crate::mem::Geometry;
 use crate::mlx4::dialect;
 use crate::mlx4::sizing::{ReceiveLayout, SendLayout, place_rings};
-use crate::provider::{Context, NewQp, Queues};
-use crate::queue::{Batch, Counted, Producer, RecvQueue, SendQueue};
+use crate::provider::{Context, QueuePair, Queues};
+use crate::queue::{Batch, Producer, RecvQueue, SendQueue};
 use crate::request::{QpCap, QpType};
 use crate::wqe::SEGMENT;
 
@@ -20,23 +22,28 @@ pub struct QpOptions {
     pub inl_recv_sz: Option<u32>,
 }
 
-pub fn create(new: &NewQp<ConnectX>, attr: &mut QpInitAttrEx) -> Result<Queues<ConnectX>> {
-    let kernel = &new.context.kernel;
+pub fn create(
+    qp: &QueuePair<ConnectX>,
+    raw: &Raw<verbs::Qp>,
+    attr: &mut QpInitAttrEx,
+    options: QpOptions,
+) -> Result<Queues<ConnectX>> {
+    let kernel = &qp.context.kernel;
     if attr.has(QpInitAttrEx::HAS_IND_TABLE | QpInitAttrEx::HAS_RX_HASH) {
-        let command = rss_command(new.qp_type, attr)?;
-        return kernel.create_qp(new.raw, attr, command).map(|()| Queues::none());
+        let command = rss_command(qp.qp_type, attr)?;
+        return kernel.create_qp(raw, attr, command).map(|()| (None, None));
     }
-    if new.qp_type == QpType::XrcReceive {
+    if qp.qp_type == QpType::XrcReceive {
         // The kernel builds it, and ignores the command.
-        return kernel.create_qp(new.raw, attr, abi::CreateQp::default()).map(|()| Queues::none());
+        return kernel.create_qp(raw, attr, abi::CreateQp::default()).map(|()| (None, None));
     }
 
-    let (send, receive) = layouts(new, attr)?;
+    let (send, receive) = layouts(qp, attr, options.inl_recv_sz.unwrap_or(0))?;
     let [sq_ring, rq_ring] = place_rings(send.stride(), send.slots(), receive.as_ref());
-    let buffer = new.placement.allocate(sq_ring.end().max(rq_ring.end()), Purpose::Qp)?;
+    let buffer = qp.placement.allocate(sq_ring.end().max(rq_ring.end()), Purpose::Qp)?;
     let producer = Producer::new(&buffer, sq_ring, send.max_send_wr())?;
-    let batch = Batch::new(&producer, attr.has(QpInitAttrEx::HAS_SEND_OPS))?;
-    let rq = receive.map(|layout| new_rq(new.context, &buffer, rq_ring, &layout)).transpose()?;
+    let batch = Batch::new(&producer, qp.is_extended)?;
+    let rq = receive.map(|layout| new_rq(qp.context, &buffer, rq_ring, &layout)).transpose()?;
 
     let granted = QpCap {
         max_send_wr: send.max_send_wr(),
@@ -52,35 +59,32 @@ pub fn create(new: &NewQp<ConnectX>, attr: &mut QpInitAttrEx) -> Result<Queues<C
         log_sq_bb_count: log2(send.slots()),
         log_sq_stride: log2(send.stride()),
         zero: [0; 2],
-        inl_recv_sz: new.options.inl_recv_sz.and(receive).map_or(0, |layout| layout.stride),
+        inl_recv_sz: options.inl_recv_sz.and(receive).map_or(0, |layout| layout.stride),
     };
     attr.cap = granted;
-    kernel.create_qp(new.raw, attr, command)?;
+    kernel.create_qp(raw, attr, command)?;
     // The kernel answers with sizes that it has rounded up, even past its own limits.
     attr.cap = granted;
 
     let encoder = dialect::encoder(&send, attr.sq_sig_all != 0);
-    let format = send::Sq::new(&new.context.family, new.raw.qp_num(), send.headroom());
-    Ok(Queues { sq: Some(SendQueue::new(producer, encoder, format, batch)), rq, memory: () })
+    let format = send::Sq::new(&qp.context.family, raw.qp_num(), send.headroom());
+    Ok((Some(SendQueue::new(producer, encoder, format, batch)), rq))
 }
 
 fn layouts(
-    new: &NewQp<ConnectX>,
+    qp: &QueuePair<ConnectX>,
     attr: &QpInitAttrEx,
+    inl_recv_sz: u32,
 ) -> Result<(SendLayout, Option<ReceiveLayout>)> {
     let tso_header = attr.has(QpInitAttrEx::HAS_TSO_HEADER).then_some(attr.max_tso_header);
     let tso = tso_header.map_or(0, |bytes| (4 + u32::from(bytes)).next_multiple_of(SEGMENT));
-    let send = SendLayout::with_reserve(new.qp_type, &attr.cap, tso)?;
+    let send = SendLayout::with_reserve(qp.qp_type, &attr.cap, tso)?;
 
-    let inl_recv_sz = new.options.inl_recv_sz.unwrap_or(0);
-    let most = if new.has_rq() { new.context.family.max_inl_recv_sz } else { 0 };
+    let most = if qp.has_rq() { qp.context.family.max_inl_recv_sz } else { 0 };
     Error::at_most("inl_recv_sz", inl_recv_sz, "this QP's max_inl_recv_sz", most)?;
     let receive = ReceiveLayout::new(attr.cap.max_recv_wr, attr.cap.max_recv_sge, inl_recv_sz)?;
-    let (max_qp_wr, max_sge) = (new.context.limits.max_qp_wr, new.context.limits.max_sge);
-    Ok((
-        send.within(max_qp_wr, max_sge),
-        new.has_rq().then_some(receive.within(max_qp_wr, max_sge)),
-    ))
+    let (max_qp_wr, max_sge) = (qp.context.limits.max_qp_wr, qp.context.limits.max_sge);
+    Ok((send.within(max_qp_wr, max_sge), qp.has_rq().then_some(receive.within(max_qp_wr, max_sge))))
 }
 
 pub fn new_rq(

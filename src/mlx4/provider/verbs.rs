@@ -42,7 +42,7 @@ pub const OPS: ContextOps<ConnectX> = ContextOps {
     destroy_flow: Some(|flow| flow.destroy(Kernel::destroy_flow)),
     create_wq: Some(|context, attr| Wq::new(context, attr)),
     modify_wq: Some(Wq::modify),
-    destroy_wq: Some(|wq| wq.free_after(Wq::destroy)),
+    destroy_wq: Some(|wq| wq.free_after(|wq| wq.destroy(|kernel| kernel.destroy_wq(&wq.raw)))),
     create_rwq_ind_table: Some(|context, attr| {
         RwqIndTable::new(&context.kernel, |kernel, table| {
             kernel.create_rwq_ind_table(kernel.context(), attr, table)

@@ -1,6 +1,5 @@
 //! A work queue: a receive queue on its own, for RSS.
 
-use std::ffi::c_int;
 use std::sync::atomic::Ordering;
 
 use super::qp::new_rq;
@@ -8,27 +7,14 @@ use super::{ConnectX, abi};
 use crate::dma::{DmaRing, Purpose};
 use crate::error::{Error, Result};
 use crate::heap::Box;
-use crate::ibv::Object;
-use crate::ibv::ops::BadWr;
-use crate::ibv::verbs::{self, DeviceAttr, WqAttr, WqInitAttr};
-use crate::ibv::wr::PostedRecv;
+use crate::ibv::verbs::{DeviceAttr, WqAttr, WqInitAttr};
 use crate::mlx4::sizing::{ReceiveLayout, place_rings};
 use crate::mlx4::wqe;
-use crate::provider::{Context, Cq, Placement, Series};
-use crate::queue::post::{Posting, RECEIVING};
-use crate::queue::{Counted, RecvQueue, RecvSource};
-use crate::sync::Lock;
-use crate::wqe::cqe::QueueId;
+use crate::provider::{Context, QueuePair, Series, ops, post};
+use crate::request::QpType;
 use crate::wqe::payload::CHUNK;
 
-pub type Wq = Object<verbs::Wq, WqState>;
-
-pub struct WqState {
-    pub rq: Lock<RecvQueue<Counted<0>>>,
-    context: &'static Context<ConnectX>,
-    cq: &'static Cq<ConnectX>,
-    _placement: Placement,
-}
+pub type Wq = ops::Wq<ConnectX>;
 
 impl Wq {
     /// Leaves the granted sizes in `attr`.
@@ -47,46 +33,33 @@ impl Wq {
         let mut wq = Self::create(&context.kernel, |raw| {
             // To the card it is a QP, and the kernel gives it a send queue of one chunk.
             let [sq_ring, rq_ring] = place_rings(CHUNK, 1, Some(&layout));
-            let placement = Placement::new(context, Some(pd));
-            let buffer = placement.allocate(sq_ring.end().max(rq_ring.end()), Purpose::Wq)?;
+            let mut qp = QueuePair::new(context, QpType::RawPacket, Some(pd));
+            let buffer = qp.placement.allocate(sq_ring.end().max(rq_ring.end()), Purpose::Wq)?;
             wqe::disown(DmaRing::<CHUNK>::new(&buffer, sq_ring)?.at(0));
-            let mut rq = new_rq(context, &buffer, rq_ring, &layout)?;
+            let rq = new_rq(context, &buffer, rq_ring, &layout)?;
 
             let _locks = context.lock_to_create(Series::Qp, [cq])?;
             let (buf_addr, db_addr) = (buffer.address(), rq.format.0.0.address());
             let log_range_size = context.family.log_wq_range.load(Ordering::Relaxed);
             let command = abi::CreateWq { buf_addr, db_addr, log_range_size, zero: [0; 7] };
-            let granted = WqInitAttr { max_wr, max_sge, create_flags, ..*attr };
-            context.kernel.create_wq(raw, granted, command)?;
+            let granted = &mut WqInitAttr { max_wr, max_sge, create_flags, ..*attr };
+            context.kernel.create_wq(context.kernel.context(), granted, raw, command)?;
             // The next ones take their numbers from the range that is now open.
             context.family.log_wq_range.store(0, Ordering::Relaxed);
-            rq.owner = cq.owner(&["ibv_post_wq_recv", "WQ"], raw.wq_num());
-            let source = RecvSource::Own(rq.producer.queue().clone());
-            cq.queue.consumer.lock().qps.add_receiver(QueueId::Receive(raw.wq_num()), source);
-            Ok(WqState { rq: Lock::new(rq, placement.locking), context, cq, _placement: placement })
+            (qp.qp_num, qp.recv_cq) = (raw.wq_num(), Some(cq));
+            qp.set_rq(Some(rq), &["ibv_post_wq_recv", "WQ"]);
+            Ok(qp)
         })?;
         (attr.max_wr, attr.max_sge) = (max_wr, max_sge);
-        wq.set_post_recv(post_recv);
+        wq.set_post_recv(post::post_recv);
         Ok(wq)
     }
 
     pub fn modify(&self, attr: &WqAttr) -> Result<()> {
         self.context.kernel.modify_wq(&self.raw, attr, abi::ModifyWq::default())?;
         if attr.is_reset() {
-            self.cq.queue.clean(QueueId::Receive(self.raw.wq_num()));
-            self.rq.lock().reset();
+            self.reset();
         }
         Ok(())
     }
-
-    pub fn destroy(&self) -> Result<()> {
-        let _lock = self.context.lock_to_destroy(Series::Qp);
-        self.context.kernel.destroy_wq(&self.raw)?;
-        self.cq.queue.detach(QueueId::Receive(self.raw.wq_num()));
-        Ok(())
-    }
-}
-
-extern "C" fn post_recv(wq: &Wq, wr: Option<&PostedRecv>, bad: BadWr<PostedRecv>) -> c_int {
-    Posting::<_, RECEIVING>::post(&wq.rq, wr, bad)
 }

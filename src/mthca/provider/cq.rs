@@ -1,7 +1,6 @@
 //! The ring of a CQ: the consumer index, arming and resizing.
 
-use super::dbrec::Kind;
-use crate::dma::{Dbrec, Register};
+use super::doorbell::Doorbell;
 use crate::endian::{Be32, Be64};
 use crate::mem::{Ring, Slot, barrier};
 use crate::mthca::Generation;
@@ -26,62 +25,44 @@ pub fn carry_over(generation: Generation, consumer: &Consumer, new: &Ring<CQE_BY
     index
 }
 
-/// Once it has the new consumer index the card may overwrite the CQEs, so they must have been read,
-/// and a late store of an owner byte would wipe out a completion.
-#[inline(always)]
-fn finish_with_cqes() {
-    barrier::from_device();
-    barrier::to_device();
+pub struct Cq<const IS_ARBEL: bool> {
+    pub set_ci: Doorbell,
+    pub arm: Doorbell,
 }
 
-pub struct TavorCq {
-    pub doorbell: Register<Be64>,
-    pub cqn: u32,
-}
-
-impl CqFormat for TavorCq {
+impl<const IS_ARBEL: bool> CqFormat for Cq<IS_ARBEL> {
     type Cqe = MthcaCqe;
 
     fn continue_chain(cqe: Slot, wqe: Slot) -> bool {
-        MthcaCqe::continue_chain(cqe, wqe)
+        !IS_ARBEL && MthcaCqe::continue_chain(cqe, wqe)
     }
 
     #[inline(always)]
-    fn publish(&self, _index: u32, consumed: u32) {
-        finish_with_cqes();
-        self.doorbell.write(tavor_consume_doorbell(self.cqn, consumed));
-    }
-
-    fn arm(&self, solicited_only: bool, _arm_sn: u32) {
-        let command = if solicited_only { 3 } else { 2 };
-        self.doorbell.write(Be64::join(command << 24 | self.cqn, u32::MAX));
-    }
-}
-
-pub struct ArbelCq {
-    pub set_ci: Dbrec,
-    pub arm: Dbrec,
-    pub doorbell: Register<Be64>,
-    pub cqn: u32,
-}
-
-impl CqFormat for ArbelCq {
-    type Cqe = MthcaCqe;
-
-    #[inline(always)]
-    fn publish(&self, index: u32, _consumed: u32) {
-        finish_with_cqes();
-        self.set_ci.set_first(Be32::new(index));
-        // A doorbell that leads to more completions must not overtake it.
-        barrier::flush();
+    fn publish(&self, index: u32, consumed: u32) {
+        // Once it has the new consumer index the card may overwrite the CQEs, so they must have been
+        // read, and a late store of an owner byte would wipe out a completion.
+        barrier::from_device();
+        barrier::to_device();
+        if !IS_ARBEL {
+            self.set_ci.register.write(tavor_consume_doorbell(self.set_ci.queue_num, consumed));
+        } else if let Some(dbrec) = &self.set_ci.dbrec {
+            dbrec.set_first(Be32::new(index));
+            // A doorbell that leads to more completions must not overtake it.
+            barrier::flush();
+        }
     }
 
     fn arm(&self, solicited_only: bool, arm_sn: u32) {
-        let command = if solicited_only { 1 } else { 2 };
-        let index = self.set_ci.first().get();
-        self.arm.set_both(Be64::join(index, Kind::Arm.label(self.cqn) | arm_sn << 3 | command));
+        let Doorbell { register, queue_num: cqn, .. } = self.arm;
+        let (true, Some(set_ci), Some(arm)) = (IS_ARBEL, &self.set_ci.dbrec, &self.arm.dbrec)
+        else {
+            let command = if solicited_only { 3 } else { 2 };
+            return register.write(Be64::join(command << 24 | cqn, u32::MAX));
+        };
+        let (command, index) = (if solicited_only { 1 } else { 2 }, set_ci.first().get());
+        arm.set_both(Be64::join(index, self.arm.label() | arm_sn << 3 | command));
         // The card reads the record if it drops the doorbell.
         barrier::to_device();
-        self.doorbell.write(Be64::join(arm_sn << 28 | command << 24 | self.cqn, index));
+        register.write(Be64::join(arm_sn << 28 | command << 24 | cqn, index));
     }
 }

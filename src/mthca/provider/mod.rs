@@ -1,35 +1,31 @@
 //! The provider for InfiniHost: an open device, and how it makes each kind of object.
 
 mod abi;
-mod chip;
 mod cq;
-mod dbrec;
+mod doorbell;
 mod qp;
 mod recv;
 mod send;
 
-pub use self::chip::{Arbel, Chip, Tavor};
-use self::dbrec::Kind;
-pub use self::dbrec::Table;
-use super::cqe::MthcaCqe;
+use self::doorbell::{Doorbell, Kind, Table};
 use super::{Generation, av, sizing};
-use crate::dma::{
-    Allocator, Buffer, DevicePage, DmaRing, Lease, Pool, PoolRules, Purpose, page_size,
-};
+use crate::dma::{Allocator, Buffer, DevicePage, Lease, Pool, PoolRules, Purpose, page_size};
 use crate::error::Result;
 use crate::heap::Box;
 use crate::ibv::verbs::{self, CqInitAttrEx, Opaque, QpInitAttrEx, SrqInitAttrEx};
 use crate::ibv::{DeviceAttrOut, Installed, Kernel, Object, Raw};
 use crate::mem::Geometry;
-use crate::provider::{self, Context, Cq, CqRing, Family, NewQp, Pd, Placement, Port, Queues};
+use crate::provider::{self, Context, Cq, CqRing, Family, Pd, Port, QueuePair, Queues};
 use crate::queue::Consumer;
 use crate::request::{Access, AddressVector, AhAttr, QpType};
-use crate::wqe::cqe::{CQE_BYTES, CqeFormat};
 use crate::wqe::{SEGMENT, Segment};
 
-pub struct InfiniHost<C> {
-    chip: C,
+pub type Tavor = InfiniHost<false>;
+pub type Arbel = InfiniHost<true>;
+
+pub struct InfiniHost<const IS_ARBEL: bool> {
     uar: DevicePage,
+    dbrecs: Table,
     /// The PD in which CQ rings are registered, since a CQ belongs to none of the program's. Its
     /// state is its number.
     cq_pd: Box<Object<verbs::Pd, u32>>,
@@ -38,17 +34,25 @@ pub struct InfiniHost<C> {
 pub fn open(kernel: Kernel) -> Result<Installed> {
     // The table of doorbell records has size 0 exactly when the card runs in Tavor mode.
     match kernel.get_context()? {
-        [_qp_table_size, 0] => provider::install(InfiniHost::open(kernel, Tavor)?),
-        [_, bytes] => provider::install(InfiniHost::open(kernel, Arbel(Table::new(bytes)))?),
+        [_qp_table_size, 0] => provider::install(Tavor::open(kernel, 0)?),
+        [_, bytes] => provider::install(Arbel::open(kernel, bytes)?),
     }
 }
 
-impl<C: Chip> InfiniHost<C> {
-    pub fn open(kernel: Kernel, chip: C) -> Result<Context<Self>> {
+impl<const IS_ARBEL: bool> InfiniHost<IS_ARBEL> {
+    const GENERATION: Generation = if IS_ARBEL { Generation::Arbel } else { Generation::Tavor };
+
+    pub fn open(kernel: Kernel, table_bytes: u32) -> Result<Context<Self>> {
         let (limits, ()) = kernel.limits()?;
         let uar = DevicePage::map(&kernel, 0, libc::PROT_WRITE)?;
         let cq_pd = Object::create(&kernel, |raw| kernel.alloc_pd(raw))?;
-        Ok(Context::new(kernel, Self { chip, uar, cq_pd }, limits))
+        Ok(Context::new(kernel, Self { uar, dbrecs: Table::new(table_bytes), cq_pd }, limits))
+    }
+
+    /// A CQ's ring is the only one that the card writes.
+    fn register_cq(context: &'static Context<Self>, ring: &CqRing) -> Result<u32> {
+        let (pd, command) = (&context.family.cq_pd.raw, abi::RegMr::ORDERING_DMA);
+        ring.buffer().register(&context.kernel, pd, 0, Access::LOCAL_WRITE, command)
     }
 }
 
@@ -56,12 +60,6 @@ impl<C: Chip> InfiniHost<C> {
 /// registered at 0, since links name its WQEs by their offset. Returns the key.
 fn register<F: Family>(pd: &Pd<F>, buffer: &Buffer, iova: u64) -> Result<u32> {
     buffer.register(&pd.context.kernel, &pd.raw, iova, Access::default(), abi::RegMr::default())
-}
-
-/// A CQ's ring is the only one that the card writes.
-fn register_cq<C: Chip>(context: &'static Context<InfiniHost<C>>, ring: &CqRing) -> Result<u32> {
-    let (pd, command) = (&context.family.cq_pd.raw, abi::RegMr::ORDERING_DMA);
-    ring.buffer().register(&context.kernel, pd, 0, Access::LOCAL_WRITE, command)
 }
 
 /// A PD's pages of Tavor's address vectors.
@@ -73,15 +71,14 @@ impl Default for AvPool {
     }
 }
 
-impl<C: Chip> Family for InfiniHost<C> {
-    type Sq = send::Sq;
-    type Rq = C::Rq<false>;
-    type Srq = C::Rq<true>;
-    type Cq = C::Cq;
-    type QpMemory = Option<qp::QpMemory<C>>;
+impl<const IS_ARBEL: bool> Family for InfiniHost<IS_ARBEL> {
+    type Sq = Doorbell;
+    type Rq = recv::Rq<IS_ARBEL, false>;
+    type Srq = recv::Rq<IS_ARBEL, true>;
+    type Cq = cq::Cq<IS_ARBEL>;
+    type QpMemory = qp::QpMemory;
     type AhMemory = Option<Lease>;
     type PdState = AvPool;
-    type Wq = ();
     type RegMrCommand = abi::RegMr;
     type QpOptions = ();
 
@@ -109,8 +106,8 @@ impl<C: Chip> Family for InfiniHost<C> {
         attr: &AhAttr,
     ) -> Result<(AddressVector, Option<Lease>)> {
         let av =
-            av::vector(pd.pdn, attr, av::rate_code(C::GENERATION, attr.static_rate, port.rate));
-        if C::GENERATION == Generation::Arbel {
+            av::vector(pd.pdn, attr, av::rate_code(Self::GENERATION, attr.static_rate, port.rate));
+        if IS_ARBEL {
             return Ok((av, None));
         }
         let add_page = || {
@@ -123,22 +120,15 @@ impl<C: Chip> Family for InfiniHost<C> {
         Ok((av::stored_at(lkey, cell.address()), Some(cell)))
     }
 
-    fn new_cq_ring(&self, placement: &Placement, count: u32) -> Result<CqRing> {
-        let geometry = Geometry { offset: 0, stride: CQE_BYTES, count };
-        let ring = DmaRing::new(&placement.allocate(geometry.end(), Purpose::Cq)?, geometry)?;
-        ring.slots().for_each(|(_, cqe)| MthcaCqe::hand_back(cqe));
-        Ok(ring)
-    }
-
     fn create_cq(
         context: &'static Context<Self>,
         raw: &Raw<verbs::Cq>,
         attr: &CqInitAttrEx,
         ring: &CqRing,
-    ) -> Result<C::Cq> {
-        let (card, lkey) = (&context.family, register_cq(context, ring)?);
-        let (set_ci, set_ci_at) = card.chip.new_dbrec(Kind::ConsumerIndex)?;
-        let (arm, arm_at) = card.chip.new_dbrec(Kind::Arm)?;
+    ) -> Result<Self::Cq> {
+        let (card, lkey) = (&context.family, Self::register_cq(context, ring)?);
+        let (set_ci, set_ci_at) = card.doorbell(Kind::ConsumerIndex)?;
+        let (arm, arm_at) = card.doorbell(Kind::Arm)?;
         let command = abi::CreateCq {
             lkey,
             pdn: **card.cq_pd,
@@ -148,17 +138,17 @@ impl<C: Chip> Family for InfiniHost<C> {
             set_db_index: set_ci_at.index,
         };
         let cqn = context.kernel.create_cq(raw, attr, command)?;
-        Ok(C::cq(&card.uar, set_ci, arm, cqn))
+        Ok(cq::Cq { set_ci: set_ci.assign(cqn), arm: arm.assign(cqn) })
     }
 
     fn resize_cq(cq: &Cq<Self>, old: &Consumer, new: &CqRing) -> Result<u32> {
-        let command = abi::ResizeCq { lkey: register_cq(cq.context, new)?, zero: 0 };
+        let command = abi::ResizeCq { lkey: Self::register_cq(cq.context, new)?, zero: 0 };
         cq.context.kernel.resize_cq(&cq.raw, new.count() - 1, command)?;
-        Ok(cq::carry_over(C::GENERATION, old, new))
+        Ok(cq::carry_over(Self::GENERATION, old, new))
     }
 
     fn srq_ring(max_wr: u32, max_sge: u32) -> Result<Geometry> {
-        sizing::srq_ring(C::GENERATION, max_wr, max_sge)
+        sizing::srq_ring(Self::GENERATION, max_wr, max_sge)
     }
 
     fn create_srq(
@@ -168,13 +158,18 @@ impl<C: Chip> Family for InfiniHost<C> {
         ring: &Buffer,
     ) -> Result<(u32, Self::Srq)> {
         let (card, lkey) = (&pd.context.family, register(pd, ring, 0)?);
-        let (dbrec, at) = card.chip.new_dbrec(Kind::Srq)?;
+        let (doorbell, at) = card.doorbell(Kind::Srq)?;
         let command = abi::CreateSrq { lkey, db_index: at.index, db_page: at.page };
         let srqn = pd.context.kernel.create_srq(raw, attr, command)?;
-        Ok((srqn, C::rq(&card.uar, dbrec, srqn)))
+        Ok((srqn, recv::Rq(doorbell.assign(srqn))))
     }
 
-    fn create_qp(new: &NewQp<Self>, attr: &mut QpInitAttrEx) -> Result<Queues<Self>> {
-        qp::create(new, attr)
+    fn create_qp(
+        qp: &mut QueuePair<Self>,
+        raw: &Raw<verbs::Qp>,
+        attr: &mut QpInitAttrEx,
+        (): (),
+    ) -> Result<Queues<Self>> {
+        qp::create(qp, raw, attr)
     }
 }

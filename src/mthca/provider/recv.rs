@@ -1,18 +1,13 @@
-//! Tavor's receive queues and SRQs, which link their WQEs and ring a doorbell. Arbel's only count in
-//! a record.
+//! Receive queues and SRQs. Tavor's link their WQEs and ring a doorbell. Arbel's only count in a record.
 
-use crate::dma::Register;
-use crate::endian::Be64;
+use super::doorbell::Doorbell;
 use crate::error::unlikely;
 use crate::mem::{Slot, barrier};
 use crate::mthca::wqe::{LONGEST_RECEIVE_CHAIN, link_tavor_receive, tavor_receive_doorbell};
 use crate::queue::{FreeSlots, RecvFormat};
 use crate::wqe::SEGMENT;
 
-pub struct TavorRq<const IS_SRQ: bool> {
-    pub doorbell: Register<Be64>,
-    pub queue_num: u32,
-}
+pub struct Rq<const IS_ARBEL: bool, const IS_SRQ: bool>(pub Doorbell);
 
 /// The receives that have been linked since the last doorbell.
 #[derive(Default)]
@@ -22,14 +17,17 @@ pub struct Chain {
     count: u32,
 }
 
-impl<const IS_SRQ: bool> RecvFormat for TavorRq<IS_SRQ> {
+impl<const IS_ARBEL: bool, const IS_SRQ: bool> RecvFormat for Rq<IS_ARBEL, IS_SRQ> {
     const HEADER: u32 = SEGMENT;
-    /// The links of a QP's own queue give each WQE's size, and those of an SRQ do not.
-    const ENDS_LIST: bool = IS_SRQ;
+    /// Only the links of a Tavor QP's own queue give each WQE's size.
+    const ENDS_LIST: bool = IS_ARBEL || IS_SRQ;
     type Chain = Chain;
 
     #[inline(always)]
     fn append<'a>(&self, chain: &mut Chain, slots: &impl FreeSlots<'a>, slot: Slot<'a>, sges: u32) {
+        if IS_ARBEL {
+            return;
+        }
         let segments = link_tavor_receive([slots.previous(), slot], sges, IS_SRQ);
         if chain.count == 0 {
             unlikely();
@@ -40,18 +38,24 @@ impl<const IS_SRQ: bool> RecvFormat for TavorRq<IS_SRQ> {
 
     #[inline(always)]
     fn proceed(&self, chain: &mut Chain) {
-        if chain.count == LONGEST_RECEIVE_CHAIN {
+        if !IS_ARBEL && chain.count == LONGEST_RECEIVE_CHAIN {
             unlikely();
             self.ring(std::mem::take(chain), 0);
         }
     }
 
     #[inline(always)]
-    fn ring(&self, Chain { first, count }: Chain, _posted: u32) {
-        if count > 0 {
+    fn ring(&self, Chain { first, count }: Chain, posted: u32) {
+        if IS_ARBEL {
+            self.0.dbrec.as_ref().inspect(|dbrec| dbrec.set_posted(posted));
+        } else if count > 0 {
             // The card must find the chain when it comes to look.
             barrier::to_device();
-            self.doorbell.write(tavor_receive_doorbell(self.queue_num, first, count));
+            self.0.register.write(tavor_receive_doorbell(self.0.queue_num, first, count));
         }
+    }
+
+    fn reset(&self) {
+        self.0.restart();
     }
 }

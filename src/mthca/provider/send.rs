@@ -1,7 +1,6 @@
 //! Hands send WQEs to the card: it links each one to the one before, and rings for the chain.
 
-use crate::dma::{Dbrec, Register};
-use crate::endian::{Be32, Be64};
+use super::doorbell::Doorbell;
 use crate::error::unlikely;
 use crate::mem::{Slot, barrier};
 use crate::mthca::Generation;
@@ -17,15 +16,8 @@ pub struct Chain {
     count: u32,
 }
 
-/// One type for both generations, so that their posting functions are compiled once.
-pub struct Sq {
-    pub doorbell: Register<Be64>,
-    pub qp_num: u32,
-    /// Arbel has one.
-    pub dbrec: Option<Dbrec>,
-}
-
-impl SendFormat for Sq {
+/// One implementation for both generations, so that their posting functions are compiled once.
+impl SendFormat for Doorbell {
     type Dialect = Mthca;
     type Chain = Chain;
 
@@ -64,23 +56,20 @@ impl SendFormat for Sq {
             None => {
                 // The card must find the chain when it comes to look.
                 barrier::to_device();
-                self.doorbell.write(first.tavor_doorbell(self.qp_num));
+                self.register.write(first.tavor_doorbell(self.queue_num));
             }
             Some(dbrec) => {
                 let end = cursor.position();
                 dbrec.set_posted(end);
                 // If the card drops the doorbell it reads the record, which must be there by then.
                 barrier::flush();
-                self.doorbell.write(first.arbel_doorbell(
-                    self.qp_num,
-                    end.wrapping_sub(count),
-                    count,
-                ));
+                let position = end.wrapping_sub(count);
+                self.register.write(first.arbel_doorbell(self.queue_num, position, count));
             }
         }
     }
 
     fn reset(&self) {
-        self.dbrec.as_ref().inspect(|dbrec| dbrec.set_first(Be32::ZERO));
+        self.restart();
     }
 }

@@ -111,13 +111,17 @@ pub struct Srq {
 
 pub fn describe_srq(srq: &provider::Srq<ConnectX>) -> Srq {
     let (ring, posting) = (&srq.list.wqes.ring, srq.queue.lock());
-    let (head, tail, db) =
-        (srq.list.at(posting.producer.position), srq.list.last(), posting.format.0.0.address());
+    let (head, tail, db) = (
+        srq.list.at(posting.producer.position.get()),
+        srq.list.last(),
+        posting.format.0.0.address(),
+    );
     let wqe_shift = queue(ring.geometry()).wqe_shift;
     Srq { buf: buffer(ring), wqe_shift, head, tail, db, comp_mask: 0 }
 }
 
 /// `struct mlx4dv_rwq`.
+#[derive(Default)]
 #[repr(C)]
 pub struct Wq {
     pub rdb: u64,
@@ -127,7 +131,7 @@ pub struct Wq {
 }
 
 pub fn describe_wq(wq: &wq::Wq) -> Wq {
-    let rq = wq.rq.lock();
+    let Some(rq) = wq.rq.as_ref().map(|rq| rq.lock()) else { return Wq::default() };
     let (ring, rdb) = (rq.producer.ring(), rq.format.0.0.address());
     Wq { rdb, rq: queue(ring.geometry()), buf: buffer(ring), comp_mask: 0 }
 }

@@ -1,12 +1,14 @@
-//! Arbel's doorbell records. They live in one table per context, which the kernel maps for the card
-//! page by page and never unmaps.
+//! How the card is told of a queue's progress. Tavor has only the registers of the UAR page. Arbel also
+//! has records, in one table per context, which the kernel maps for the card page by page and never unmaps.
 
 use std::ops::Range;
 use std::sync::Mutex;
 
-use crate::dma::{Allocator, Buffer, Dbrec, Pool, PoolRules, Purpose};
-use crate::endian::Be32;
+use super::InfiniHost;
+use crate::dma::{Allocator, Buffer, Dbrec, Pool, PoolRules, Purpose, Register};
+use crate::endian::{Be32, Be64};
 use crate::error::{Error, Result};
+use crate::mthca::wqe::{CQ_DOORBELL, RECEIVE_DOORBELL, SEND_DOORBELL};
 use crate::sync::lock_mutex;
 
 /// Whatever the system's page size is.
@@ -22,10 +24,42 @@ pub enum Kind {
     Srq = 5,
 }
 
-impl Kind {
-    /// The second word of a record: whose it is.
-    pub fn label(self, queue_num: u32) -> u32 {
-        queue_num << 8 | (self as u32) << 5
+pub struct Doorbell {
+    pub register: Register<Be64>,
+    pub queue_num: u32,
+    kind: Kind,
+    /// Arbel has one.
+    pub dbrec: Option<Dbrec>,
+}
+
+impl<const IS_ARBEL: bool> InfiniHost<IS_ARBEL> {
+    /// For a queue that the kernel has yet to number.
+    pub fn doorbell(&'static self, kind: Kind) -> Result<(Doorbell, Location)> {
+        let register = self.uar.register(match kind {
+            Kind::ConsumerIndex | Kind::Arm => CQ_DOORBELL,
+            Kind::Sq => SEND_DOORBELL,
+            Kind::Rq | Kind::Srq => RECEIVE_DOORBELL,
+        });
+        let (dbrec, location) = IS_ARBEL.then(|| self.dbrecs.allocate(kind)).transpose()?.unzip();
+        Ok((Doorbell { register, queue_num: 0, kind, dbrec }, location.unwrap_or_default()))
+    }
+}
+
+impl Doorbell {
+    pub fn assign(mut self, queue_num: u32) -> Self {
+        self.queue_num = queue_num;
+        self.dbrec.as_ref().inspect(|dbrec| dbrec.set_second(Be32::new(self.label())));
+        self
+    }
+
+    /// The second word of the record: whose it is.
+    pub fn label(&self) -> u32 {
+        self.queue_num << 8 | (self.kind as u32) << 5
+    }
+
+    /// The queue counts from 0 again.
+    pub fn restart(&self) {
+        self.dbrec.as_ref().inspect(|dbrec| dbrec.set_first(Be32::ZERO));
     }
 }
 
@@ -53,7 +87,7 @@ impl Table {
         Self { rising: pool(false), falling: pool(true), unused_pages }
     }
 
-    pub fn allocate(&'static self, kind: Kind) -> Result<(NewDbrec, Location)> {
+    fn allocate(&'static self, kind: Kind) -> Result<(Dbrec, Location)> {
         let rises = matches!(kind, Kind::Arm | Kind::Sq);
         let add_page = || {
             let buffer = Buffer::new(PAGE as usize, Allocator::default(), Purpose::Pool)?;
@@ -73,19 +107,6 @@ impl Table {
         let offset = cell.offset_in_page();
         let (index, page) =
             ((page_number * PAGE + offset) / RECORD, cell.address() - u64::from(offset));
-        Ok((NewDbrec { dbrec: Dbrec(cell), kind }, Location { index, page }))
-    }
-}
-
-/// A record whose queue has no number yet.
-pub struct NewDbrec {
-    dbrec: Dbrec,
-    kind: Kind,
-}
-
-impl NewDbrec {
-    pub fn assign(self, queue_num: u32) -> Dbrec {
-        self.dbrec.set_second(Be32::new(self.kind.label(queue_num)));
-        self.dbrec
+        Ok((Dbrec(cell), Location { index, page }))
     }
 }
