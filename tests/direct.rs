@@ -7,7 +7,7 @@ use ferrule::direct::{SharedReceiveQueue, SrqCap};
 use ferrule::endian::Be32;
 use ferrule::request::{AddressHandle, AhAttr, Destination, GlobalRoute, QpCap, QpType, Remote};
 use ferrule::request::{SendFlags, SendRequest, Sge};
-use ferrule::wqe::Geometry;
+use ferrule::wqe::{END_OF_LIST, Geometry, data, scatter_list};
 use ferrule::{Error, Format, Result};
 
 const QP_NUM: u32 = 0x209;
@@ -252,4 +252,23 @@ fn a_cq_of_64_byte_entries_reads_their_second_halves() {
         assert_eq!(cq.poll().unwrap(), Cqe::decode(Format::ConnectX, &entry).ok());
     }
     assert_eq!(cq.doorbell().unwrap().record(), Some(Be32::new(5)));
+}
+
+#[test]
+fn a_scatter_list_drops_empty_entries_and_ends_itself_unless_it_is_full() {
+    let entry = Sge { address: 0x7000, length: 64, lkey: 0x1a00 };
+    let bytes = |sges: &[Sge], max_sge| scatter_list(sges, max_sge).unwrap().bytes().to_vec();
+    let (segment, end) = (data(&entry).to_bytes(), END_OF_LIST.to_bytes());
+    assert_eq!(bytes(&[entry; 3], 3), [segment; 3].concat());
+    assert_eq!(bytes(&[entry; 2], 4), [segment, segment, end].concat());
+    assert_eq!(bytes(&[Sge::default(), entry], 2), [segment, end].concat());
+    assert_eq!(bytes(&[], 1), end);
+    assert!(matches!(scatter_list(&[entry; 2], 1), Err(Error::TooManySges { count: 2, .. })));
+}
+
+#[test]
+fn a_wqe_prints_as_words_with_a_segment_to_a_group() {
+    let wqe = scatter_list(&[Sge { address: 0x7000, length: 64, lkey: 0x1a00 }], 2).unwrap();
+    let expected = "[00000040 00001a00 00000000 00007000, 00000000 00000100 00000000 00000000]";
+    assert_eq!(format!("{wqe:?}"), expected);
 }

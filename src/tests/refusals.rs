@@ -5,7 +5,9 @@ use super::program::itself;
 use super::requests::{DESTINATION, Sketch, entries, plain_send, receives};
 use super::rig::{Card, INIT, Model, RESET, Rig, extended, qp_init};
 use crate::error::{Backlog, Error};
-use crate::ibv::verbs::Ptr;
+use crate::ibv::stand_in::STATE;
+use crate::ibv::verbs::{Ptr, QpInitAttrEx};
+use crate::provider::Qp;
 use crate::request::{Opcode, QpType, SendFlags, SendRequest};
 
 on_each_card!(
@@ -166,4 +168,21 @@ fn refusing_again_reads_no_more_of_the_ring<F: Model>(rig: Rig<F>) {
     while qp.send(&[plain_send()]).is_ok() {}
     let (refused, events) = crate::mem::journal::record(|| qp.send(&[plain_send()]));
     assert!(refused.is_err() && events.len() < 5, "{events:?}");
+}
+
+#[test]
+fn infinihost_blames_inline_data_for_the_kernels_einval_only_without_create_flags() {
+    let rig = Rig::tavor();
+    STATE.with_borrow_mut(|state| state.qp_errno = libc::EINVAL);
+    let refusal = |max_inline_data, create_flags| {
+        let (pd, cq) = ((&rig.pd.raw).into(), (&rig.cq.raw).into());
+        let comp_mask = QpInitAttrEx::HAS_PD | QpInitAttrEx::HAS_CREATE_FLAGS;
+        let init = qp_init(QpType::Rc, 4, 1, max_inline_data);
+        let init = QpInitAttrEx { pd, send_cq: cq, recv_cq: cq, comp_mask, create_flags, ..init };
+        Qp::new(rig.context, init, ()).err().unwrap()
+    };
+    assert!(matches!(refusal(900, 0), Error::Invalid { field: "max_inline_data", value: 900, .. }));
+    for error in [refusal(900, 1 << 1), refusal(0, 0)] {
+        assert!(matches!(error, Error::Kernel { errno: libc::EINVAL, .. }), "{error}");
+    }
 }

@@ -31,6 +31,8 @@ pub struct State {
     pub cq_entries: u32,
     /// The start of the last region that was registered.
     pub region: usize,
+    /// The errno with which the kernel refuses QPs, or 0.
+    pub qp_errno: c_int,
     /// What the card does during the next resize.
     pub on_resize: Option<Box<dyn FnOnce()>>,
 }
@@ -185,6 +187,9 @@ commands! {
         _: &Raw<Context>, qp: &Raw<Qp>, init: &mut QpInitAttrEx, command: Bytes,
         length: usize, _: Bytes, _: usize
     ) {
+        if let errno @ 1.. = STATE.with_borrow(|state| state.qp_errno) {
+            return errno;
+        }
         remember(command, length, 88);
         (*qp.get()).qp_num = next_number();
         // As InfiniHost's driver does, it grants whatever the strides have room for.
