@@ -148,8 +148,10 @@ impl<'row> Measurement<'row> {
     }
 
     /// How many times better the second column, which is Ferrule or the light load, does than this.
+    /// A shared host changes speed from second to second, so only times taken together are divided.
     pub fn ratio_to(&self, column: usize) -> f64 {
-        self.cost(column) / self.cost(1)
+        let pairs = self.by_process[column].iter().zip(&self.by_process[1]);
+        quantile(pairs.map(|(this, second)| this / second).collect(), 2)
     }
 
     pub fn ratio(&self) -> f64 {
