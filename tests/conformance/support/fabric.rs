@@ -14,6 +14,8 @@ use super::{Output, Process, guest, library, program, rounds};
 
 const NOBODY: u32 = 65534;
 const DEFAULT_LIMIT: Duration = Duration::from_secs(120);
+/// An emulated CPU on a busy host takes minutes over the longest cases.
+const LIMIT_IN_GUEST: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Card {
@@ -110,7 +112,7 @@ impl Fabric {
             env: Vec::new(),
             preloads: Vec::new(),
             served_by: None,
-            limit: DEFAULT_LIMIT,
+            limit: if guest::card().is_some() { LIMIT_IN_GUEST } else { DEFAULT_LIMIT },
         }
     }
 
