@@ -3,6 +3,8 @@
 
 use std::{ptr, slice};
 
+use memoffset::offset_of;
+
 use super::verbs::{self, BindMw, MwBind, MwBindInfo, Ptr, RecvWr, SEND_INLINE, SendWr};
 use super::{Object, Raw};
 use crate::error::{Error, Result, likely, refuse, unlikely};
@@ -11,10 +13,11 @@ use crate::request::{AddressVector, Binding, Data, Opcode, Remote, SendFlags, Sg
 use crate::wqe::payload::{FEW, Path, expect};
 use crate::wqe::send::WorkRequest;
 
-/// A request in a list, which a program posted. All that it points at is there during the call.
+/// A request in a list, which a program posted.
 ///
 /// # Safety
-/// It starts with the members of `ibv_recv_wr`, and its link is null or leads to another of its type.
+/// It starts with the members of `ibv_recv_wr`. Its link is null or leads to another of its type, its
+/// `sg_list` is null or as long as it says, and all that it points at is there during the call.
 pub unsafe trait Posted: Sized {
     /// The verb that posts it to a QP.
     const VERB: &str;
@@ -103,7 +106,15 @@ unsafe impl Posted for PostedRecv {
     const VERB: &str = "ibv_post_recv";
 }
 
-// SAFETY: an `ibv_send_wr` starts in the same way. C makes it, or `bind` does, without a link.
+const _: () = {
+    assert!(offset_of!(SendWr, wr_id) == offset_of!(RecvWr, wr_id));
+    assert!(offset_of!(SendWr, next) == offset_of!(RecvWr, next));
+    assert!(offset_of!(SendWr, sg_list) == offset_of!(RecvWr, sg_list));
+    assert!(offset_of!(SendWr, num_sge) == offset_of!(RecvWr, num_sge));
+    assert!(size_of::<SendWr>() >= size_of::<RecvWr>());
+};
+
+// SAFETY: it starts in the same way, as asserted above. C makes it, or `bind` does, with both null.
 unsafe impl Posted for PostedSend {
     const VERB: &str = "ibv_post_send";
 

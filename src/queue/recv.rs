@@ -27,7 +27,7 @@ pub trait RecvFormat: Send {
     fn ring(&self, chain: Self::Chain, posted: u32);
 
     /// The QP has been reset.
-    fn reset(&self) {}
+    fn reset(&self);
 }
 
 #[repr(C)]
