@@ -155,9 +155,14 @@ impl Kernel {
         self.settle();
     }
 
-    /// Passes on the interrupts and the failures that the last step has caused.
+    /// Passes on the interrupts, connection requests and failures that the last step has caused.
     fn settle(&mut self) {
         interrupts::serve(&mut self.fabric, &mut self.nodes, &mut self.events);
+        for (process, file, request) in self.cm.take_due_requests() {
+            if let Some(mut sender) = self.cm_request(process, file, "rdma_connect") {
+                sender.deliver(request);
+            }
+        }
         for failure in mem::take(&mut self.cm.failures) {
             report::error_event(&mut self.fabric, &failure);
         }
@@ -419,15 +424,14 @@ impl Kernel {
         report::command(&mut self.fabric, process, verb, qp, outcome).map(|()| opened)
     }
 
-    fn cm_command(
+    fn cm_request(
         &mut self,
         process: ProcessId,
         file: FileId,
-        address: u64,
-        len: usize,
-    ) -> Result<(), Errno> {
-        let &(node, ref program) = self.programs.get(&process).ok_or(Errno::ACCESS)?;
-        let mut request = cm::Request {
+        verb: &'static str,
+    ) -> Option<cm::Request<'_>> {
+        let &(node, ref program) = self.programs.get(&process)?;
+        Some(cm::Request {
             cm: &mut self.cm,
             nodes: &mut self.nodes,
             fabric: &mut self.fabric,
@@ -437,8 +441,18 @@ impl Kernel {
             process,
             node,
             file,
-            verb: "write",
-        };
+            verb,
+        })
+    }
+
+    fn cm_command(
+        &mut self,
+        process: ProcessId,
+        file: FileId,
+        address: u64,
+        len: usize,
+    ) -> Result<(), Errno> {
+        let mut request = self.cm_request(process, file, "write").ok_or(Errno::ACCESS)?;
         let outcome = request.write(address, len);
         let verb = request.verb;
         self.settle();

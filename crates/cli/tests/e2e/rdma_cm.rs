@@ -134,6 +134,7 @@ cases! {
     CONNECTX3, OURS => [
         ipv6_and_the_wildcard_listener,
         rejection_carries_private_data,
+        request_waits_for_a_server_that_is_about_to_listen,
         destroyed_id_disconnects_its_peer,
         closed_channel_rejects_its_unread_requests,
         channel_is_pollable_and_forgets_a_destroyed_id,

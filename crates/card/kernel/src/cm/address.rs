@@ -67,7 +67,9 @@ impl Request<'_> {
         };
         self.nodes.look_at_namespace(self.node, self.program);
         let room = if (1..MAX_BACKLOG).contains(&backlog) { backlog } else { MAX_BACKLOG };
-        Ok(self.claim(handle, Id { state: State::Listening { room }, ..id }, address)?)
+        self.claim(handle, Id { state: State::Listening { room }, ..id }, address)?;
+        self.cm.early.listener_has_come(address.port());
+        Ok(())
     }
 
     /// The port through which `destination` is reached. Of nodes that share the address, one that listens comes first.

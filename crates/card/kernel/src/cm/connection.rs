@@ -2,6 +2,7 @@
 
 use rustix::io::Errno;
 
+use super::early::ConnectRequest;
 use super::event::{EventType, Owner};
 use super::id::{Id, Negotiated, State};
 use super::manager::{CONSUMER, NO_LISTENER, PrivateData, RejectReason};
@@ -119,39 +120,49 @@ impl Request<'_> {
         &mut self,
         &Connect { ref parameters, id: handle, .. }: &Connect,
     ) -> Result<(), Refusal> {
-        let mut id = *self.id(handle)?;
+        let id = self.id(handle)?;
         let (State::RouteResolved, Some(destination)) = (id.state, id.destination) else {
             return Err(id.state.refuse("has just resolved its route").into());
         };
-        let (space, is_datagram) = (id.space, id.qp_type == QpType::Ud);
-        let received = parameters.received(if is_datagram { LOOKUP_DATA } else { REQUEST_DATA })?;
+        let room = if id.qp_type == QpType::Ud { LOOKUP_DATA } else { REQUEST_DATA };
+        let received = parameters.received(room)?;
         id.state = State::Connecting;
         id.negotiated.retry_count = received.retry_count;
         id.negotiated.responder_resources = parameters.responder_resources;
-        id.remote = self.find_remote(space, destination).unwrap_or(id.remote);
-        *self.id(handle)? = id;
         self.note_qp(parameters);
+        self.deliver(ConnectRequest::new(handle, destination, received));
+        Ok(())
+    }
+
+    /// Hands a request from an id of this channel to its listener, holds it for one to come, or rejects it.
+    pub fn deliver(&mut self, request: ConnectRequest) {
+        let ConnectRequest { active: handle, destination, ref received, .. } = request;
+        let Ok(mut id) = self.id(handle).copied() else { return };
+        id.remote = self.find_remote(id.space, destination).unwrap_or(id.remote);
+        self.cm.ids.insert(handle, id);
 
         if let Err(why) = self.check_path(&id) {
             self.fail_later(why);
             self.cm.close_id(handle);
             self.cm.post(handle, EventType::Unreachable.failing(Errno::TIMEDOUT));
-        } else if let Some(listener) = self.cm.listener(id.remote.node, space, destination) {
-            let kind = EventType::ConnectRequest;
-            let event =
-                if is_datagram { kind.with(&received.as_datagram()) } else { kind.with(&received) };
-            match self.add_passive_id(listener, handle, &received) {
+        } else if let Some(listener) = self.cm.listener(id.remote.node, id.space, destination) {
+            let event = match id.qp_type {
+                QpType::Ud => EventType::ConnectRequest.with(&received.as_datagram()),
+                _ => EventType::ConnectRequest.with(received),
+            };
+            match self.add_passive_id(listener, handle, received) {
                 Some(request) => self.cm.post_for(listener, Owner::Listener { request }, event),
                 None => {
                     self.fail_later(CmRefusal::Backlog(destination));
                     self.cm.deliver_reject(handle, CONSUMER, None);
                 }
             }
+        } else if request.can_wait() {
+            self.cm.early.hold(request);
         } else {
             self.fail_later(self.missing_listener(&id, destination));
             self.cm.deliver_reject(handle, NO_LISTENER, None);
         }
-        Ok(())
     }
 
     /// The passive side replies to a request, or the active side confirms the reply.

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use ferrule_transport::ProcessId;
 
 use super::bindings::{Bindings, Service};
+use super::early::{ConnectRequest, EarlyRequests};
 use super::event::{EventType, Owner};
 use super::id::{Id, PortSpace, State};
 use crate::abi::cm::{ConnectionParameters, DatagramParameters, Event, PRIVATE_DATA};
@@ -58,6 +59,7 @@ pub struct ConnectionManager {
     pub(super) joined: BTreeSet<(u32, u32)>,
     last_handle: u32,
     pub(super) bindings: Bindings,
+    pub(super) early: EarlyRequests,
     pub(super) events: Mailboxes<(u32, Owner), Event>,
     /// For each id, the events that the program has read and may not have acknowledged, oldest first.
     pub(super) unacknowledged: HashMap<u32, Vec<&'static str>>,
@@ -94,14 +96,24 @@ impl ConnectionManager {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.time_wait.front().map(|&(deadline, _)| deadline)
+        let time_wait = self.time_wait.front().map(|&(deadline, _)| deadline);
+        time_wait.into_iter().chain(self.early.deadline()).min()
     }
 
     pub fn advance(&mut self, now: Instant) {
+        self.early.advance(now);
         while let Some((_, handle)) = self.time_wait.pop_front_if(|(deadline, _)| *deadline <= now)
         {
             self.post(handle, EventType::TimeWaitExit.plain());
         }
+    }
+
+    /// The early requests to deliver again, each with the process and the channel of its id.
+    pub fn take_due_requests(&mut self) -> Vec<(ProcessId, FileId, ConnectRequest)> {
+        let with_sender = |request: ConnectRequest| {
+            self.ids.get(&request.active).map(|id| (id.process, id.file, request))
+        };
+        self.early.due.drain(..).filter_map(with_sender).collect()
     }
 
     pub(super) fn handles_on(&self, file: FileId) -> impl Iterator<Item = u32> {
