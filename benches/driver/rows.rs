@@ -192,10 +192,12 @@ fn other_costs() -> Vec<Group> {
             .cost(CONNECTX, Nanoseconds, ("mlx4", "ConnectX", "ah_lifetime"))
             .cost("arbel", Nanoseconds, ("arbel", "Arbel", "ah_lifetime"))
             .cost("tavor", Nanoseconds, ("tavor", "Tavor", "ah_lifetime")),
-        Group::new(Kind::Other, "full", "A post that a full send queue refuses", CONNECTX)
+        Group::new(Kind::Other, "full", "A post that a full queue refuses", CONNECTX)
             .cost(CONNECTX, Nanoseconds, ("mlx4-64", "ConnectX, depth 64", "refused,depth=64"))
             .cost(CONNECTX, Nanoseconds, ("mlx4-16000", "ConnectX, depth 16,000", "refused,depth=16000"))
-            .cost("arbel", Nanoseconds, ("arbel-16000", "Arbel, depth 16,000", "refused,depth=16000")),
+            .cost("arbel", Nanoseconds, ("arbel-16000", "Arbel, depth 16,000", "refused,depth=16000"))
+            .cost(CONNECTX, Nanoseconds, ("mlx4-recv", "ConnectX, receive queue", "refused_recv"))
+            .cost(CONNECTX, Nanoseconds, ("mlx4-srq", "ConnectX, SRQ", "refused_recv,srq")),
         Group::new(Kind::Other, "qp", "An RC QP of 128 entries each way", CONNECTX)
             .cost(CONNECTX, Microseconds, ("mlx4-time", "mlx4, create and destroy", "qp_lifetime"))
             .cost("arbel", Microseconds, ("mthca-time", "mthca, create and destroy", "qp_lifetime"))

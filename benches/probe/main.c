@@ -29,6 +29,7 @@ static const struct {
 } workloads[] = {
 	{ "recv", post_receives },
 	{ "refused", refused_sends },
+	{ "refused_recv", refused_receives },
 	{ "poll", poll_receives },
 	{ "poll_sends", poll_sends },
 	{ "poll_empty", poll_empty },

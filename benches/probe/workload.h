@@ -25,7 +25,7 @@ struct meter {
 };
 
 /* The provider alone: post.c, poll.c, spread.c and lifecycle.c. */
-struct meter post_sends(void), post_receives(void), refused_sends(void);
+struct meter post_sends(void), post_receives(void), refused_sends(void), refused_receives(void);
 struct meter poll_receives(void), poll_sends(void), poll_empty(void);
 struct meter threads_on_one_qp(void), threads_on_two_qps(void);
 struct meter post_on_many_qps(void), poll_many_qps(void);

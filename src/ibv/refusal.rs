@@ -48,8 +48,8 @@ impl fmt::Display for Refusal {
 
 impl Refusal {
     /// Records the reason, and returns its errno, which it also sets.
-    #[inline(never)]
-    pub fn report(&self) -> c_int {
+    #[inline(always)]
+    pub fn report(self) -> c_int {
         let is_back_pressure = match self.error {
             Error::QueueFull { backlog, .. } => backlog != Backlog::Unsignalled,
             Error::NoRoom { .. } => true,
@@ -62,10 +62,10 @@ impl Refusal {
     }
 
     #[inline(always)]
-    fn record(&self) -> c_int {
-        LAST.set(Some(*self));
+    fn record(self) -> c_int {
+        LAST.set(Some(self));
         if log::is_enabled() {
-            log::print(format_args!("{self}"));
+            self.log();
         }
         let errno = errno(&self.error);
         super::set_errno(errno);
@@ -74,7 +74,13 @@ impl Refusal {
 
     #[cold]
     #[inline(never)]
-    fn tell_handler(&self) {
+    fn log(self) {
+        log::print(format_args!("{self}"));
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn tell_handler(self) {
         if let Some(handler) = HANDLER.read().ok().and_then(|handler| *handler) {
             let call = log::c_string::<32>(format_args!("{}", self.call));
             let reason = log::c_string::<REASON_BYTES>(format_args!("{self}"));

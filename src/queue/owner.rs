@@ -22,6 +22,7 @@ pub trait Polled: Sync {
 
 impl Owner {
     /// If the queue is full, this also says what keeps it so.
+    #[inline(always)]
     pub(super) fn refusal(&self, wr_id: u64, mut error: Error) -> Refusal {
         if let (Error::QueueFull { backlog: backlog @ Backlog::Unknown, .. }, Some(cq)) =
             (&mut error, self.cq)

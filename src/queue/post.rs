@@ -133,8 +133,7 @@ impl<Q: Queue<TRANSPORT, Wr = Wr>, Wr: Posted, const TRANSPORT: u32> Posting<Q, 
     #[inline(never)]
     extern "C" fn make_room(queue: Guard<Q>, wr: &Wr, bad: BadWr<Wr>) -> c_int {
         if queue.supply().needs_room() && !queue.supply().cursor().make_room() {
-            // There is none, so this refuses the first request, even of a list.
-            return Self::any(queue, wr, bad);
+            return Self::full(queue, wr, bad);
         }
         Self::dispatch(queue, wr, bad)
     }
@@ -154,6 +153,8 @@ impl<Q: Queue<TRANSPORT, Wr = Wr>, Wr: Posted, const TRANSPORT: u32> Posting<Q, 
             _ if is_common && Self::alone(&queue, wr, Path::Common).is_ok() => 0,
             _ if wr.is_inline() && wr.num_sge() == 1 => Self::piece(queue.into_any(), wr, bad),
             _ if wr.is_inline() => Self::inline(queue.into_any(), wr, bad),
+            // An SRQ does not look for room beforehand.
+            RECEIVING if is_common => Self::full(queue.into_any(), wr, bad),
             XRC | RAW => Self::gather(queue.into_any(), wr, bad),
             _ => Self::few(queue.into_any(), wr, bad),
         }
@@ -187,6 +188,17 @@ impl<Q: Queue<TRANSPORT, Wr = Wr>, Wr: Posted, const TRANSPORT: u32> Posting<Q, 
     #[inline(never)]
     extern "C" fn inline(queue: Guard<Q>, wr: &Wr, bad: BadWr<Wr>) -> c_int {
         Self::alone(&queue, wr, Path::Inline).map_or_else(|_| Self::any(queue, wr, bad), |()| 0)
+    }
+
+    /// Programs post until the queue is full, so that refusal has a copy of its own. A list comes
+    /// here only if the queue has no room, and so its first request is refused.
+    #[inline(never)]
+    extern "C" fn full(queue: Guard<Q>, wr: &Wr, bad: BadWr<Wr>) -> c_int {
+        let refusal = queue.supply().cursor().claim(None).err();
+        match refusal {
+            Some(error @ Error::QueueFull { .. }) => Self::refuse_inline(queue, wr, bad, error),
+            _ => Self::any(queue, wr, bad),
+        }
     }
 
     #[inline(never)]
@@ -254,7 +266,12 @@ impl<Q: Queue<TRANSPORT, Wr = Wr>, Wr: Posted, const TRANSPORT: u32> Posting<Q, 
 
     #[cold]
     #[inline(never)]
-    fn refuse(mut queue: Guard<Q>, wr: &Wr, bad: BadWr<Wr>, error: Error) -> c_int {
+    fn refuse(queue: Guard<Q>, wr: &Wr, bad: BadWr<Wr>, error: Error) -> c_int {
+        Self::refuse_inline(queue, wr, bad, error)
+    }
+
+    #[inline(always)]
+    fn refuse_inline(mut queue: Guard<Q>, wr: &Wr, bad: BadWr<Wr>, error: Error) -> c_int {
         let mut refusal = queue.explain(wr, error);
         // The program's refusal handler may use the queue.
         drop(queue);

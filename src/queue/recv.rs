@@ -107,6 +107,7 @@ impl<F: RecvFormat, S: Supply> Queue<RECEIVING> for RecvQueue<F, S> {
         self.format.ring(pass.chain, pass.cursor.position());
     }
 
+    #[inline(always)]
     fn explain(&mut self, wr: &PostedRecv, error: Error) -> Refusal {
         let error = match error {
             // The stock provider's ENOMEM is peculiar to it, and so is kept to its kind of QP.

@@ -120,6 +120,7 @@ impl<F: SendFormat, const TRANSPORT: u32> Queue<TRANSPORT> for SendQueue<F> {
         self.format.ring(pass.chain, &pass.cursor);
     }
 
+    #[inline(always)]
     fn explain(&mut self, wr: &PostedSend, mut error: Error) -> Refusal {
         let is_signalled = |wqe: Slot| wqe.load::<Be32>(TAIL).get() & SIGNALED != 0;
         if let Error::QueueFull { backlog, .. } = &mut error
