@@ -21,6 +21,10 @@ const LACKING: &[(&str, &str)] = &[
     ("DM", "Device memory is not supported"),
     ("DeviceMemory", "Device memory is not supported"),
     ("DmaBuf", "dmabuf"),
+    // Later releases look for a GPU first.
+    ("DmaBuf", "/dev/dri/"),
+    ("flush", "IBV_ACCESS_FLUSH_GLOBAL"),
+    ("test_srq", "SRQ resize is not supported"),
     ("atomic_write", "Extended QP is not supported"),
     ("test_shared_pd", "Importing a device is not supported"),
     ("test_tag_matching", "not supported"),

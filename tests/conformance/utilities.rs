@@ -92,10 +92,10 @@ fn ibv_xsrq_pingpong() {
     }
 }
 
-fn perftest(program: &str, args: &[&str]) {
+fn perftest(program: &str, flags: &[&str], args: &[&str]) {
     for fabric in fabrics(FORMATS, BOTH) {
         // -F: the CPU's frequency may change.
-        let job = fabric.job(program).flags(STRICT).args(["-F", "-n", "200"]);
+        let job = fabric.job(program).flags(STRICT).flags(flags).args(["-F", "-n", "200"]);
         let [_, client] = job.args(args).pair_passes();
         let is_result = |line: &str| line.split_whitespace().nth(1) == Some("200");
         assert!(client.stdout.lines().any(is_result), "no row for 200 iterations: {client}");
@@ -106,7 +106,7 @@ macro_rules! perftests {
     ($($program:ident),+) => {$(
         #[test]
         fn $program() {
-            perftest(stringify!($program), &[]);
+            perftest(stringify!($program), &[], &[]);
         }
     )+};
 }
@@ -116,5 +116,6 @@ perftests!(ib_send_lat, ib_write_lat, ib_read_lat, ib_atomic_lat);
 
 #[test]
 fn ib_send_bw_on_ud_with_an_srq() {
-    perftest("ib_send_bw", &["-c", "UD", "--use-srq"]);
+    // Debian 13's perftest posts receives that run past the end of their region.
+    perftest("ib_send_bw", &["--allow", "overhanging-receive"], &["-c", "UD", "--use-srq"]);
 }

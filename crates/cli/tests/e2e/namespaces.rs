@@ -135,7 +135,9 @@ fn an_mpi_job_has_two_ranks_on_each() {
         job.args(["--host", "a:2,192.0.2.2:2", "-n", "4"]).args([fabric.stage(program("mpi_job"))]);
     let job = job
         .args(["check_results"])
-        .env("OMPI_MCA_plm_rsh_agent", agent)
+        .env("OMPI_MCA_plm_rsh_agent", &agent)
+        // Open MPI 5's name for it.
+        .env("PRTE_MCA_plm_ssh_agent", &agent)
         .env("OMPI_MCA_mpi_yield_when_idle", "1");
     let output =
         MPI_SETTINGS.into_iter().fold(job, |job, (name, value)| job.env(name, value)).passes();
