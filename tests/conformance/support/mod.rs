@@ -12,7 +12,7 @@ mod rounds;
 
 pub use compile::{case_names, library, program, source, standalone};
 pub use fabric::{Card, Fabric, Job, Provider};
-pub use observer::{Observer, leftovers, shell};
+pub use observer::{Observer, card_of, leftovers, shell};
 pub use pair::{PollingLock, listens_on};
 pub use process::{Output, Process};
 

@@ -27,7 +27,7 @@ impl<'a> Observer<'a> {
     }
 
     pub fn status(&self) -> Value {
-        serde_json::from_str(&self.fabric.tool("status").args(["--json"]).passes().stdout).unwrap()
+        status_of(self.fabric)
     }
 
     pub fn counter(&self, name: &str) -> u64 {
@@ -36,7 +36,7 @@ impl<'a> Observer<'a> {
     }
 
     pub fn card(&self) -> Pid {
-        Pid::from_raw(self.status()["pid"].as_i64().unwrap().try_into().unwrap()).unwrap()
+        card_of(self.fabric)
     }
 
     pub fn kill_card(&self) {
@@ -55,6 +55,15 @@ impl<'a> Observer<'a> {
     pub fn end(self) -> Output {
         self.run.wait()
     }
+}
+
+fn status_of(fabric: &Fabric) -> Value {
+    serde_json::from_str(&fabric.tool("status").args(["--json"]).passes().stdout).unwrap()
+}
+
+/// The process of a running card.
+pub fn card_of(fabric: &Fabric) -> Pid {
+    Pid::from_raw(status_of(fabric)["pid"].as_i64().unwrap().try_into().unwrap()).unwrap()
 }
 
 /// A shell script under `ferrule run` that opens no device.

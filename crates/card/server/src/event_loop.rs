@@ -140,7 +140,7 @@ impl Server {
         let mut ready = Ready::new();
         loop {
             self.flush_tools();
-            if self.tools.is_empty() && self.programs.is_empty() {
+            if self.is_unused() {
                 return Ok(());
             }
             self.leaving.clear();
@@ -152,9 +152,17 @@ impl Server {
             self.look_at_waits();
             // A program that closes a file and then sends a request expects that order.
             ready.hung_up().for_each(|source| self.on_hang_up(source));
+            // A command that starts after the last one has ended gets a new card, with its own options.
+            if self.is_unused() {
+                return Ok(());
+            }
             self.publish();
             ready.active().for_each(|source| self.on_activity(source));
         }
+    }
+
+    fn is_unused(&self) -> bool {
+        self.tools.is_empty() && self.programs.is_empty()
     }
 
     fn on_hang_up(&mut self, source: Source) {

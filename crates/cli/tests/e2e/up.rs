@@ -1,5 +1,7 @@
 //! `ferrule up` and `ferrule env`: programs that join a fabric without `ferrule run`.
 
+use std::fs;
+
 use rustix::process::{Signal, kill_process};
 
 use crate::support::*;
@@ -64,4 +66,23 @@ fn up_ends_when_its_card_dies() {
     let up = up(&fabric, &[]);
     Observer::new(&fabric).kill_card();
     up.wait().exited_with(125).stderr_has("the card has died");
+}
+
+#[test]
+fn a_card_whose_last_user_has_gone_does_not_turn_away_a_run_with_other_options() {
+    let fabric = Fabric::new(Card::ConnectX3, Provider::Ferrule);
+    let up = up(&fabric, &[]);
+    let card = card_of(&fabric);
+    // The card then learns of the departure and of the newcomer at once.
+    kill_process(card, Signal::STOP).unwrap();
+    drop(up);
+    let run = fabric.job("ibv_devinfo").spawn();
+    let is_unaccepted = |socket: &str| {
+        socket.contains(fabric.home().to_str().unwrap())
+            && socket.split_whitespace().nth(6) == Some("0")
+    };
+    let sockets = || fs::read_to_string("/proc/net/unix").unwrap();
+    run.wait_until("it to connect", || sockets().lines().any(is_unaccepted));
+    kill_process(card, Signal::CONT).unwrap();
+    run.wait().passed().stdout_has("mlx4_0");
 }
