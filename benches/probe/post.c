@@ -215,25 +215,17 @@ struct meter refused_sends(void)
 	return start_replay((struct replay){ .batch = post_to_full_queue, .requests = options.batch });
 }
 
-ALWAYS_INLINE int post_one_receive(void)
-{
-	struct ibv_recv_wr *refused;
-
-	return traffic.srq ? ibv_post_srq_recv(traffic.srq, traffic.receives, &refused) :
-			     ibv_post_recv(traffic.qp, traffic.receives, &refused);
-}
-
 static void post_to_full_receive_queue(void)
 {
 	for (unsigned calls = options.batch; calls; calls--)
-		REQUIRE(post_one_receive());
+		REQUIRE(try_receive(traffic.receives));
 }
 
 struct meter refused_receives(void)
 {
 	open_traffic((struct requests){ 1, 1 }, (struct requests){ 1, 1 });
 	unplug_device_pages();
-	while (!post_one_receive())
+	while (!try_receive(traffic.receives))
 		;
 	return start_replay((struct replay){ .batch = post_to_full_receive_queue, .requests = options.batch });
 }

@@ -229,12 +229,11 @@ void open_traffic(struct requests sends, struct requests receives)
 
 void supply_receives(void)
 {
-	struct ibv_recv_wr wr = *traffic.receives, *refused;
+	struct ibv_recv_wr wr = *traffic.receives;
 
 	wr.next = NULL;
 	for (unsigned i = 0; i < traffic.received; i++)
-		REQUIRE(!(traffic.srq ? ibv_post_srq_recv(traffic.srq, &wr, &refused) :
-					ibv_post_recv(traffic.qp, &wr, &refused)));
+		REQUIRE(!try_receive(&wr));
 }
 
 /* As one list, since each doorbell is a trip to the card. */

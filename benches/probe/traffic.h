@@ -23,6 +23,14 @@ struct traffic {
 
 extern struct traffic traffic;
 
+/* Posts to the SRQ if there is one, and returns the status. */
+ALWAYS_INLINE int try_receive(struct ibv_recv_wr *wr)
+{
+	struct ibv_recv_wr *refused;
+
+	return traffic.srq ? ibv_post_srq_recv(traffic.srq, wr, &refused) : ibv_post_recv(traffic.qp, wr, &refused);
+}
+
 void open_traffic(struct requests sends, struct requests receives);
 /* Posts the receives that a batch of sends needs, one at a time. */
 void supply_receives(void);

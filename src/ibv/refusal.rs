@@ -47,7 +47,8 @@ impl fmt::Display for Refusal {
 }
 
 impl Refusal {
-    /// Records the reason, and returns its errno, which it also sets.
+    /// Records the reason, and returns its errno, which it also sets. The methods take `self` by
+    /// value, so that a full queue's refusal stays in registers.
     #[inline(always)]
     pub fn report(self) -> c_int {
         let is_back_pressure = match self.error {

@@ -23,9 +23,9 @@ const LACKING: &[(&str, &str)] = &[
     ("DmaBuf", "dmabuf"),
     // Later releases look for a GPU first.
     ("DmaBuf", "/dev/dri/"),
+    ("atomic_write", "Extended QP is not supported"),
     ("flush", "IBV_ACCESS_FLUSH_GLOBAL"),
     ("test_srq", "SRQ resize is not supported"),
-    ("atomic_write", "Extended QP is not supported"),
     ("test_shared_pd", "Importing a device is not supported"),
     ("test_tag_matching", "not supported"),
     ("test_flow", "doesn't support Ipv6Spec"),

@@ -198,14 +198,11 @@ CASE(request_without_a_listener_is_rejected)
 CASE(request_waits_for_a_server_that_is_about_to_listen)
 {
 	struct rdma_cm_id *listener = make_id(RDMA_PS_TCP), *client = make_client("127.0.0.1");
-	struct rdma_cm_id *quitter = make_id(RDMA_PS_TCP);
+	struct rdma_cm_id *quitter = make_client("127.0.0.1");
 
 	OK(rdma_bind_addr(listener, address("127.0.0.1")));
-	OK(rdma_resolve_addr(quitter, NULL, address("127.0.0.1"), TIMEOUT_MS));
-	expect(quitter, RDMA_CM_EVENT_ADDR_RESOLVED);
-	OK(rdma_resolve_route(quitter, TIMEOUT_MS));
-	expect(quitter, RDMA_CM_EVENT_ROUTE_RESOLVED);
 	OK(rdma_connect(quitter, &(struct rdma_conn_param){ .private_data = "gone", .private_data_len = 4 }));
+	rdma_destroy_qp(quitter);
 	OK(rdma_destroy_id(quitter));
 
 	OK(rdma_connect(client, &(struct rdma_conn_param){ .private_data = "early", .private_data_len = 5 }));
